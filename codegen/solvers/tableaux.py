@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 Row = tuple[Fraction, ...]
@@ -87,6 +87,7 @@ SOLVERS = {
             dense=_tableau("1 0 0 0", "-3/2 1 1 -1/2", "2/3 -2/3 -2/3 2/3"),
         ),
         Solver("exponential-euler", _tableau("0"), exponential=True),
+        replace(_tsitouras(), name="auto"),
         _tsitouras(),
         _kennedy_carpenter(),
     )
