@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import dataclass
 
 from ..dsl.description import Description
-from .autodiff.chain_rule import active_arrays
+from .autodiff.chain_rule import active_arrays, tangent
 from .autodiff.sharing import share_costly_values
 from .emit.cython import CythonWriter, Needs
 from .emit.lifetimes import local_arrays
 from .emit.rendering import render
 from .emit.structs import Structs, stored
 from .ir.arrays import Role
-from .ir.program import Program
-from .ir.system import ACTIVATIONS, System, ascii_name
+from .ir.program import Program, whole
+from .ir.system import ACTIVATIONS, VELOCITIES, System, ascii_name
 from .lowering.delays import check_delays
 from .lowering.network import lower, thaw
 from .lowering.storage import choose_storage
@@ -83,20 +84,53 @@ def generate(network: Description, solver: Solver, substeps: int, dtype: str, va
         probed = active_arrays(system, _joined(values, without="averages"), trained)
         derived |= stepping_tangents(system, values, probed) | margin_rates(system, values)
 
-    needs = Needs(local_arrays(system, (values | derived).values()))
+    template = "forward.pyx.j2" if variant == "forward" else "adjoint.pyx.j2"
+    source, structs = _emit(template, system, solver, substeps, dtype, values, derived)
+    return Kernel(source, system, structs, refusal, threshold, logged)
+
+
+def simulator(
+    network: Description, system: System, solver: Solver, substeps: int, dtype: str, shown: list[str]
+) -> Kernel:
+    """A kernel that only runs a lowered network, in plain loops. The export prints it as C."""
+    system.sums, system.error, system.speed, system.unmet = {}, None, None, None
+    add_solver(network, system, solver)
+    add_running_sums(system)
+    values, logged = value_programs(system, solver), needs_operations(system, solver)
+    # After a step, the layers are read out without evaluating the dynamics, so the readout must compute all it needs.
+    layers = (array for array in shown if array not in system.velocities.values())
+    values["readout"] = system.program(system.needed(layers, system.with_role(Role.CONSTANT)))
+    del values["averages"]
+    derived = margin_rates(system, values) if logged and solver.controlled else {}
+    if logged and solver.diagonal:
+        dynamics = dataclasses.replace(values["dynamics"], outputs=whole([VELOCITIES]))
+        derived["dynamics_tangent"] = tangent(system, dynamics, active_arrays(system, dynamics, system.states))
+    source, structs = _emit("adjoint.pyx.j2", system, solver, substeps, dtype, values, derived, exported=True)
+    return Kernel(source, system, structs, None, None, logged)
+
+
+def _emit(
+    template: str,
+    system: System,
+    solver: Solver,
+    substeps: int,
+    dtype: str,
+    values: Programs,
+    derived: Programs,
+    exported: bool = False,
+) -> tuple[str, Structs]:
+    logged, needs = needs_operations(system, solver), Needs(local_arrays(system, (values | derived).values()), exported)
     bodies = _bodies(system, values | derived, needs, dtype, logged)
     kept = _read_by(derived) | ({INTO_STEP, PRESENT} if system.delays else set())
     outside_steps = _read_by({n: program for n, program in derived.items() if not n.startswith(("step_", "dynamics_"))})
     structs = Structs(system, needs, kept, outside_steps if logged else set())
     facts = {"title": ascii_name(system.name), "solver": solver, "substeps": substeps, "dtype": dtype, "stored": stored}
     facts["operations"] = logged and operation_facts(system, solver)
-    template = "forward.pyx.j2" if variant == "forward" else "adjoint.pyx.j2"
-    source = render(template, system=system, structs=structs, bodies=bodies, **facts)
-    return Kernel(source, system, structs, refusal, threshold, logged)
+    return render(template, system=system, structs=structs, bodies=bodies, **facts), structs
 
 
 def add_solver(network: Description, system: System, solver: Solver) -> None:
-    """Add the arrays that the solver needs to a lowered system. The kernels and the exported C both use this."""
+    """Add the arrays that the solver needs to a lowered system."""
     if solver.controlled and system.velocities:
         hold_modes(system)
     elif not network.discrete:

@@ -40,8 +40,8 @@ cdef struct Sample:
     const Clock* clock
     const vec* data_pump
     const vec* data_measured
-    const vec* clamp_h
-    const vec* given_starts[1]
+    const vec* clamps[VARIABLES]
+    const vec* starts[VARIABLES]
 
 cdef struct Values:
     # The derivatives read these, so the tape keeps them.

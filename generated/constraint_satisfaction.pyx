@@ -27,8 +27,8 @@ cdef struct Parameters:
 cdef struct Sample:
     const Clock* clock
     const vec* data_target
-    const vec* clamp_g
-    const vec* given_starts[1]
+    const vec* clamps[VARIABLES]
+    const vec* starts[VARIABLES]
 
 cdef struct Values:
     # The derivatives read these, so the tape keeps them.
@@ -105,7 +105,7 @@ cdef inline void error(const Parameters* p, const Sample* now, Values* v) noexce
     # sum2 = Σ_i (g.net[i] - g.a[i])^2 * (1 if g.clamp[i] given else 0)
     total0 = wide(0.0)
     for i in range(9):
-        total0 += square(v.net_g[i] - v.a_g[i]) * choose(is_number(now.clamp_g[i]), 1.0, 0)
+        total0 += square(v.net_g[i] - v.a_g[i]) * choose(is_number(now.clamps[0][i]), 1.0, 0)
     sum_2 = total0
     # kept1 = exp(-(1/4) * t)
     v.kept_1 = vexp(-0.25 * v.t)
@@ -166,7 +166,7 @@ cdef inline void error_adjoint(const Parameters* p, const Sample* now, const Val
     for i in range(9):
         x0 = 2.0 * v.a_g[i]
         x1 = x0 - 2.0 * v.net_g[i]
-        x2 = choose(is_number(now.clamp_g[i]), 1.0, 0)
+        x2 = choose(is_number(now.clamps[0][i]), 1.0, 0)
         bar.a_g[i] += times(x1 * x2, bar_sum_2)
         bar.net_g[i] += times(-x1 * x2, bar_sum_2)
         bar.a_g[i] += times(choose(is_number(now.data_target[i]), x0 - 2.0 * now.data_target[i], 0), bar_sum_1)

@@ -35,8 +35,8 @@ cdef struct Sample:
     const vec* data_evidence
     const vec* data_context
     const vec* data_target
-    const vec* clamp_h
-    const vec* given_starts[1]
+    const vec* clamps[VARIABLES]
+    const vec* starts[VARIABLES]
 
 cdef struct Values:
     # The derivatives read these, so the tape keeps them.

@@ -42,8 +42,8 @@ cdef struct Taps:  # the delayed values, which delays.pxi supplies
 
 cdef struct Sample:
     const Clock* clock
-    const vec* clamp_phase
-    const vec* given_starts[1]
+    const vec* clamps[VARIABLES]
+    const vec* starts[VARIABLES]
     Taps taps
 
 cdef struct Values:

@@ -27,8 +27,8 @@ cdef struct Sample:
     const Clock* clock
     const vec* data_x
     const vec* data_target
-    const vec* clamp_h
-    const vec* given_starts[1]
+    const vec* clamps[VARIABLES]
+    const vec* starts[VARIABLES]
 
 cdef struct Values:
     # The derivatives read these, so the tape keeps them.

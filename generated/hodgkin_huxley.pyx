@@ -45,11 +45,8 @@ cdef struct Sample:
     const vec* data_current
     const vec* data_trace
     const vec* ahead_trace
-    const vec* clamp_v
-    const vec* clamp_m
-    const vec* clamp_h
-    const vec* clamp_n
-    const vec* given_starts[4]
+    const vec* clamps[VARIABLES]
+    const vec* starts[VARIABLES]
     Taps taps
 
 cdef struct Values:

@@ -31,8 +31,8 @@ cdef struct Parameters:
 cdef struct Sample:
     const Clock* clock
     const vec* data_counts
-    const vec* clamp_z
-    const vec* given_starts[1]
+    const vec* clamps[VARIABLES]
+    const vec* starts[VARIABLES]
 
 cdef struct Values:
     # The derivatives read these, so the tape keeps them.

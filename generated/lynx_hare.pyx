@@ -44,9 +44,8 @@ cdef struct Sample:
     const Clock* clock
     const vec* data_hare_pelts
     const vec* data_lynx_pelts
-    const vec* clamp_hare
-    const vec* clamp_lynx
-    const vec* given_starts[2]
+    const vec* clamps[VARIABLES]
+    const vec* starts[VARIABLES]
     Taps taps
 
 cdef struct Values:

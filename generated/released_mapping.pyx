@@ -28,9 +28,8 @@ cdef struct Parameters:
 cdef struct Sample:
     const Clock* clock
     const vec* data_target
-    const vec* clamp_y
-    const vec* clamp_h
-    const vec* given_starts[2]
+    const vec* clamps[VARIABLES]
+    const vec* starts[VARIABLES]
 
 cdef struct Values:
     # The derivatives read these, so the tape keeps them.

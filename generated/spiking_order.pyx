@@ -46,10 +46,8 @@ cdef struct Sample:
     const Clock* clock
     const vec* data_tones
     const vec* data_first
-    const vec* clamp_v
-    const vec* clamp_synapse
-    const vec* clamp_answer
-    const vec* given_starts[3]
+    const vec* clamps[VARIABLES]
+    const vec* starts[VARIABLES]
     Taps taps
 
 cdef struct Values:

@@ -56,15 +56,8 @@ cdef struct Sample:
     const vec* data_pSTAT5A_rel
     const vec* data_pSTAT5B_rel
     const vec* data_rSTAT5A_rel
-    const vec* clamp_A
-    const vec* clamp_B
-    const vec* clamp_AA
-    const vec* clamp_nuclear_AA
-    const vec* clamp_AB
-    const vec* clamp_nuclear_AB
-    const vec* clamp_BB
-    const vec* clamp_nuclear_BB
-    const vec* given_starts[8]
+    const vec* clamps[VARIABLES]
+    const vec* starts[VARIABLES]
     Taps taps
 
 cdef struct Values:

@@ -54,9 +54,8 @@ cdef struct Sample:
     const Clock* clock
     const vec* data_pump
     const vec* data_measured
-    const vec* clamp_upper
-    const vec* clamp_lower
-    const vec* given_starts[2]
+    const vec* clamps[VARIABLES]
+    const vec* starts[VARIABLES]
     Taps taps
 
 cdef struct Values:

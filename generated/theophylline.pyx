@@ -40,9 +40,8 @@ cdef struct Taps:  # the delayed values, which delays.pxi supplies
 cdef struct Sample:
     const Clock* clock
     const vec* data_measured
-    const vec* clamp_gut
-    const vec* clamp_blood
-    const vec* given_starts[2]
+    const vec* clamps[VARIABLES]
+    const vec* starts[VARIABLES]
     Taps taps
 
 cdef struct Values:

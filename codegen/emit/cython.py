@@ -35,6 +35,7 @@ class Needs:
     """What the functions need from the kernel's structs."""
 
     local: set[tuple[str, Side]]  # arrays that are local variables, and so need no member
+    exported: bool = False  # the export has plain loops in place of tiled products, and its tables are constants
     members: set[str] = field(default_factory=set)
     panels: dict[str, Product] = field(default_factory=dict)  # weights, rearranged for a product
     outers: dict[str, Product] = field(default_factory=dict)  # gradients that are summed as outer products
@@ -91,6 +92,8 @@ class CythonWriter(LoopWriter):
         if ref.array in self._recalled:
             first = self._recalled[ref.array]
             return f"{self._window(ref)}[p.recalled_positions[{f'{first} + ' * (first > 0)}{self._flat_index(ref)}]]"
+        if ref.array in (clamps := list(self.system.clamps.values())):
+            return f"now.clamps[{clamps.index(ref.array)}][{self._flat_index(ref)}]"
         if self.accumulates(ref):
             self._needs.gradients[ref.array] = None
         indices = (self._flat_index(ref),) if self._holder(ref) == "now" else ref.indices  # a stream is flat
@@ -128,7 +131,7 @@ class CythonWriter(LoopWriter):
         return self._holder(array) == "g" or array.array in self._recalled
 
     def library_call(self, term: Term, group: list[Term]) -> Lines | None:
-        if (product := as_product(self.system, term)) is None:
+        if self._needs.exported or (product := as_product(self.system, term)) is None:
             return None
         if product.kind == "outer":
             # Shared weights may have a dense product too, whose queue must be kept.

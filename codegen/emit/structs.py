@@ -57,8 +57,8 @@ class Structs:
         data = [*system.data.values(), *system.ahead.values()]
         self.lane_sums = [array for array in (*self.weights, *self._arrays(data)) if array.name in needs.gradients]
 
-        # Sample holds a pointer to each stream of the trials.
-        self.streams = self._arrays([*data, *system.cotangents.values(), *system.clamps.values()])
+        # Sample holds a pointer to each stream of the trials: these, the clamps and the starts.
+        self.streams = self._arrays([*data, *system.cotangents.values()])
 
         # Values starts with the arrays that go on the tape. The parts of a vector stay contiguous.
         vectors = [array.parts for array in system.arrays.values() if array.parts and array.role is not Role.TOTAL]

@@ -12,7 +12,7 @@ from ..ir.system import System
 _LONGEST_GAP = 4  # a tap spans up to this many unused units before a new tap is started
 
 
-def delay_tables(system: System) -> dict[str, np.ndarray]:
+def _delay_tables(system: System) -> dict[str, np.ndarray]:
     """For each delayed value, its index in the stored quantities, its index in the lags, and its constant extra lag."""
 
     def joined(arrays: Iterable[str], entries: Iterable[np.ndarray]) -> np.ndarray:
@@ -29,7 +29,7 @@ def delay_tables(system: System) -> dict[str, np.ndarray]:
 
 def tap_tables(system: System) -> dict[str, np.ndarray]:
     """The tables that delays.pxi reads. The taps' values are concatenated in one array, called the window."""
-    tables = delay_tables(system)
+    tables = _delay_tables(system)
     order = np.lexsort((tables["units"], tables["fixed"], tables["lags"]))
     units, lags, fixed = (tables[name][order] for name in ("units", "lags", "fixed"))
     advances = np.diff(units, prepend=0)

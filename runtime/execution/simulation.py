@@ -81,7 +81,8 @@ class Simulation:
             stiff = "The equations may be stiff: try solver='stiff'. " * (self._solver == "adaptive")
             if self._kernel.system.delays:  # which "stiff" refuses
                 stiff = "No step can be longer than a lag, so a lag may be too short, or the equations stiff. "
-            where = f"in trial {trial}{label} at t = {self.outcomes[trial]['failed_at']:.6g}"
+            time = self.outcomes[trial]["failed_after"] + self.outcomes[trial]["failed_at"]
+            where = f"in trial {trial}{label} at t = {time:.6g}"
             return DivergenceError(_FAILURES[failure].format(where=where, stiff=stiff))
         if name == system.error:
             return DivergenceError(

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ...codegen.export import write_c
+from ...codegen.export.files import write_c
 from ...codegen.ir.system import ascii_name
 from ...codegen.solvers.tableaux import SOLVERS
 from ...dsl import limits, values

@@ -26,7 +26,7 @@ cdef void sample_adjoint(void* work, int32_t requests) noexcept nogil:
 cdef void begin_adjoint(void* work) noexcept nogil:
     cdef Work* w = <Work*>work
     copy(flat(w.derivatives) + STARTS, flat(w.derivatives) + ACTIVATIONS, STATE)
-    impose(w.context.starts, w.now.given_starts, flat(w.derivatives) + STARTS, True)
+    impose(w.context.starts, w.now.starts, flat(w.derivatives) + STARTS, True)
     start_adjoint(&w.p, &w.now, w.v, w.derivatives, &w.g)
 
 

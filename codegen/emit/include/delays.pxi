@@ -14,13 +14,8 @@ cdef enum Ring:
     OF_ADJOINTS
 
 
-cdef inline double* step_ends(Work* w) noexcept nogil:
-    """The steps' end times, in float64. They follow the Control struct in memory, and the rings follow them."""
-    return <double*>(&w.stepper.c + 1)
-
-
 cdef inline vec* ring(Work* w, long which) noexcept nogil:
-    return flat(step_ends(w)) + w.context.history * (2 + which * NODES * REMEMBERED)
+    return w.stepper.rings + w.context.history * which * NODES * REMEMBERED
 
 
 cdef inline real* lane_of(const vec* vector, long lane) noexcept nogil:
@@ -35,7 +30,7 @@ cdef inline int64_t next_slot(vec slots, mask* left, mask* sharing) noexcept nog
     """Return the slot of the first lane in `left`, and move all lanes with that slot from `left` to `sharing`."""
     cdef vec marked = choose(left[0], slots, <real>-1)
     cdef long lane = 0
-    while lane_of(&marked, lane)[0] < 0:
+    while LANES > 1 and lane_of(&marked, lane)[0] < 0:
         lane += 1
     sharing[0] = equal(marked, lane_of(&marked, lane)[0])
     left[0] = left[0] & ~sharing[0]
@@ -53,13 +48,13 @@ cdef inline void node_weights(vec theta, vec* weights, vec* slopes) noexcept nog
             if k != m:
                 slopes[m] = slopes[m] * (x - <real>k) + weights[m] * <real>(NODES - 1)
                 weights[m] *= x - <real>k
-                scale *= m - k
+                scale *= <real>(m - k)
         weights[m], slopes[m] = divide(weights[m], scale), divide(slopes[m], scale)
 
 
 cdef inline double lag_of(Work* w, long tap, long lane) noexcept nogil:
     cdef const vec* lag = flat(w.v + STAGES) + LAGS + w.p.tap_lags[tap]
-    return lane_of(lag, lane)[0] + (<const double*>w.p.tap_fixed_lags)[tap]
+    return <double>lane_of(lag, lane)[0] + (<const double*>w.p.tap_fixed_lags)[tap]
 
 
 cdef inline int64_t slot_before(Work* w, int64_t slot, int64_t steps) noexcept nogil:
@@ -83,7 +78,7 @@ cdef inline int64_t node_at(Work* w, int64_t slot, long node) noexcept nogil:
 
 cdef inline double time_blur(Work* w, long lane, double span, double now) noexcept nogil:
     """How far rounding may move a time `span` before `now`. The samples' own times are coarser far from 0."""
-    return 8 * rounding() * span + 1e-13 * now + 5e-16 * abs(<double>lane_of(&w.now.clock.t, lane)[0])
+    return 8 * <double>rounding() * span + 1e-13 * now + 5e-16 * abs(<double>lane_of(&w.now.clock.t, lane)[0])
 
 
 cdef inline long locate(
@@ -93,30 +88,34 @@ cdef inline long locate(
 
     `rate` receives ∂θ/∂time.
     """
-    cdef const double* ends = step_ends(w) + lane
+    cdef const double* ends = w.stepper.ends + lane
     cdef int64_t count = w.stepper.c.stored[lane], fewest = 0, back = min(count - 1, w.context.history - 2), middle
     cdef int64_t newest = newest_slot(w, lane), slot
     cdef double lag = lag_of(w, tap, lane), now = ends[newest * LANES] + ahead, blur, time, began, length, since
     place[0] = theta[0] = rate[0] = 0
     if not lag >= 0:
         return NEGATIVE_LAG
-    if not (count and (lag or ahead == 0 and steps_join(w))):
+    if not (count and (lag > 0 or ahead == 0 and steps_join(w))):
         return SOLVED
     # The value may jump exactly at the end of a step. Stages after the first must read the value before the jump.
-    blur = time_blur(w, lane, lag + lane_of(&w.now.clock.h, lane)[0], now)
+    blur = time_blur(w, lane, lag + <double>lane_of(&w.now.clock.h, lane)[0], now)
     time = now - lag + (-blur if ahead > 0 else blur)
     if back < count - 1 and time < ends[slot_before(w, newest, back) * LANES]:
         return FORGOTTEN
     while fewest < back:  # bisect for the first step that ends after `time`, or else the last step
         middle = (fewest + back + 1) // 2
-        fewest, back = (middle, back) if time < ends[slot_before(w, newest, middle) * LANES] else (fewest, middle - 1)
+        if time < ends[slot_before(w, newest, middle) * LANES]:
+            fewest = middle
+        else:
+            back = middle - 1
     slot = slot_before(w, newest, back)
-    place[0], theta[0] = slot + 1, 1
+    place[0], theta[0] = <real>(slot + 1), 1
     if back < count - 1:
         began = ends[slot_before(w, slot, 1) * LANES]
         since, length = now - lag - began, ends[slot * LANES] - began
-        theta[0] = 0 if since <= 2 * blur else 1 if 0 <= length + 2 * blur - since <= 4 * blur else since / length
-        rate[0] = 1 / length if length and lag else 0
+        since = 0 if since <= 2 * blur else 1 if 0 <= length + 2 * blur - since <= 4 * blur else since / length
+        theta[0] = <real>since
+        rate[0] = <real>(1 / length if length > 0 and lag > 0 else 0)
     return SOLVED
 
 
@@ -164,7 +163,7 @@ cdef void find_taps(Work* w, vec ahead) noexcept nogil:
         alike = in_step and is_uniform(flat(w.v + STAGES)[LAGS + w.p.tap_lags[tap]])
         taps.nodes[tap] = -1
         for lane in range(1 if alike else LANES):
-            fault = locate(w, tap, lane, lane_of(&ahead, lane)[0], &place, &theta, &rate)
+            fault = locate(w, tap, lane, <double>lane_of(&ahead, lane)[0], &place, &theta, &rate)
             taps.reads_present |= place == 0
             if alike:
                 taps.places[tap], taps.thetas[tap], taps.rates[tap] = wide(place), wide(theta), wide(rate)
@@ -175,7 +174,7 @@ cdef void find_taps(Work* w, vec ahead) noexcept nogil:
                 faulty = wide(<real>alike)
                 lane_of(&faulty, lane)[0] = 1
                 fail(w, less(0, faulty), fault)
-        if alike and place and (theta == 0 or theta == 1):
+        if alike and place > 0 and (theta == 0 or theta == 1):
             taps.nodes[tap] = node_at(w, <int64_t>place - 1, <long>theta * (NODES - 1)) + w.p.tap_units[tap]
 
 
@@ -244,11 +243,11 @@ cdef void wind(Work* w, mask lanes, Node* node, bint backward) noexcept nogil:
     if not backward:
         exchange(w, lanes, node.number, ring(w, OF_VALUES), node.values, True)
     for lane in range(LANES if node.ends_step else 0):
-        if lane_of(&chosen, lane)[0]:
-            end = step_ends(w) + (c.stored[lane] - backward) % w.context.history * LANES + lane
+        if lane_of(&chosen, lane)[0] > 0:
+            end = w.stepper.ends + (c.stored[lane] - backward) % w.context.history * LANES + lane
             end[0], node.ends[lane] = node.ends[lane], end[0]
             c.stored[lane] += -1 if backward else 1
-            lane_of(&c.slots, lane)[0] = c.stored[lane] % w.context.history
+            lane_of(&c.slots, lane)[0] = <real>(c.stored[lane] % w.context.history)
     if backward:
         exchange(w, lanes, node.number, ring(w, OF_VALUES), node.values, True)
 
@@ -256,8 +255,7 @@ cdef void wind(Work* w, mask lanes, Node* node, bint backward) noexcept nogil:
 cdef void store_node(Work* w, mask lanes, long number, vec theta, vec elapsed, const vec* length) noexcept nogil:
     """Store the delayed quantities at fraction θ of the last step. Only the step's last node is given `length`."""
     cdef Control* c = &w.stepper.c
-    cdef Node* logged = <Node*>log_entry(w, REMEMBER, lanes, theta)
-    cdef Node* node = &w.stepper.node if logged == NULL else logged
+    cdef Node* node = &w.stepper.node
     cdef long lane
     stand(w, w.v)
     interpolate(flat(w.v) + ACTIVATIONS, &c.now, lanes, theta)
@@ -265,18 +263,18 @@ cdef void store_node(Work* w, mask lanes, long number, vec theta, vec elapsed, c
     if number and c.started:
         w.v.t_switch -= 2 * w.now.clock.margin
     remember(&w.p, &w.now, w.v)
-    if logged != NULL:
-        copy(flat(logged + 1), flat(w.v), KEPT_OUTSIDE_STEPS)
-    remember_probe(w, lanes, number, theta)
+    if w.context.probing:
+        remember_probe(w, lanes, number, theta)
     copy(node.values, flat(w.v) + PRESENT, REMEMBERED)
     node.number, node.ends_step = number, length != NULL
     if length != NULL:
         for lane in range(LANES):
-            node.ends[lane] = step_ends(w)[newest_slot(w, lane) * LANES + lane] if c.stored[lane] else 0
-            node.ends[lane] += lane_of(length, lane)[0]
+            node.ends[lane] = w.stepper.ends[newest_slot(w, lane) * LANES + lane] if c.stored[lane] else 0
+            node.ends[lane] += <double>lane_of(length, lane)[0]
         c.parted = c.parted or any_lane(~lanes) or not is_uniform(length[0])
         c.shared_steps += not c.parted
     wind(w, lanes, node, False)
+    log_node(w, lanes, theta)
 
 
 cdef void store_step(Work* w, mask lanes, long first, vec h) noexcept nogil:

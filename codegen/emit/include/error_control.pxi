@@ -88,7 +88,7 @@ cdef vec scaled_size(Work* w, const vec* errors, const vec* after, bint of_probe
     that is larger. A variable that has always been 0 has no scale yet, so its error is ignored in a `tiny` step.
     """
     cdef Control* c = &w.stepper.c
-    cdef const vec* before = flat(&c.probe) if of_probe else flat(&c.now)
+    cdef const vec* before = flat(c.probe.y) if of_probe else flat(c.now.y)
     cdef real relative = <real>w.context.rtol * (10 if of_probe else 1), absolute = <real>w.context.atol
     cdef vec worst = wide(0), peak, floor, allowed
     cdef mask excused
@@ -99,7 +99,7 @@ cdef vec scaled_size(Work* w, const vec* errors, const vec* after, bint of_probe
         excused = tiny & equal(peak + absolute, 0)
         for i in range(first, end):
             peak = vmax(peak, vabs(after[i]))
-        floor = peak if of_probe else wide(0) if absolute else <real>1e-3 * peak
+        floor = peak if of_probe else wide(0) if absolute > 0 else <real>1e-3 * peak
         for i in range(first, end):
             allowed = absolute + relative * vmax(vmax(vabs(before[i]), vabs(after[i])), floor)
             worst = vmax(worst, choose(equal(errors[i], 0) | excused, 0, divide(vabs(errors[i]), allowed)))
@@ -140,7 +140,7 @@ cdef vec storing_error(Work* w, vec h) noexcept nogil:
         for i in range(REMEMBERED):
             differences[i] += binomial * flat(frame)[PRESENT + i]
             peaks[i] = vmax(peaks[i], vabs(flat(frame)[PRESENT + i]))
-        binomial *= <real>(node - 5) / (node + 1)
+        binomial *= <real>(node - 5) / <real>(node + 1)
     for i in range(REMEMBERED):
         allowed = 10 * (<real>w.context.atol + <real>w.context.rtol * peaks[i])
         worst = vmax(worst, choose(equal(differences[i], 0), 0, divide(vabs(differences[i]), allowed)))
@@ -155,7 +155,7 @@ cdef bint jumps_after(Work* w, long tap, long lane, int64_t slot) noexcept nogil
     cdef long n, first = w.p.tap_units[tap]
     for n in range(first, first + w.p.tap_starts[tap + 1] - w.p.tap_starts[tap]):
         excess = vabs(after[n] - before[n]) - <real>w.context.rtol * w.stepper.c.delayed_peaks[n]
-        if lane_of(&excess, lane)[0] > w.context.atol:
+        if lane_of(&excess, lane)[0] > <real>w.context.atol:
             return True
     return False
 
@@ -168,14 +168,14 @@ cdef vec to_delayed_jump(Work* w, vec h) noexcept nogil:
     cdef int64_t slot, newest
     cdef long tap, lane
     for lane in range(LANES):
-        ends, newest = step_ends(w) + lane, newest_slot(w, lane)
+        ends, newest = w.stepper.ends + lane, newest_slot(w, lane)
         for tap in range(TAPS):
             locate(w, tap, lane, 0, &place, &theta, &rate)
             slot, lag = <int64_t>place - 1, lag_of(w, tap, lane)
             blur = time_blur(w, lane, lag, ends[newest * LANES])
             while 0 <= slot != newest:
                 until = ends[slot * LANES] + lag - ends[newest * LANES]
-                if until + blur >= lane_of(&h, lane)[0]:
+                if until + blur >= <double>lane_of(&h, lane)[0]:
                     break
                 if jumps_after(w, tap, lane, slot):
                     lane_of(&h, lane)[0] = <real>until
@@ -186,18 +186,20 @@ cdef vec to_delayed_jump(Work* w, vec h) noexcept nogil:
 cdef vec try_step(Work* w, vec h, mask lanes) noexcept nogil:
     """Compute a step in the frames, and return its error as a multiple of the tolerance, or NaN if it failed."""
     cdef Stepper* s = &w.stepper
-    cdef mask tiny = less_equal(h, <real>(1e-7 + 64 * rounding()) * w.now.clock.horizon)
+    cdef mask tiny = less_equal(h, (<real>1e-7 + 64 * rounding()) * w.now.clock.horizon)
     cdef vec size, of_probe
     stand(w, w.v)
     w.v.h, s.moving, s.diverged = choose(lanes, h, 0), lanes, no_lanes()
     step(w, &w.p, &w.now, w.v)
-    push_probe(w, TAKE_STEP)
+    if w.context.probing:
+        push_probe(w, TAKE_STEP)
     # An implicit step damps the stiff components of its error, so the estimate is filtered in the same way.
     solve_stage(w, s.factors + (STAGES - 1) * FACTORS, flat(w.v) + ESTIMATE, False)
-    solve_stage(w, s.factors + (STAGES - 1) * FACTORS, flat(w.tangents) + ESTIMATE, False)
     size = scaled_size(w, flat(w.v) + ESTIMATE, flat(w.v) + NEXT, False, tiny)
-    of_probe = scaled_size(w, flat(w.tangents) + ESTIMATE, flat(w.tangents) + NEXT, True, tiny)
-    size = vmax(size, choose(tiny | not_finite(of_probe), 0, of_probe))
+    if w.context.probing:
+        solve_stage(w, s.factors + (STAGES - 1) * FACTORS, flat(w.tangents) + ESTIMATE, False)
+        of_probe = scaled_size(w, flat(w.tangents) + ESTIMATE, flat(w.tangents) + NEXT, True, tiny)
+        size = vmax(size, choose(tiny | not_finite(of_probe), 0, of_probe))
     if REMEMBERED > 0:
         size = vmax(size, choose(tiny, 0, storing_error(w, h)))
     return choose(s.diverged | broken_lanes(flat(w.v) + NEXT, STATE), REAL_NAN, size)

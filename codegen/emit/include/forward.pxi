@@ -14,7 +14,7 @@ cdef void begin_tangent(void* work, void* carried) noexcept nogil:
     cdef Work* w = <Work*>work
     start_tangent(&w.p, &w.now, w.v, &w.p_dot, w.derivatives)
     copy(flat(carried), flat(w.derivatives) + STARTS, STATE)
-    impose(w.context.starts, w.now.given_starts, flat(carried), True)
+    impose(w.context.starts, w.now.starts, flat(carried), True)
 
 
 cdef void sample_tangent(void* work, void* carried, int32_t requests) noexcept nogil:

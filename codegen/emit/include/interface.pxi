@@ -26,15 +26,15 @@ cdef enum ClockField:
     CLOCK_SPAN  # the trial's duration
     CLOCK_FIELDS
 
-cdef enum Failure:
+cdef enum Failure:  # exported C returns these, plus 2
     SOLVED
     STEP_VANISHED
     TOO_MANY_STEPS
     CHATTER
     CASCADE
-    OUT_OF_MEMORY
     NEGATIVE_LAG
     FORGOTTEN
+    OUT_OF_MEMORY
 
 cdef struct Stream:  # data, a clamp or an initial state, read in place from the trials' array
     const void* values  # NULL if the trials have none
@@ -55,6 +55,7 @@ cdef struct Context:  # filled in by the driver, at the start of the kernel's me
     double rtol
     double atol  # 0 if each variable's scale comes from the run
     double max_step
+    int64_t probing  # whether error control also applies to a tangent
     int64_t by_samples  # whether the gradient by each sample of an input is wanted
     char* log  # the log's initial buffer, which is replaced if the log outgrows `log_size` bytes
     int64_t log_size

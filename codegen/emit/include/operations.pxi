@@ -4,11 +4,7 @@
 # operation is a generated program that maps a frame's inputs to its outputs. The operations are logged, so that the
 # adjoint and the tangent can replay them.
 
-from libc.stdlib cimport free, realloc
-from libc.string cimport memmove, memset
-
-cdef extern from "pages.h" nogil:
-    void prefer_large_pages(char*, int64_t)
+from libc.string cimport memset
 
 cdef enum Operation:
     MARK  # marks the start of a sample's entries in the log
@@ -34,12 +30,6 @@ cdef struct Carried:  # the differentiable state that passes from one operation 
     vec shift
     vec fired[EVENTS]
 
-cdef struct Entry:  # the header of a log entry, which its frames follow
-    mask lanes
-    vec theta
-    int64_t operation
-    int64_t previous
-
 cdef struct Node:  # the delayed quantities at one time. In the log, it sits between a REMEMBER and its frame.
     vec values[REMEMBERED]
     double ends[LANES]  # the time at which the step ends
@@ -47,9 +37,10 @@ cdef struct Node:  # the delayed quantities at one time. In the log, it sits bet
     int64_t ends_step
 
 cdef struct Control:  # everything that a checkpoint must hold, apart from the activations
-    vec steps  # the driver reads these three
+    vec steps  # the driver reads these four
     vec failure
-    vec failed_at
+    vec failed_at  # the time since the last sample
+    vec failed_after  # that sample's time
     Carried now
     Carried probe
     vec reach  # the time of `y`, relative to the current sample
@@ -92,12 +83,15 @@ cdef struct Stepper:
     mask moving
     mask diverged
     Probe probe  # two directions in parameter space: `probe` perturbs every parameter, and `still` is zero
-    Probe still
+    Parameters still
     # Inputs to the derivative of an evaluation
     const Parameters* direction
     const vec* stage_factors
     vec* remembered
     int64_t stride
+    # The history of the delayed quantities, which follows Control in memory so that a checkpoint holds it too
+    double* ends
+    vec* rings
     # The log
     void* memory  # allocated if the log outgrows the buffer that the driver supplied
     int64_t top
@@ -105,11 +99,12 @@ cdef struct Stepper:
     Control c
 
 include "sample.pxi"
+include "log.pxi"
 include "delays.pxi"
 
 
 cdef inline real rounding() noexcept nogil:
-    return 2.220446049250313e-16 if sizeof(real) == sizeof(double) else 1.1920929e-07
+    return <real>2.220446049250313e-16 if sizeof(real) == sizeof(double) else <real>1.1920929e-07
 
 
 cdef inline mask onward(Work* w) noexcept nogil:
@@ -128,7 +123,8 @@ cdef void fail(Work* w, mask lanes, long cause) noexcept nogil:
     cdef long i
     lanes = lanes & equal(c.failure, 0)
     c.failure = choose(lanes, <real>cause, c.failure)
-    c.failed_at = choose(lanes, w.now.clock.t + c.reach, c.failed_at)
+    c.failed_at = choose(lanes, c.reach, c.failed_at)
+    c.failed_after = choose(lanes, w.now.clock.t, c.failed_after)
     for i in range(STATE):
         c.now.y[i] = choose(lanes, REAL_NAN, c.now.y[i])
 
@@ -150,14 +146,19 @@ cdef inline void velocity(Work* w, Values* frame) noexcept nogil:
     hold(w, flat(frame) + VELOCITIES)
 
 
-cdef inline void arrive(Work* w, int32_t requests) noexcept nogil:
-    """Evaluate the network at a sample. The modes are cleared, so that every condition is tested again."""
+cdef inline void clear_modes(Work* w) noexcept nogil:
+    """At a sample, every condition is tested again."""
     cdef long n
+    for n in range(SWITCHES):
+        flat(w.v)[MODES + n] = wide(REAL_NAN)
+
+
+cdef inline void arrive(Work* w, int32_t requests) noexcept nogil:
+    """Evaluate the network at a sample."""
     if FORWARD:  # the tangent replays one sample at a time, so the log can be emptied
         w.stepper.end = 0
     set_time(w, w.v, wide(0))
-    for n in range(SWITCHES):
-        flat(w.v)[MODES + n] = wide(REAL_NAN)
+    clear_modes(w)
     if only_observes(requests):
         observe(&w.p, &w.now, w.v)
     else:
@@ -179,7 +180,7 @@ cdef void store_outputs(
     Work* w, long operation, Values* frame, Carried* carried, mask lanes, bint values
 ) noexcept nogil:
     if w.context.clamps != NULL:
-        impose(w.context.clamps, w.now.given_starts - VARIABLES, flat(frame) + NEXT, not values)
+        impose(w.context.clamps, w.now.clamps, flat(frame) + NEXT, not values)
     blend(carried.y, flat(frame) + NEXT, STATE, lanes)
     blend(carried.dense, flat(frame) + DENSE, DEGREE * STATE * (operation == TAKE_STEP), lanes)
     blend(carried.fired, flat(frame) + NEXT_FIRED, EVENTS * (operation == RESET), lanes)
@@ -208,66 +209,17 @@ cdef void jump(Work* w, long operation, mask lanes) noexcept nogil:
         spike(&w.p, &w.now, w.v)
     else:
         leave(&w.p, &w.now, w.v)
-    push_probe(w, operation)
+    if w.context.probing:
+        push_probe(w, operation)
     commit(w, operation, lanes)
 
 
 cdef void commit(Work* w, long operation, mask lanes) noexcept nogil:
-    """Accept and log the operation that the frames hold. The other lanes are logged as taking a step of size 0."""
-    cdef vec* kept = log_entry(w, operation, lanes, wide(0))
-    cdef long n, i
-    if kept != NULL and operation != TAKE_STEP:
-        copy(kept, flat(w.v), KEPT_OUTSIDE_STEPS)
-    elif kept != NULL:
-        w.v.h = choose(lanes, w.v.h, 0)
-        for n in range(STAGES):
-            for i in range(KEPT):
-                kept[n * KEPT + i] = choose(lanes, flat(w.v + n)[i], flat(w.v)[i])
-        for i in range(FACTORS * (STAGES - 1)):
-            kept[STAGES * KEPT + i] = choose(lanes, w.stepper.factors[FACTORS + i], 0)
+    """Accept the operation that the frames hold."""
+    log_frames(w, operation, lanes)
     store_outputs(w, operation, w.v, &w.stepper.c.now, lanes & equal(w.stepper.c.failure, 0), True)
-    keep_probe(w, operation, lanes)
-
-
-cdef inline int64_t entry_size(long operation) noexcept nogil:
-    cdef int64_t vectors = STAGES * KEPT + (STAGES - 1) * FACTORS if operation == TAKE_STEP else KEPT_OUTSIDE_STEPS
-    vectors *= operation >= IMPULSE
-    return (sizeof(Entry) + sizeof(Node) * (operation == REMEMBER) + vectors * sizeof(vec) + 63) // 64 * 64
-
-
-cdef vec* log_entry(Work* w, long operation, mask lanes, vec theta) noexcept nogil:
-    """Append an entry to the log, and return the space for its values, or NULL if nothing is being recorded."""
-    cdef Stepper* s = &w.stepper
-    cdef int64_t size = entry_size(operation)
-    cdef Entry* entry
-    if w.context.tape == NULL:
-        return NULL
-    if s.end + size > w.context.log_size and not grow_log(w, 2 * (s.end + size)):
-        fail(w, ~no_lanes(), OUT_OF_MEMORY)
-        return NULL
-    entry = <Entry*>(w.context.log + s.end)
-    entry.lanes, entry.theta, entry.operation, entry.previous = lanes, theta, operation, s.top
-    s.top, s.end = s.end, s.end + size
-    return flat(entry + 1)
-
-
-cdef bint grow_log(Work* w, int64_t size) noexcept nogil:
-    """A large block grows in place, without a copy. The log moves only if that changes its alignment."""
-    cdef Stepper* s = &w.stepper
-    cdef int64_t offset = w.context.log - <char*>s.memory if s.memory != NULL else 0
-    cdef char* memory = <char*>realloc(s.memory, size + 64) if size <= w.context.most_logged else NULL
-    cdef char* log = <char*>((<size_t>memory + 63) // 64 * 64)
-    if memory == NULL:
-        return False
-    prefer_large_pages(memory, size + 64)
-    if s.memory == NULL or log != memory + offset:
-        memmove(log, w.context.log if s.memory == NULL else memory + offset, s.end)
-    s.memory, w.context.log, w.context.log_size = memory, log, size
-    return True
-
-
-cdef void release(void* work) noexcept nogil:
-    free((<Work*>work).stepper.memory)
+    if w.context.probing:
+        keep_probe(w, operation, lanes)
 
 
 cdef void interpolate(vec* activations, const Carried* carried, mask lanes, vec theta) noexcept nogil:
@@ -293,10 +245,10 @@ cdef void advance(Work* w, int32_t requests) noexcept nogil:
     cdef vec theta, no_time = wide(0)
     if w.context.tape != NULL:
         copy(flat(w.context.tape), flat(w.v), KEPT_OUTSIDE_STEPS if only_observes(requests) else KEPT)
-    log_entry(w, MARK, lanes, wide(0))
+    log_operation(w, MARK, lanes, wide(0))
     copy(w.stepper.scratch + 2 * STATE, flat(w.v) + ACTIVATIONS, STATE)
     if any_lane(fresh):
-        log_entry(w, RESTART, fresh, wide(0))
+        log_operation(w, RESTART, fresh, wide(0))
         # A trial of one sample never steps, but its lane is computed, and the equations may be singular at 0.
         restart(&c.now, flat(w.v) + ACTIVATIONS, fresh if c.started else ~no_lanes())
         c.reach = choose(fresh, 0, c.reach)
@@ -308,7 +260,7 @@ cdef void advance(Work* w, int32_t requests) noexcept nogil:
             jump(w, IMPULSE, fresh & less(0, w.now.clock.sampled))
     c.started = True
     theta = take_steps(w, fresh)
-    log_entry(w, INTERPOLATE, lanes, theta)
+    log_operation(w, INTERPOLATE, lanes, theta)
     copy(flat(w.v) + ACTIVATIONS, w.stepper.scratch + 2 * STATE, STATE)
     interpolate(flat(w.v) + ACTIVATIONS, &c.now, lanes, theta)
 
@@ -324,9 +276,14 @@ cdef mask note_firing(Work* w, mask lanes) noexcept nogil:
         v[FIRING + n] = v[ARMED + n] * v[HOLDS + n]
         c.held[n] = choose(lanes, v[HOLDS + n], c.held[n])
         firing = firing | less(0, v[FIRING + n])
-    if w.context.report != NULL and any_lane(firing):
-        w.context.report(w.context.reader, v + FIRING, &c.reach)
+    if EVENTS > 0 and any_lane(firing):
+        report(w, v + FIRING)
     return firing
+
+
+cdef inline void report(Work* w, const vec* firing) noexcept nogil:
+    if w.context.report != NULL:
+        w.context.report(w.context.reader, firing, &w.stepper.c.reach)
 
 
 cdef void rearm(Work* w, mask lanes) noexcept nogil:
@@ -341,7 +298,8 @@ cdef void begin_stepping(Work* w) noexcept nogil:
     w.stepper.c.restarting = ~no_lanes()
     w.stepper.end = 0
     lags(&w.p, &w.now, w.v + STAGES)  # the lags stay in this spare frame for the whole run
-    begin_probe(w)
+    if w.context.probing:
+        begin_probe(w)
 
 
 cdef inline void describe_stepping(Kernel* kernel, Work* w) noexcept nogil:
@@ -354,3 +312,5 @@ cdef inline void describe_stepping(Kernel* kernel, Work* w) noexcept nogil:
     kernel.logged = SUBSTEPS * kernel.logged + 3 * entry_size(MARK) + entry_size(IMPULSE) * IMPULSES
     if w != NULL:
         kernel.control = <char*>&w.stepper.c
+        w.stepper.ends = <double*>(&w.stepper.c + 1)
+        w.stepper.rings = flat(w.stepper.ends) + 2 * kernel.history

@@ -53,10 +53,15 @@ cdef void impose(const Stream* streams, const vec** given, vec* state, bint as_z
         state += streams[n].units
 
 
+cdef inline void impose_clamps(Work* w, vec* activations) noexcept nogil:
+    if w.context.clamps != NULL:
+        impose(w.context.clamps, w.now.clamps, activations, False)
+
+
 cdef inline void hold(Work* w, vec* changes) noexcept nogil:
     """Set the changes of clamped units to zero."""
     if w.context.clamps != NULL:
-        impose(w.context.clamps, w.now.given_starts - VARIABLES, changes, True)
+        impose(w.context.clamps, w.now.clamps, changes, True)
 
 
 cdef bint all_finite(const void* vectors, int64_t count) noexcept nogil:
@@ -87,7 +92,7 @@ cdef void begin(void* work) noexcept nogil:
     w.v.t_switch = w.v.t
     start(&w.p, &w.now, w.v)
     copy(flat(w.v) + ACTIVATIONS, flat(w.v) + STARTS, STATE)
-    impose(w.context.starts, w.now.given_starts, flat(w.v) + ACTIVATIONS, False)
+    impose(w.context.starts, w.now.starts, flat(w.v) + ACTIVATIONS, False)
     begin_stepping(w)
 
 
@@ -98,7 +103,7 @@ cdef void sample(void* work, int32_t requests) noexcept nogil:
         if w.context.clamps != NULL:
             # A non-finite value persists until a clamp replaces it, so check before the clamps can hide one.
             w.broken = w.broken | broken_lanes(flat(w.v) + ACTIVATIONS, STATE)
-            impose(w.context.clamps, w.now.given_starts - VARIABLES, flat(w.v) + ACTIVATIONS, False)
+            impose_clamps(w, flat(w.v) + ACTIVATIONS)
         arrive(w, requests)
     if requests & READOUT:
         readout(&w.p, &w.now, w.v)

@@ -53,7 +53,7 @@ cdef vec time_to_switch(Work* w, const vec* curvatures) noexcept nogil:
 cdef vec switch_tolerance(Work* w, vec to_switch, mask lanes) noexcept nogil:
     """How far past a switch a step aims. This grows if rounding keeps the steps from reaching the switch."""
     cdef Control* c = &w.stepper.c
-    cdef vec pad = <real>(w.context.rtol / 100) * vmin(c.wanted, c.age + to_switch)
+    cdef vec pad = <real>w.context.rtol / 100 * vmin(c.wanted, c.age + to_switch)
     cdef vec scale = vabs(w.now.clock.t) + c.reach + w.now.clock.h if TIMED else c.wanted
     pad = (pad + <real>(4 * rounding()) * scale) * vmax(c.padding, 1)
     c.padding = choose(lanes, choose(less(to_switch, pad), 2 * vmax(c.padding, 1), c.padding), c.padding)
@@ -69,7 +69,7 @@ cdef void measure_curvatures(Work* w, Values* end, const vec* rates, vec h, vec 
     cdef Stepper* s = &w.stepper
     cdef Control* c = &s.c
     cdef vec* a = flat(end) + ACTIVATIONS
-    cdef real theta = 0.382
+    cdef real theta = <real>0.382
     cdef vec defect, miss, found
     cdef long i, n
     copy(s.margins, flat(end) + MARGINS, SWITCHES)
@@ -169,7 +169,7 @@ cdef void note_turn(Work* w, long n, mask switched) noexcept nogil:
     cdef Control* c = &w.stepper.c
     cdef vec heading = vsign(true_mode(n, flat(w.v)[MARGINS + n]) - c.modes[n]), now = w.now.clock.since_start + c.reach
     cdef mask turns = switched & less(0, heading) & less(c.headings[n], 0)
-    cdef real least = 5e-7 if sizeof(real) == sizeof(double) else 1e-5
+    cdef real least = <real>(5e-7 if sizeof(real) == sizeof(double) else 1e-5)
     fail(w, turns & less(0, c.turned_at[n]) & less(now - c.turned_at[n], least * w.now.clock.span), CHATTER)
     c.turned_at[n] = choose(turns, now, c.turned_at[n])
     c.headings[n] = choose(switched, heading, c.headings[n])

@@ -66,6 +66,7 @@ cdef struct Outcome:  # the solver's outcome in one trial
     double steps
     double failure
     double failed_at
+    double failed_after
 
 cdef struct Firing:
     int64_t trial

@@ -23,7 +23,7 @@ cdef void simulate_block(Job* job, Worker* w) noexcept nogil:
             w.kernel.sample(w.work, STEP)
     w.work.report = NULL
     for n in range(block.used if w.kernel.control_size else 0):
-        for k in range(3):
+        for k in range(4):
             (<double*>&job.outcomes[block.trial[n]])[k] = load(job.is_double, w.kernel.control, k * w.kernel.lanes + n)
     for n in range(block.used if job.self_ending else 0):
         job.found_lengths[block.trial[n]] = block.length[n]

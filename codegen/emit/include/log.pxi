@@ -1,0 +1,84 @@
+# The log of a run's operations, which the adjoint and the tangent replay. It is kept only while there is a tape.
+
+from libc.stdlib cimport free, realloc
+from libc.string cimport memmove
+
+cdef extern from "pages.h" nogil:
+    void prefer_large_pages(char*, int64_t)
+
+cdef struct Entry:  # the header of a log entry, which its frames follow
+    mask lanes
+    vec theta
+    int64_t operation
+    int64_t previous
+
+
+cdef inline void log_operation(Work* w, long operation, mask lanes, vec theta) noexcept nogil:
+    if w.context.tape != NULL:
+        log_entry(w, operation, lanes, theta)
+
+
+cdef void log_frames(Work* w, long operation, mask lanes) noexcept nogil:
+    """Log an operation with its frames. The other lanes are logged as taking a step of size 0."""
+    cdef vec* kept
+    cdef long n, i
+    if w.context.tape != NULL:
+        kept = log_entry(w, operation, lanes, wide(0))
+        if kept != NULL and operation != TAKE_STEP:
+            copy(kept, flat(w.v), KEPT_OUTSIDE_STEPS)
+        elif kept != NULL:
+            w.v.h = choose(lanes, w.v.h, 0)
+            for n in range(STAGES):
+                for i in range(KEPT):
+                    kept[n * KEPT + i] = choose(lanes, flat(w.v + n)[i], flat(w.v)[i])
+            for i in range(FACTORS * (STAGES - 1)):
+                kept[STAGES * KEPT + i] = choose(lanes, w.stepper.factors[FACTORS + i], 0)
+
+
+cdef void log_node(Work* w, mask lanes, vec theta) noexcept nogil:
+    """Log the node that storing has just pushed out of the ring, and the frame that the new one came from."""
+    cdef Node* node
+    if w.context.tape != NULL:
+        node = <Node*>log_entry(w, REMEMBER, lanes, theta)
+        if node != NULL:
+            node[0] = w.stepper.node
+            copy(flat(node + 1), flat(w.v), KEPT_OUTSIDE_STEPS)
+
+
+cdef inline int64_t entry_size(long operation) noexcept nogil:
+    cdef int64_t vectors = STAGES * KEPT + (STAGES - 1) * FACTORS if operation == TAKE_STEP else KEPT_OUTSIDE_STEPS
+    vectors *= operation >= IMPULSE
+    return (sizeof(Entry) + sizeof(Node) * (operation == REMEMBER) + vectors * sizeof(vec) + 63) // 64 * 64
+
+
+cdef vec* log_entry(Work* w, long operation, mask lanes, vec theta) noexcept nogil:
+    """Append an entry to the log, and return the space for its values, or NULL if memory has run out."""
+    cdef Stepper* s = &w.stepper
+    cdef int64_t size = entry_size(operation)
+    cdef Entry* entry
+    if s.end + size > w.context.log_size and not grow_log(w, 2 * (s.end + size)):
+        fail(w, ~no_lanes(), OUT_OF_MEMORY)
+        return NULL
+    entry = <Entry*>(w.context.log + s.end)
+    entry.lanes, entry.theta, entry.operation, entry.previous = lanes, theta, operation, s.top
+    s.top, s.end = s.end, s.end + size
+    return flat(entry + 1)
+
+
+cdef bint grow_log(Work* w, int64_t size) noexcept nogil:
+    """A large block grows in place, without a copy. The log moves only if that changes its alignment."""
+    cdef Stepper* s = &w.stepper
+    cdef int64_t offset = w.context.log - <char*>s.memory if s.memory != NULL else 0
+    cdef char* memory = <char*>realloc(s.memory, size + 64) if size <= w.context.most_logged else NULL
+    cdef char* log = <char*>((<size_t>memory + 63) // 64 * 64)
+    if memory == NULL:
+        return False
+    prefer_large_pages(memory, size + 64)
+    if s.memory == NULL or log != memory + offset:
+        memmove(log, w.context.log if s.memory == NULL else memory + offset, s.end)
+    s.memory, w.context.log, w.context.log_size = memory, log, size
+    return True
+
+
+cdef void release(void* work) noexcept nogil:
+    free((<Work*>work).stepper.memory)
