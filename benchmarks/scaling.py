@@ -70,7 +70,7 @@ def wired(connections, each=20):
     units = connections // each
     ends = np.repeat(np.arange(units), each), np.random.default_rng(0).integers(units, size=connections)
     net = workloads.recurrent(units, mask=scipy.sparse.coo_array((np.ones(connections, bool), ends), (units, units)))[0]
-    return gradient(net.compile(dtype="float32"), constant(16, 50))
+    return gradient(net.compile(solver="euler", dtype="float32"), constant(16, 50))
 
 
 def growth(model):
@@ -88,7 +88,7 @@ def growth(model):
 
 def main():
     work = workloads.rate(64)
-    model = work.net.compile(dtype="float32")
+    model = work.net.compile(solver="euler", dtype="float32")
     params, figures = model.init(0), {}
 
     # First, while the process's peak memory is still low.

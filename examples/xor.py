@@ -17,13 +17,14 @@ net.error = dm.errors.nodes_toward_targets(y, y.data("target"))
 net.goal = abs(y.a - y.data("target")) < 0.1
 
 trials = dm.Trials(dt=0.25, samples=40, data={"x": [[0, 0], [0, 1], [1, 0], [1, 1]], "target": [[0], [1], [1], [0]]})
+solver = "euler"
 optimizer = dm.DeltaBarDelta()
 epochs = 2000
 seed = 0
 
 
 def main():
-    model = net.compile()
+    model = net.compile(solver)
     fit = dm.train(model, trials, optimizer, epochs, seed=seed)
     print(f"The loss fell from {fit.losses[0]:.3g} to {fit.losses[-1]:.3g} in {fit.epochs} epochs.\n")
 

@@ -26,7 +26,7 @@ def with_longer_slots(stream: dm.Trials, slot: int) -> dm.Trials:
 
 def sequence(name: str, seeds: range) -> Outcome:
     task = example(name)
-    model, slot = task.net.compile(), LONGER * task.SLOT
+    model, slot = task.net.compile(solver="euler"), LONGER * task.SLOT
     slow = with_longer_slots(task.trials(np.random.default_rng(2024), streams=1, slots=TEST_SLOTS), task.SLOT)
 
     def holds(params: dict) -> bool:

@@ -75,7 +75,7 @@ def main(arguments: list[str] | None = None) -> None:
         with measured("Declare"):
             net = network(options.units, options.fan_in, rng)
         with measured("Build"):
-            model = net.compile()
+            model = net.compile(solver="euler")
             model.loss_and_grad(model.init(0), delayed_sines(options.trials, 2, rng))  # the first call compiles
         with measured("Train"):
             # Adam moves every weight by about the rate, and the readout adds up all of those moves.

@@ -32,7 +32,7 @@ def memory_model(visible: int, recipe: str) -> dm.Model:
     else:
         changes = {"ours": {}, "state": {"cue": v.a}, "blunt": {"sharpness": 1}}[recipe]
         net.error = dm.errors.memory(v, patterns, strengths, **changes)
-    return net.compile()
+    return net.compile(solver="euler")
 
 
 def memory(visible: int, recipe: str, strengths: str, seeds: range) -> Outcome:

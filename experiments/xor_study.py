@@ -45,7 +45,7 @@ def xor_model(measure: str, integrate: str) -> dm.Model:
     if measure not in errors:
         errors[measure] = dm.errors.system_toward_target(y, target, **MEASURES[measure][2], sharpness=SHARPNESS)
     net.error, net.integrate = errors[measure], integrate
-    return net.compile()
+    return net.compile(solver="euler")
 
 
 def xor_trials(inputs: str) -> dm.Trials:
@@ -83,7 +83,7 @@ def symmetric(hidden: int, integrate: str, seeds: range) -> Outcome:
     net = task.with_hidden_units(hidden) if hidden else task.with_sigma_pi()
     net.integrate = integrate
     optimizer, epochs = (task.optimizer, task.epochs) if hidden else (SIGMA_PI_OPTIMIZER, SIGMA_PI_EPOCHS)
-    return until_goal(net.compile(), "v", task.trials, optimizer, epochs, seeds)[0]
+    return until_goal(net.compile(solver="euler"), "v", task.trials, optimizer, epochs, seeds)[0]
 
 
 def weightings(measure: str) -> tuple[str, ...]:

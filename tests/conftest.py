@@ -134,7 +134,7 @@ def xor_model():
     """The network of examples/xor.py. Use it wherever any model will do."""
     from networks import xor_network
 
-    return xor_network().compile()
+    return xor_network().compile("euler")
 
 
 @pytest.fixture(scope="session")

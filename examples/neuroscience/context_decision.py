@@ -37,12 +37,13 @@ def make_trials(cued, coherence, rng):
 
 rng = np.random.default_rng(1)
 trials = make_trials(np.arange(512) % 2, rng.uniform(-0.8, 0.8, (512, 2)), rng)
+solver = "euler"
 optimizer = dm.Adam(0.01, schedule=dm.Cosine(), clip=1)
 epochs, batch, seed = 150, 32, 0
 
 
 def train(seed=seed):
-    return dm.train(net.compile(), trials, optimizer, epochs, seed=seed, batch=batch)
+    return dm.train(net.compile(solver), trials, optimizer, epochs, seed=seed, batch=batch)
 
 
 def new_run(fit, cued, count=2000):

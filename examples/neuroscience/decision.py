@@ -48,13 +48,14 @@ def make_trials(coherence, rng):
 
 trials = make_trials(np.repeat(COHERENCES, 64), np.random.default_rng(1))
 validation = make_trials(np.repeat(COHERENCES, 32), np.random.default_rng(2))
+solver = "euler"
 optimizer = dm.Adam(0.01, clip=1)
 epochs, batch, patience, seed = 100, 32, 20, 0
 
 
 def train(seed=seed):
     return dm.train(
-        net.compile(), trials, optimizer, epochs, seed=seed, batch=batch, validation=validation, patience=patience
+        net.compile(solver), trials, optimizer, epochs, seed=seed, batch=batch, validation=validation, patience=patience
     )
 
 

@@ -31,12 +31,13 @@ pairs.term = 0
 net.error = dm.sum((dm.over_time(sp.cos(pairs.post.a - pairs.pre.a)) - pairs.w) ** 2) / SIZE**2
 
 trials = dm.Trials(dt=0.05, samples=120, start={"phase": rng.uniform(0, 2 * np.pi, (2, SIZE))})
+solver = "euler"
 optimizer = dm.Adam(0.02, schedule=dm.Cosine())
 epochs, seed = 60, 0
 
 
 def train(seed=seed):
-    return dm.train(net.compile(), trials, optimizer, epochs, seed=seed)
+    return dm.train(net.compile(solver), trials, optimizer, epochs, seed=seed)
 
 
 def new_run(model, params):

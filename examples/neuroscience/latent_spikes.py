@@ -44,12 +44,13 @@ def record(count, rng):
 rates, counts = record(160, np.random.default_rng(1))
 trials = dm.Trials(dt=BIN, data={"counts": counts[:128]})
 held_out_rates, held_out_counts = rates[128:], counts[128:]
+solver = "euler"
 optimizer = dm.Adam(0.03, schedule=dm.Cosine())
 epochs, seed = 600, 0
 
 
 def train(seed=seed):
-    return dm.train(net.compile(), trials, optimizer, epochs, seed=seed)
+    return dm.train(net.compile(solver), trials, optimizer, epochs, seed=seed)
 
 
 def infer(fit, counts):

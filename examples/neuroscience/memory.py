@@ -34,6 +34,7 @@ net = network(4)
 net.error = dm.errors.memory(net.groups["v"], PATTERNS, STRENGTHS)
 
 trials = cues(PATTERNS)
+solver = "euler"
 optimizer = dm.Adam(0.07, clip=0.3, schedule=dm.Cosine())
 batch = 16
 epochs = 300
@@ -63,7 +64,7 @@ def solved(model, params, patterns=PATTERNS, samples=80) -> bool:
 def main():
     import matplotlib.pyplot as plt
 
-    model = net.compile()
+    model = net.compile(solver)
     fit = dm.train(model, trials, optimizer, epochs, seed=seed, batch=batch)
     recalled = recall(model, fit.params, probes(PATTERNS))
     print("Solved:", solved(model, fit.params))

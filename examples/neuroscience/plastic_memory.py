@@ -37,12 +37,13 @@ def trials(rng, count=32):
     return dm.Trials(dt=0.5, data={"x": stimulus, "target": wanted})
 
 
+solver = "euler"
 optimizer = dm.Adam(0.005, schedule=dm.Cosine(), clip=1)
 epochs, seed = 500, 0
 
 
 def train(seed=seed):
-    return dm.train(net.compile(), trials, optimizer, epochs, seed=seed)
+    return dm.train(net.compile(solver), trials, optimizer, epochs, seed=seed)
 
 
 def recall(fit, kept=("h", "trace")):

@@ -30,12 +30,13 @@ def make_trials(angles, samples=60):
 
 
 trials = make_trials(np.random.default_rng(1).uniform(0, np.pi / 2, 16))
+solver = "euler"
 optimizer = dm.Adam(0.05, schedule=dm.Cosine(), clip=1)
 epochs, seed = 600, 0
 
 
 def train(seed=seed):
-    return dm.train(net.compile(), trials, optimizer, epochs, seed=seed)
+    return dm.train(net.compile(solver), trials, optimizer, epochs, seed=seed)
 
 
 def remembered(fit, angles, noise=False):

@@ -35,13 +35,14 @@ def trials(rng, count=32):
     return dm.Trials(dt=1, data={"tones": 1.0 * ((since >= 0) & (since < 10)), "first": first})
 
 
+solver = "euler"
 optimizer = dm.Adam(0.01, schedule=dm.Cosine(), clip=1)
 epochs, seed = 200, 0
 check_step = False  # the steps are part of this model
 
 
 def train(seed=seed):
-    return dm.train(net.compile(), trials, optimizer, epochs, seed=seed, check_step=check_step)
+    return dm.train(net.compile(solver), trials, optimizer, epochs, seed=seed, check_step=check_step)
 
 
 def accuracy(model, params):

@@ -29,6 +29,7 @@ clamp = np.full((12, 100, UNITS), np.nan)
 clamp[:, :RELEASE] = target[:, None]
 clamp[np.arange(12), :, missing] = np.nan
 trials = dm.Trials(dt=0.1, data={"target": target}, clamp={"g": clamp})
+solver = "euler"
 optimizer = dm.Adam(0.05, schedule=dm.Cosine(), clip=0.1)
 epochs = 4000
 seed = 0
@@ -37,7 +38,7 @@ seed = 0
 def main():
     import matplotlib.pyplot as plt
 
-    model = net.compile()
+    model = net.compile(solver)
     fit = dm.train(model, trials, optimizer, epochs, seed=seed)
     run = model.simulate(fit.params, trials)
     print(f"After the release, no visible unit is off by more than {np.nanmax(abs(run.final['g'] - target)):.3f}.")

@@ -27,6 +27,7 @@ def trials(rng, count=16, samples=20):
     return dm.Trials(dt=0.1, samples=samples, start={"g": rng.uniform(-1.5, 1.5, (count, 2))})
 
 
+solver = "euler"
 optimizer = dm.Adam(0.05, schedule=dm.Cosine())
 epochs = 3000
 seed = 0
@@ -35,7 +36,7 @@ seed = 0
 def main():
     import matplotlib.pyplot as plt
 
-    model = net.compile()
+    model = net.compile(solver)
     fit = dm.train(model, trials, optimizer, epochs, seed=seed)
     paths = model.simulate(fit.params, trials(np.random.default_rng(1), count=30, samples=200)).a["g"]
     first, last = energy(*paths[:, 0].T), energy(*paths[:, -1].T)

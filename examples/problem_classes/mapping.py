@@ -21,6 +21,7 @@ net.error = dm.errors.system_toward_target(
 bits = [[0, 0], [0, 1], [1, 0], [1, 1]]
 sum_and_carry = [[0, 0], [1, 0], [1, 0], [0, 1]]
 trials = dm.Trials(dt=0.25, samples=40, data={"x": bits, "target": sum_and_carry})
+solver = "euler"
 optimizer = dm.DeltaBarDelta()
 epochs = 2000
 seed = 0
@@ -29,7 +30,7 @@ seed = 0
 def main():
     import matplotlib.pyplot as plt
 
-    model = net.compile()
+    model = net.compile(solver)
     fit = dm.train(model, trials, optimizer, epochs, seed=seed)
     run = model.simulate(fit.params, dm.Trials(dt=0.25, samples=80, data={"x": bits}))
     print(

@@ -19,6 +19,7 @@ times = np.arange(100) / 10
 shape = np.exp(-((times - 4) ** 2) / 2)
 slope = np.diff(shape, append=0) * 10
 trials = dm.Trials(times=times, start={"y": [[-1], [0], [1]]}, data={"slope": slope.reshape(1, -1, 1)})
+solver = "euler"
 optimizer = dm.Adam(0.05, schedule=dm.Cosine(), clip=0.1)
 epochs = 10_000
 seed = 0
@@ -27,7 +28,7 @@ seed = 0
 def main():
     import matplotlib.pyplot as plt
 
-    model = net.compile()
+    model = net.compile(solver)
     fit = dm.train(model, trials, optimizer, epochs, seed=seed)
     starts = np.array([[-2.5], [-1.2], [0.3], [2]])  # none of these was used in training
     paths = model.simulate(fit.params, dm.Trials(times=times, start={"y": starts})).a["y"][:, :, 0]

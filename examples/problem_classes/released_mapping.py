@@ -30,6 +30,7 @@ def trials(rng, each=2, samples=80):
     return dm.Trials(dt=0.1, samples=samples, start={"y": start}, data={"target": NEXT.repeat(each, axis=0)})
 
 
+solver = "euler"
 optimizer = dm.Adam(0.05, schedule=dm.Cosine(), clip=0.1)
 epochs = 2000
 seed = 0
@@ -38,7 +39,7 @@ seed = 0
 def main():
     import matplotlib.pyplot as plt
 
-    model = net.compile()
+    model = net.compile(solver)
     fit = dm.train(model, trials, optimizer, epochs, seed=seed)
     fresh = trials(np.random.default_rng(1), each=5, samples=400)
     paths = model.simulate(fit.params, fresh).a["y"]

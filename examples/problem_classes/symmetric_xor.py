@@ -44,6 +44,7 @@ net = with_hidden_units(2)
 # Each pattern three times, with a different unit left free (NaN) each time.
 targets, free = np.repeat(PATTERNS, 3, axis=0), np.tile(np.eye(3, dtype=bool), (4, 1))
 trials = dm.Trials(dt=0.5, samples=20, data={"target": targets}, clamp={"v": np.where(free, np.nan, targets)})
+solver = "euler"
 optimizer = dm.DeltaBarDelta()
 epochs = 10_000
 until = "goal"
@@ -53,7 +54,7 @@ seed = 0
 def main():
     answers = []
     for network, rule in ((net, optimizer), (with_sigma_pi(), dm.Adam(0.3))):
-        model = network.compile()
+        model = network.compile(solver)
         fit = dm.train(model, trials, rule, epochs, seed=seed, until=until)
         print(f"{network.name}: " + ("not solved" if fit.met is None else f"solved at epoch {fit.met}"))
         answers.append(model.simulate(fit.params, trials).final["v"][free])

@@ -26,6 +26,7 @@ def trials(rng, streams=8, slots=4):
     return dm.Trials(dt=0.5, data={"x": pulses.reshape(streams, -1, 1), "target": target.reshape(streams, -1, UNITS)})
 
 
+solver = "euler"
 optimizer = dm.Adam(0.1, schedule=dm.Cosine())
 epochs = 4000
 seed = 0
@@ -41,7 +42,7 @@ def solved(model, params) -> bool:
 def main():
     import matplotlib.pyplot as plt
 
-    model = net.compile()
+    model = net.compile(solver)
     fit = dm.train(model, trials, optimizer, epochs, seed=seed)
     print("Right on all of 200 fresh slots:", solved(model, fit.params))
 

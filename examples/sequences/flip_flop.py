@@ -27,6 +27,7 @@ def trials(rng, streams=4, slots=6):
     return dm.Trials(dt=0.5, data={"x": pulses.reshape(streams, -1, 2), "target": target.reshape(streams, -1, 2)})
 
 
+solver = "euler"
 optimizer = dm.Adam(0.1, schedule=dm.Cosine())
 epochs = 1500
 seed = 0
@@ -42,7 +43,7 @@ def solved(model, params) -> bool:
 def main():
     import matplotlib.pyplot as plt
 
-    model = net.compile()
+    model = net.compile(solver)
     fit = dm.train(model, trials, optimizer, epochs, seed=seed)
     print("Right on all of 200 fresh slots:", solved(model, fit.params))
 

@@ -90,7 +90,7 @@ def read_out_by_session():
     link = net.connect("v", h, y, mask=np.ones((2, 2)), init=1.0)
     trace = link.state("trace")
     trace.dynamics, link.term = link.pre.a - trace.a, link.w * trace.a * link.post.of(y.parameter("gain", 1.0, by="s"))
-    return net.compile(), {"h.bias": [1, 2], "v": np.ones((2, 2)), "gain": [[1, 1], [2, 3]]}
+    return net.compile("euler"), {"h.bias": [1, 2], "v": np.ones((2, 2)), "gain": [[1, 1], [2, 3]]}
 
 
 def test_a_layer_with_rows_is_shown_only_for_a_chosen_one():
@@ -119,7 +119,7 @@ def test_what_is_plotted_against_a_target_is_what_the_loss_compares(integrate):
     net.integrate, rng = integrate, np.random.default_rng(0)
     times = rng.uniform(0.1, 0.3, (3, 6)).cumsum(axis=1)
     trials = dm.Trials(times=times, data={"target": rng.normal(size=(3, 2))}, lengths=[6, 4, 1])
-    fit = dm.train(net.compile(), trials, epochs=0)
+    fit = dm.train(net.compile("euler"), trials, epochs=0)
     (compared,) = comparisons(fit.model._executor.network)
     misses = evaluate(compared.value - compared.target, fit.model.simulate(fit.params, trials), trials, fit)
     errors = (misses[:, 0] ** 2).sum(axis=1)
@@ -151,7 +151,7 @@ def test_a_report_of_a_large_sparse_network_allocates_nothing_dense(tmp_path):
     trace = w.state("trace")
     trace.dynamics, w.term = w.pre.out - trace.a, w.w * trace.a
     net.error = dm.sum(h.a**2)
-    fit = dm.train(net.compile(), dm.Trials(dt=0.5, samples=4, count=1), epochs=1)
+    fit = dm.train(net.compile("euler"), dm.Trials(dt=0.5, samples=4, count=1), epochs=1)
     tracemalloc.start()
     analysis.report(fit, tmp_path / "page.html")
     with pytest.raises(dm.DataError, match="Jacobians"):

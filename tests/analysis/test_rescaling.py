@@ -80,7 +80,7 @@ def population():
     x, y = (net.units(name, 20, output=dm.identity, bias=False) for name in "xy")
     x.dynamics = rate * (kx * dm.sum(sp.tanh(x.a / kx)) / 10 - x.a)
     y.dynamics = rate * (ky * x.a / kx - y.a)
-    return net.compile()
+    return net.compile("euler")
 
 
 def test_fixed_points_of_many_units(units, population):
@@ -182,7 +182,7 @@ def parity():
     kx, ky, kz = (net.parameter(name, 1.0, trainable=False) for name in ("kx", "ky", "kz"))
     odd = sp.Abs(x.a / kx - u.a)
     x.dynamics, y.dynamics, z.dynamics = kx * odd - x.a, ky * u.a - y.a, kz * odd - z.a
-    return net.compile()
+    return net.compile("euler")
 
 
 def test_state_machines_and_operators(units, parity):
@@ -221,7 +221,7 @@ def oscillator():
     x.dynamics = rate * (growth * x.a - 2 * kx * y.a / ky)
     y.dynamics = rate * (growth * y.a + 2 * ky * x.a / kx)
     net.error = dm.sum((x.a / kx) ** 2)
-    return net.compile()
+    return net.compile("euler")
 
 
 @pytest.mark.parametrize("units", ["micro, fast", "mixed"], indirect=True)

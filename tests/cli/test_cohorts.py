@@ -16,7 +16,7 @@ MODEL = """\
 import cohort
 import dynamold as dm
 
-net, trials, epochs = cohort.network(), cohort.trials(), 3
+net, solver, trials, epochs = cohort.network(), "euler", cohort.trials(), 3
 
 def read_trials(path):
     return dm.Trials.read(path, {"x": "x", "target": "aim"}, dt=0.5, trial="run", by={"subject": "who", "day": "day"})

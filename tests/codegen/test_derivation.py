@@ -69,7 +69,7 @@ def deep_network(depth):
 @pytest.mark.filterwarnings("ignore:.* jumps at a threshold")
 def test_the_partials_add_up_to_the_kernels_gradient():
     net, rng, dt = mixed_network(), np.random.default_rng(0), 0.3
-    model, d = net.compile(), net.derivatives()
+    model, d = net.compile("euler"), net.derivatives()
     params, sizes = model.init(1), model.variables
     data = {"x": rng.normal(size=(2, 2)), "target": rng.normal(size=(2, 2))}
     trials = dm.Trials(dt=dt, samples=2, data=data)[[0, 0]]

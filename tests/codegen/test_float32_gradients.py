@@ -16,7 +16,7 @@ def test_the_error_is_that_of_rounding_the_weights():
     net.connect("u", x, h)
     net.connect("w", h, h)
     net.error = dm.sum((h.out - 0.5) ** 2)
-    single, double = net.compile(dtype="float32"), net.compile()
+    single, double = net.compile("euler", dtype="float32"), net.compile("euler")
     trials = dm.Trials(dt=0.125, data={"x": rng.normal(size=(1, 3000, 3)).astype(np.float32)})
     for gain in (0.8, 1.5):
         params = single.init(0) | {"w": (rng.normal(size=(size, size)) * gain / np.sqrt(size)).astype(np.float32)}

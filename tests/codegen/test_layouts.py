@@ -56,7 +56,7 @@ def plain():
         patch.setattr(products, "FEW_WEIGHTS", np.inf)
         patch.setattr(translation, "FEW_WEIGHTS", np.inf)
         patch.setattr(storage, "SPARSE_DENSITY", 0)
-        model = network().compile()
+        model = network().compile("euler")
     assert "add_product(" not in model.source
     params = model.init(0)
     loss, gradient = model.loss_and_grad(params, TRIALS)
@@ -78,7 +78,7 @@ def assert_agrees(model, plain):
 
 @functools.cache
 def fast_model(dtype):
-    return network().compile(dtype=dtype)
+    return network().compile("euler", dtype=dtype)
 
 
 def force(monkeypatch, layout):
@@ -159,7 +159,7 @@ def test_other_compilers_and_cpus(plain, compiler, target, dtype, monkeypatch):
         pytest.skip(f"needs {compiler} and a CPU with {target}")
     monkeypatch.setenv("CC", compiler)
     monkeypatch.setenv("DYNAMOLD_CFLAGS", flags)
-    assert_agrees(network().compile(dtype=dtype), plain)
+    assert_agrees(network().compile("euler", dtype=dtype), plain)
 
 
 @pytest.mark.skipif(
@@ -178,7 +178,7 @@ def test_a_kernel_cross_compiles_for_arm(tmp_path):
 
 
 def test_half_a_vector_gives_the_bits_of_a_whole_one():
-    model = xor_network().compile()
+    model = xor_network().compile("euler")
     trials = dm.Trials(dt=0.25, samples=20, data={"x": [[0, 0], [0, 1], [1, 0]], "target": [[0], [1], [1]]})
     alone = dm.train(model, trials, epochs=5, seed=3, check_step=False)
     among = dm.train_many(model, trials, epochs=5, seeds=range(9), check_step=False)[3]

@@ -69,7 +69,7 @@ def cost(produce, declare, size):
 
 
 PRODUCTS = {
-    "kernel": lambda net: net.compile().source,
+    "kernel": lambda net: net.compile("euler").source,
     "exponential_euler": lambda net: net.compile("exponential-euler").source,
     "derivation": lambda net: str(net.derivatives()),
 }

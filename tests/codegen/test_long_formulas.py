@@ -32,7 +32,7 @@ def test_a_trained_jump_in_a_dm_grad_is_refused_at_any_length(potential, jumps, 
     net = dm.Network("descent")
     h = net.units("h", 1, bias=False)
     h.dynamics, net.error = -dm.grad(dm.sum(potential(h.a, net.parameter("p", 1.0), count)), h), h.a
-    assert bool(net.compile()._executor.kernel().objection) == jumps
+    assert bool(net.compile("euler")._executor.kernel().objection) == jumps
 
 
 @pytest.mark.parametrize("count", [10, 40])
@@ -41,7 +41,7 @@ def test_a_kink_on_a_periodic_boundary_is_no_jump(count):
     h, p = net.units("h", 1, bias=False), net.parameter("p", 1.0)
     drive = sum(sp.sin(k * h.a + p) for k in range(1, count))
     h.dynamics, net.error = sp.Piecewise((drive, drive > 0), (drive / 9, True)), h.a
-    assert net.compile()._executor.kernel().objection is None
+    assert net.compile("euler")._executor.kernel().objection is None
 
 
 def long_network():
@@ -60,7 +60,7 @@ def test_parts_change_no_value_and_no_gradient(monkeypatch):
     rng = np.random.default_rng(0)
     target = np.where(rng.random((3, 5, 3)) < 0.3, np.nan, rng.normal(size=(3, 5, 3)))
     trials = dm.Trials(dt=0.05, data={"target": target}, start={"h": rng.normal(size=(3, 3))})
-    model = long_network().compile()
+    model = long_network().compile("euler")
     params = model.init(0)
     loss, gradient = model.loss_and_grad(params, trials)
     for name, slopes in gradient.items():
@@ -69,7 +69,7 @@ def test_parts_change_no_value_and_no_gradient(monkeypatch):
 
     monkeypatch.setattr(splitting, "_REPEATED", np.inf)
     monkeypatch.setattr(splitting, "_SINGLE", np.inf)
-    whole = long_network().compile()
+    whole = long_network().compile("euler")
     assert "part_" in model.source
     assert "part_" not in whole.source
     assert whole.loss(params, trials) == pytest.approx(loss, rel=1e-12)

@@ -49,7 +49,7 @@ def slopes_model():
         error += dm.sum(function(group.a, net.parameter(f"n_{name}", 2.0)))
     net.error = error
     net.integrate = "length"  # of a trial at rest
-    return net.compile()
+    return net.compile("euler")
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -84,7 +84,7 @@ def awkward_network():
 
 @pytest.fixture(scope="module")
 def awkward():
-    return awkward_network().compile()
+    return awkward_network().compile("euler")
 
 
 def test_literals_keep_their_meaning(awkward):
@@ -148,7 +148,7 @@ def test_a_trained_switch_is_refused(switch):
     g = net.units("g", 1, bias=False)
     g.dynamics = switch(net.parameter("p", 0.5), g.a)
     net.error = dm.sum(g.a)
-    model = net.compile()
+    model = net.compile("euler")
     with pytest.raises(dm.DeclarationError, match=r"'p'.*Smooth"):
         model.loss_and_grad(model.init(0), dm.Trials(dt=0.1, samples=11))
 
@@ -160,7 +160,7 @@ def test_weights_that_act_only_through_a_step_are_refused():
     y.dynamics = sp.sign(y.net) - y.a
     net.error = dm.sum(y.a**2)
     with pytest.raises(dm.DeclarationError, match="'w'"):
-        dm.train(net.compile(), dm.Trials(dt=0.1, samples=3, data={"x": [[1, 2]]}))
+        dm.train(net.compile("euler"), dm.Trials(dt=0.1, samples=3, data={"x": [[1, 2]]}))
 
 
 @pytest.fixture(scope="module")
@@ -171,7 +171,7 @@ def single():
     leak.dynamics = (net.parameter("level", 1.0) - leak.a) / net.parameter("unit", 1.0, trainable=False)
     net.error = dm.sum(leak.a)
     net.integrate = "time"
-    return net.compile(dtype="float32")
+    return net.compile("euler", dtype="float32")
 
 
 def test_float32_keeps_time_and_sums_over_many_steps(single):
@@ -199,7 +199,7 @@ def test_what_float32_cannot_hold_is_refused(single):
     net = single.network
     net.groups["leak"].dynamics = 1e60
     with pytest.raises(dm.DeclarationError, match="float32"):
-        net.compile(dtype="float32")
+        net.compile("euler", dtype="float32")
 
 
 def test_the_callers_floating_point_state_is_left_alone(single):
@@ -245,9 +245,9 @@ def test_each_model_keeps_its_own_machine_code():
     net = dm.Network("same name")
     g = net.units("g", 1, bias=False)
     g.dynamics, g.start = -g.a, 1
-    first = net.compile()
+    first = net.compile("euler")
     g.dynamics = -2 * g.a
-    second = net.compile()
+    second = net.compile("euler")
     ends = [model.simulate({}, dm.Trials(dt=0.25, samples=2)).final["g"].item() for model in (first, second, first)]
     assert ends == [0.75, 0.5, 0.75]
 
@@ -285,7 +285,7 @@ def test_fixed_steps_warn_of_a_jump_at_a_threshold_of_the_state(after, warns):
     net = dm.Network("threshold")
     x = net.units("x", 1, bias=False)
     x.dynamics, net.error = sp.Piecewise((net.parameter("p", 0.5) if warns else 0.5, x.a < 1), (after(x), True)), x.a
-    executor = net.compile()._executor
+    executor = net.compile("euler")._executor
     with pytest.warns(dm.DynamoldWarning, match="x.d jumps") if warns else contextlib.nullcontext():
         executor.require_error(for_gradient=True)
     assert net.compile("adaptive")._executor.kernel().threshold is None

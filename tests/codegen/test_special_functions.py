@@ -14,7 +14,7 @@ POINTS = [(0.3, -1.25, 2), (-0.9, 0.5, -3), (0.999, 4, 0.7), (1e-6, 30, 1.5), (-
 
 @functools.cache
 def model(dtype):
-    return formulas.network(formulas.SPECIAL).compile(dtype=dtype)
+    return formulas.network(formulas.SPECIAL).compile("euler", dtype=dtype)
 
 
 @functools.cache

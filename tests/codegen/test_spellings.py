@@ -23,7 +23,7 @@ def model():
     late.dynamics = 3 * sp.exp(-(dm.t - 1000.0)) + sp.exp((dm.t - 1000.0) / 2) * sp.exp(trace.a - 1.0)
     well.dynamics, well.start = -dm.grad(well.a**2 * dm.frozen(well.a), well.a), np.array(1.5)
     net.error = (well.a - well.data("target")) ** 2
-    return net.compile(dtype="float32")
+    return net.compile("euler", dtype="float32")
 
 
 TRIALS = dm.Trials(times=[1000, 1001], data={"x": [[2]], "target": [[1]]})

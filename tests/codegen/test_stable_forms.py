@@ -62,7 +62,7 @@ FAMILIES = {"exponentials": EXPONENTIALS, "powers": POWERS}
 @functools.cache
 def results(family, dtype):
     points = np.array(POINTS[family], dtype)
-    return points, formulas.computed(formulas.network(FAMILIES[family]).compile(dtype=dtype), points)
+    return points, formulas.computed(formulas.network(FAMILIES[family]).compile("euler", dtype=dtype), points)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -95,7 +95,7 @@ def edges():
         f(net.parameter(f"x_{name}", 1.5), net.parameter(f"n_{name}", 2.0)) for name, (f, _) in EDGES.items()
     )
     net.error, net.integrate = g.a, "final"
-    return net.compile()
+    return net.compile("euler")
 
 
 @pytest.mark.parametrize("method", ["adjoint", "forward"])
@@ -116,7 +116,7 @@ def test_a_form_may_span_the_end_of_a_connection():
     c = net.connect("w", x, y, init=1.0)
     c.term = c.w * (c.pre.a - half) / c.pre.of(1 - exp(-(x.a - half) / 10))
     net.error = y.a
-    model = net.compile()
+    model = net.compile("euler")
     loss, gradient = model.loss_and_grad(model.init(0), dm.Trials(dt=1, samples=2, data={"x": [[-40, -9000]]}))
     assert (loss, gradient["half"]) == pytest.approx((10, -0.5))
 

@@ -22,7 +22,7 @@ def network(**options):
 
 
 def draws(**options):
-    model = network(**options).compile()
+    model = network(**options).compile("euler")
     return [model.weights(model.init(seed), "w") for seed in range(3)]
 
 

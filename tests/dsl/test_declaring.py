@@ -37,12 +37,12 @@ def loop_of_layers(n):
     z = n.net.layer("z", 2)
     n.net.connect("zy", n.y, z)
     n.net.connect("yz", z, n.y)
-    n.net.compile()
+    n.net.compile("euler")
 
 
 def start_from_state(n):
     n.h.start = n.h.net
-    n.net.compile()
+    n.net.compile("euler")
 
 
 FAULTS = [
@@ -112,12 +112,12 @@ FAULTS = [
     (lambda n: dm.Uniform(1, 0), "high"),
     (lambda n: n.h.data("x"), "2 units"),
     (lambda n: dm.errors.velocity(n.y, 0), "state"),
-    (lambda n: n.h.state("r") and n.net.compile(), "'r' has no dynamics"),
+    (lambda n: n.h.state("r") and n.net.compile("euler"), "'r' has no dynamics"),
     (lambda n: n.net.compile(solver="rk45"), "'rk4'"),
-    (lambda n: n.net.compile(substeps=0), "substeps"),
-    (lambda n: n.net.compile(dtype="float16"), "'float32'"),
-    (lambda n: dm.Network("empty").compile(), "no units"),
-    (lambda n: n.net.compile().loss({}, dm.Trials(dt=1, samples=2)), "net.error"),
+    (lambda n: n.net.compile("euler", substeps=0), "substeps"),
+    (lambda n: n.net.compile("euler", dtype="float16"), "'float32'"),
+    (lambda n: dm.Network("empty").compile("euler"), "no units"),
+    (lambda n: n.net.compile("euler").loss({}, dm.Trials(dt=1, samples=2)), "net.error"),
     (lambda n: dm.logistic("1 + 1"), "dm.logistic got '1 \\+ 1'"),
     (lambda n: dm.relu(n.h), "dm.relu got <Units 'h'>"),
     (lambda n: dm.softplus(n.h.a, 2), "Pass one number"),
@@ -148,23 +148,23 @@ def test_a_fault_is_refused_with_its_name_and_remedy(n, fault, message):
 
 
 def test_a_refused_declaration_leaves_no_trace(n):
-    before = n.net.compile().source
+    before = n.net.compile("euler").source
     for fault in (lambda: n.net.units("g", 2, decay=sp.asinh), lambda: n.net.connect("g", n.h, n.y, mask=0)):
         with pytest.raises(dm.DeclarationError):
             fault()
-    assert n.net.compile().source == before
+    assert n.net.compile("euler").source == before
     assert n.net.units("g", 2).size == 2
 
 
 def test_a_model_is_unaffected_by_later_edits(n):
     mask = np.ones((2, 3))
     n.net.connect("v", n.h, n.y, mask=mask)
-    model = n.net.compile()
+    model = n.net.compile("euler")
     source, params = model.source, model.init(0)
     mask[:] = 0
     n.h.dynamics = 0
     model.network.units("more", 1)
-    assert model.network.compile().source == source
+    assert model.network.compile("euler").source == source
     assert model.init(0).keys() == params.keys() and model.init(0)["v"].all()
 
 
@@ -181,7 +181,7 @@ def test_the_source_does_not_grow_with_the_network():
         h = net.units("h", units)
         net.connect("w", h, h)
         net.error = dm.errors.position(h, h.data("target"))
-        return len(net.compile().source)
+        return len(net.compile("euler").source)
 
     assert size(1000) < 1.05 * size(10)
 

@@ -91,7 +91,7 @@ def model():
     net.error = sum(
         net.parameter(f"use_{name}", 0, trainable=False) * error for name, error in measures(y, **constants).items()
     )
-    return net.compile()
+    return net.compile("euler")
 
 
 def switched_on(model, name, **constants):

@@ -31,7 +31,7 @@ def scored(dtype):
         + dm.errors.cross_entropy(c, c.data("for_c"))
         + dm.errors.position(still, still.data("rest"))
     )
-    return net.compile(dtype=dtype)
+    return net.compile("euler", dtype=dtype)
 
 
 def agrees(dtype, group, a, target, loss, slopes, **more):

@@ -17,7 +17,7 @@ PATTERNS, STRENGTHS = example.PATTERNS, np.array(example.STRENGTHS)
 
 @pytest.fixture(scope="module")
 def model():
-    return example.net.compile()
+    return example.net.compile("euler")
 
 
 @pytest.fixture(scope="module")

@@ -120,7 +120,7 @@ def term_without_its_source(n):
 def test_what_reaches_nothing_is_named_by_compile(n, slip, message):
     slip(n)
     with pytest.warns(dm.DynamoldWarning, match=message) as caught:
-        n.net.compile()
+        n.net.compile("euler")
     assert [each.filename for each in caught] == [__file__]
 
 
@@ -145,7 +145,7 @@ def test_a_piecewise_in_a_condition_may_itself_test_a_named_quantity_or_a_sum():
     for name, quantity in tested.items():
         inner = sp.Piecewise((1, quantity > 0.5), (-1, True))
         net.units(name, 3, bias=False).dynamics = sp.Piecewise((7, inner * x.a > 0.1), (x.a, True))
-    model, values = net.compile(), np.array([[-2, 0.3, 1], [-0.4, 2, 3], [-0.3, 0.05, 0.6]])
+    model, values = net.compile("euler"), np.array([[-2, 0.3, 1], [-0.4, 2, 3], [-0.3, 0.05, 0.6]])
     run = model.simulate(model.init(0), dm.Trials(dt=1, samples=2, data={"x": values}))
     for name, quantity in zip(tested, (values**2, values.sum(1, keepdims=True), np.sin(values)), strict=True):
         wanted = np.where(np.where(quantity > 0.5, 1, -1) * values > 0.1, 7, values)

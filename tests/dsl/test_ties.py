@@ -70,7 +70,7 @@ def test_a_network_convolves_and_learns_the_kernel():
     net.connect("sparse", x, z, mask=mask, tie=tie)
     net.error = dm.errors.position(y, y.data("target")) + dm.errors.position(z, y.data("target"))
     trials = dm.Trials(dt=1, samples=2, data={"x": images.reshape(8, -1), "target": blurred})
-    fit = dm.train(net.compile(), trials, dm.SGD(0.02), 200)
+    fit = dm.train(net.compile("euler"), trials, dm.SGD(0.02), 200)
     for name in ("dense", "sparse"):
         np.testing.assert_allclose(fit.params[name].reshape(3, 3), kernel, atol=1e-8)
 

@@ -23,7 +23,7 @@ def model():
     offset.term = sp.log(offset.w**2) / 50  # infinite where a mask would leave a zero
     h.dynamics = (h.net - h.a) / h.parameter("tau", 1.0, bounds=(0.9, 1.1))
     net.error = dm.errors.position(h, h.data("target"))
-    return net.compile(dtype="float32")
+    return net.compile("euler", dtype="float32")
 
 
 @pytest.fixture(scope="module")
@@ -87,7 +87,7 @@ def test_parameters_that_break_the_structure_are_refused(model, trials, change, 
 def test_first_values_follow_the_seed_and_not_the_other_parameters(model):
     net = model.network
     net.parameter("another", dm.Normal(3, 0.1), trainable=False)
-    wider = net.compile(dtype="float32").init(7)
+    wider = net.compile("euler", dtype="float32").init(7)
     assert all((wider[name] == value).all() for name, value in model.init(7).items())
     assert (model.init(8)["dale"] != wider["dale"]).any()
     assert wider["another"].shape == () and abs(wider["another"] - 3) < 0.5

@@ -37,7 +37,7 @@ def model():
     centred = dm.named("centred", h.a - dm.over_time(h.a))
     covariance = dm.over_time(plastic.pre.of(centred) * plastic.post.of(centred))
     net.error = dm.sum((covariance - 0.1) ** 2) + dm.sum(centred**4) + dm.sum(tag.d**2) + dm.sum(trace.a**2)
-    return net.compile()
+    return net.compile("euler")
 
 
 def scattered(mask, values):
@@ -143,7 +143,7 @@ def test_the_sum_has_no_averaging():
     net = dm.Network("likelihood")
     y = net.layer("y", 2)
     net.error, net.integrate = dm.sum((y.a - y.data("seen")) ** 2), "sum"
-    seen, compiled = RNG.normal(size=(19, 6, 2)), net.compile()
+    seen, compiled = RNG.normal(size=(19, 6, 2)), net.compile("euler")
     lengths = RNG.integers(1, 7, 19)
     trials, params = dm.Trials(dt=0.3, data={"seen": seen}, lengths=lengths), {"y.bias": np.array([0.5, 1])}
     misses = (params["y.bias"] - seen)[np.arange(6) < lengths[:, None]]
@@ -161,7 +161,7 @@ def test_nothing_dense_is_allocated_for_a_sparse_mask():
     h = net.units("h", size, sp.tanh)
     net.connect("w", h, h, mask=mask, sign=np.where(np.arange(size) % 5, 1, -1))
     net.error = dm.sum(h.a**2)
-    compiled, trials = net.compile(), dm.Trials(dt=0.5, samples=3, count=1)
+    compiled, trials = net.compile("euler"), dm.Trials(dt=0.5, samples=3, count=1)
     fit = dm.train(compiled, trials, dm.SGD(1e-3), 2)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

@@ -55,7 +55,7 @@ def test_error_control_agrees_with_scipy_and_finite_differences(solver):
 
 
 def test_two_threads_give_the_bits_of_one(monkeypatch):
-    model, trials, workers = network().compile(dtype="float32"), make_trials(128, 400), []
+    model, trials, workers = network().compile("euler", dtype="float32"), make_trials(128, 400), []
     alone = dm.train(model, trials, epochs=5, threads=1)
 
     def together(works, stop, real=threads._together):

@@ -35,7 +35,7 @@ def network():
 
 @functools.cache
 def model():
-    return network().compile()
+    return network().compile("euler")
 
 
 def trials():

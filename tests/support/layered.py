@@ -25,7 +25,7 @@ def layered(dtype="float64"):
     )
     h.noise = 0.3
     net.error = dm.errors.position(y, y.data("target"))
-    return net.compile(dtype=dtype)
+    return net.compile("euler", dtype=dtype)
 
 
 def normal(*shape, seed=0):
@@ -63,7 +63,7 @@ def wired():
     plastic.term = (plastic.w + trace.a) * plastic.pre.out
     h.dynamics = h.net - h.parameter("leak", dm.Uniform(0.5, 1), bounds=(0.1, None), by="subject") * h.a
     h.start = h.parameter("first", dm.Normal(), by="trial")
-    return net.compile()
+    return net.compile("euler")
 
 
 def of_subjects(*names):

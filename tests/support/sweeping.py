@@ -9,7 +9,7 @@ import dynamold as dm
 from networks import xor_network
 
 net = xor_network()
-optimizer, epochs, seed = dm.Adam(0.1, clip=1), 20, 4
+solver, optimizer, epochs, seed = "euler", dm.Adam(0.1, clip=1), 20, 4
 SAMPLES = 10
 
 def trials(rng, spread=0.1):

@@ -67,7 +67,7 @@ def _model():
         cases = [(velocity[axis], which < number + 0.5) for number, velocity in enumerate(velocities)]
         group.dynamics = rate * lengths[axis] * sp.Piecewise(*cases, (0, True))
     net.connect("sum", groups[0], net.layer("twice", 1, bias=False), init=2.0, trainable=False)
-    return net.compile()
+    return net.compile("euler")
 
 
 def system(name, p=0.0, rate=1.0, length=1.0, origin=0.0):

@@ -31,7 +31,7 @@ def automaton():
     net.connect("mealy", (h, x), z, trainable=False)
     h.start = h.parameter("first", np.eye(7)[0], trainable=False)
     net.error = dm.sum(h.a**2) + dm.errors.position(y, y.data("target"))
-    return net.compile()
+    return net.compile("euler")
 
 
 def wired(table, outputs, mealy=0):
@@ -49,7 +49,7 @@ def flip_flop():
     x, h = net.inputs("x", 2), net.units("h", 2, bias=4.0)
     net.connect("w", x, h, init=[[1, 0], [0, 1]])
     net.connect("u", h, h, init=[[0, -8], [-8, 0]])
-    return net.compile()
+    return net.compile("euler")
 
 
 @pytest.fixture(scope="module")
@@ -148,7 +148,7 @@ def test_the_alphabet_of_trials_is_enough_to_extract_from(flip_flop):
 @pytest.mark.parametrize("name", ["flip_flop", "cumulative_xor"])
 def test_a_pulse_and_its_rest_are_one_symbol_and_free_units_are_no_answer(name):
     task = SimpleNamespace(**runpy.run_path(str(example_path(name))))
-    fit = dm.train(task.net.compile(), task.trials, task.optimizer, task.epochs, seed=task.seed)
+    fit = dm.train(task.net.compile("euler"), task.trials, task.optimizer, task.epochs, seed=task.seed)
     found = alphabet(fit.model, fit.trials)
     assert found.hold == task.SLOT and sum(map(len, found.sequences)) * task.SLOT == fit.trials.lengths.sum()
     machine = state_machine(fit.model, fit.params, found)
@@ -257,7 +257,7 @@ def test_continuous_time_needs_the_length_of_a_symbol(flip_flop):
 
 def test_the_three_functions_are_learned_and_give_the_papers_machine(tmp_path):
     study = SimpleNamespace(**runpy.run_path(ROOT / "experiments" / "three_functions_study.py"))
-    task, model = study.task, study.task.net.compile()
+    task, model = study.task, study.task.net.compile("euler")
     tests = task.trials_for(task.EIGHT_ARGUMENTS)
     learned = ((seed, task.learn(model, seed)) for seed in range(10))
     seed, params = next((seed, params) for seed, params in learned if not task.mistakes(model, params, tests))

@@ -23,7 +23,7 @@ def test_dynamics_that_read_the_time_are_refused():
     net = cluster_network()
     net.groups["h"].dynamics += sp.sin(dm.t)
     with pytest.raises(dm.DataError, match=r"read dm\.t"):
-        fixed_points(net.compile(), FLIP_FLOP)
+        fixed_points(net.compile("euler"), FLIP_FLOP)
 
 
 def test_a_missing_input_is_named():

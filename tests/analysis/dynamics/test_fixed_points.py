@@ -137,7 +137,7 @@ def test_a_discrete_float32_network_is_a_map_in_float64():
     net = dm.Network("logistic map", discrete=True)
     x = net.units("x", 1, bias=False)
     x.dynamics = net.parameter("r", 3.2) * x.a * (1 - x.a) - x.a
-    model = net.compile(dtype="float32")
+    model = net.compile("euler", dtype="float32")
     assert xs(fixed_points(model, {"r": 2.9}))[0] == pytest.approx(1 - 1 / 2.9, abs=1e-14)
     cycle = limit_cycle(model, {"r": 3.2}, start={"x": 0.3})
     assert cycle.period == 2 and isinstance(cycle.period, int) and cycle.stable

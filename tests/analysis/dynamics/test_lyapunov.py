@@ -52,7 +52,7 @@ def wide():
     h = net.units("h", 40, output=sp.tanh, bias=False)
     net.connect("w", h, h, init=dm.Normal(0, 0.1))
     h.dynamics, h.noise = h.parameter("rate", 1.0) * (h.net - dm.frozen(h.a)), 0.5
-    return net.compile()
+    return net.compile("euler")
 
 
 @pytest.mark.parametrize("start", [0, 1])

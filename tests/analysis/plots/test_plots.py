@@ -59,7 +59,7 @@ def profile():
     x.dynamics, x.start = 0, net.parameter("level", 0.0)
     net.error = dm.errors.position(x, x.data("seen"))
     trials = dm.Trials(dt=1, data={"seen": np.random.default_rng(0).normal(size=(1, 9, 1))})
-    return dm.analysis.uncertainty(dm.train(net.compile(), trials, dm.LevenbergMarquardt())).profile("level")
+    return dm.analysis.uncertainty(dm.train(net.compile("euler"), trials, dm.LevenbergMarquardt())).profile("level")
 
 
 PLOTS = {
@@ -236,7 +236,7 @@ def test_a_large_matrix_keeps_its_strongest_weight():
     net = dm.Network("large")
     h = net.units("h", 600)
     net.connect("w", h, h, init=0.5)
-    model = net.compile()
+    model = net.compile("euler")
     params = model.init(0)
     params["w"][599, 1] = -9
     cells = plots.weights(model, params=params).images[0].get_array()

@@ -39,7 +39,7 @@ def xor(xor_model, xor_trials):
 def reports(tmp_path_factory, xor):
     folder = tmp_path_factory.mktemp("reports")
     task = runpy.run_path(str(example_path("three_functions")))
-    functions = dm.train(task["net"].compile(), task["trials"], task["optimizer"], task["epochs"], window=1)
+    functions = dm.train(task["net"].compile("euler"), task["trials"], task["optimizer"], task["epochs"], window=1)
     report(xor, folder / "xor.html")
     report(functions, folder / "functions.html", symbols=task["SYMBOLS"], answers={"F": 0.1, "T": 0.9})
     # This one has nothing but the saved file.

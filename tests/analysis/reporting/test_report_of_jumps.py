@@ -42,7 +42,7 @@ def test_the_check_of_the_step_gives_each_dose_once_and_halves_the_lead_in():
     y = net.units("y", 1, bias=False)
     y.dynamics, y.start, y.impulse = -net.parameter("k", 0.1) * y.a, 1, 1
     net.error = dm.sum(y.a**2)
-    fit = dm.train(net.compile(), dm.Trials(times=[1, 2, 3], t0=0), dm.Adam(1e-12), 1)
+    fit = dm.train(net.compile("euler"), dm.Trials(times=[1, 2, 3], t0=0), dm.Adam(1e-12), 1)
     coarse, fine = (np.cumsum(kept ** np.arange(1, 4)) for kept in (0.9, 0.95**2))
     assert fit.step_error == pytest.approx(np.sqrt(np.mean((fine - coarse) ** 2)) / np.ptp(coarse))
 
@@ -52,7 +52,7 @@ def test_a_network_with_a_delay_and_a_ramp(tmp_path):
     x, y = net.inputs("x", 1, interpolate="linear"), net.units("y", 1, bias=False)
     y.dynamics = x.a - net.parameter("k", 1.0) * dm.delay(y.a, 0.5)
     net.error = dm.sum(y.a**2)
-    model, trials = net.compile(), dm.Trials(dt=0.05, data={"x": np.linspace(0, 1, 40)[None, :, None]})
+    model, trials = net.compile("euler"), dm.Trials(dt=0.05, data={"x": np.linspace(0, 1, 40)[None, :, None]})
     assert "without delays" in page_of(dm.train(model, trials, dm.Adam(1e-6), 1), tmp_path)
     with pytest.raises(dm.DataError, match="cannot do with delays"):
         dm.train(model, trials, dm.LBFGS(), 1, shooting=10)

@@ -100,7 +100,7 @@ def test_a_likelihood_has_the_errors_of_a_gaussian_sample():
     y.dynamics, y.start, spread = 0, net.parameter("mean", 1e-6), net.parameter("spread", 1e-6, scale="log")
     net.error, net.integrate = dm.sum(((y.a - y.data("seen")) / spread) ** 2 / 2 + sp.log(spread)), "sum"
     seen = np.random.default_rng(0).normal(3e-6, 2e-7, 30)
-    fit = dm.train(net.compile(), dm.Trials(dt=1, data={"seen": seen[None, :, None]}), dm.LBFGS())
+    fit = dm.train(net.compile("euler"), dm.Trials(dt=1, data={"seen": seen[None, :, None]}), dm.LBFGS())
     found = uncertainty(fit, likelihood=True)
     assert_allclose(list(found.errors.values()), seen.std() / np.sqrt([30, 60]), rtol=1e-5)
     reach = seen.std() * np.sqrt(np.expm1(stats.chi2.ppf(0.95, 1) / 30))

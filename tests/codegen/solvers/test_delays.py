@@ -187,7 +187,7 @@ def test_one_lag_on_a_large_connection_equals_that_lag_on_each_weight():
         lags = np.full(mask.nnz if name == "sparse" else mask.shape, 0.25)
         net.connect(f"{name}_again", each, each, weights=shared, delay=lags)
     net.error = dm.sum(whole.a**2 - each.a**2)
-    model, trials = net.compile(), dm.Trials(dt=0.1, samples=12)
+    model, trials = net.compile("euler"), dm.Trials(dt=0.1, samples=12)
     params = model.init(0)
     run, (_, grad) = model.simulate(params, trials), model.loss_and_grad(params, trials)
     assert_allclose(run.a["whole"], run.a["each"], atol=1e-14)
@@ -205,7 +205,7 @@ def test_the_transpose_of_masked_weights_reads_each_source_at_its_own_lag(sparse
     up = net.connect("up", low, high, mask=scipy.sparse.csr_array(mask) if sparse else mask)
     net.connect("down", high, low, weights=up.T, delay=lags[mask.T] if sparse else lags)
     low.dynamics = low.net
-    model = net.compile()
+    model = net.compile("euler")
     params = model.init(0)
     run, down = model.simulate(params, dm.Trials(dt=1, samples=8)), model.weights(params, "down")
     assert_allclose(run.d["low"][0, 7], (down * run.a["high"][0][7 - lags, [0, 1]]).sum(axis=1))
@@ -220,7 +220,7 @@ def test_large_weights_that_three_connections_share_keep_the_lags_of_each():
     net.connect("again", low, high, weights=up, delay=second / 4)
     net.connect("down", high, low, weights=up.T, delay=back / 4)
     net.error, net.integrate = dm.sum(low.a**2), "samples"
-    model, samples = net.compile(), 9
+    model, samples = net.compile("euler"), 9
     starts = {"low": rng.normal(size=(19, 7)), "high": rng.normal(size=(19, 11))}
     params, trials = model.init(0), dm.Trials(dt=0.25, samples=samples, start=starts)
 
@@ -258,7 +258,7 @@ def test_a_delayed_value_of_each_unit_times_a_parameter_of_each_unit_is_no_matri
     h = net.units("h", 37, output=sp.tanh)
     c = net.connect("w", h, h, mask=mask)
     c.term = c.w * c.pre.out + c.pre.of(h.parameter("q", dm.Uniform(-1, 1))) * dm.delay(c.pre.out, 0.5)
-    model = net.compile()
+    model = net.compile("euler")
     p = model.init(0)
     run = model.simulate(p, dm.Trials(dt=0.25, samples=8))
     out = run.out["h"][0]
@@ -271,7 +271,7 @@ def test_neither_a_masked_source_nor_a_trial_of_one_sample_brings_in_the_log_of_
     net.connect("u", x, h, mask=[[0, 1], [0, 1]], delay=0.2)
     net.connect("w", h, h, init=0.1, delay=0.2)
     h.start, net.error = 2, dm.sum(h.a**2)
-    model, trials = net.compile(), dm.Trials(dt=0.1, samples=5, lengths=[5, 1], data={"x": [[0, 2], [0, 3]]})
+    model, trials = net.compile("euler"), dm.Trials(dt=0.1, samples=5, lengths=[5, 1], data={"x": [[0, 2], [0, 3]]})
     params = model.init(0)
     _, grad = model.loss_and_grad(params, trials)
     for name in ("u", "w"):
@@ -303,7 +303,7 @@ def test_what_has_no_meaning_is_refused(change, message):
     net = dm.Network("refused")
     with pytest.raises(dm.DeclarationError, match=message):
         change(net, scalar(net, "x"))
-        net.compile()
+        net.compile("euler")
 
 
 def test_the_gradient_of_a_lag_on_held_data_is_refused():
@@ -311,7 +311,7 @@ def test_the_gradient_of_a_lag_on_held_data_is_refused():
     x = scalar(net, "x")
     x.dynamics, net.error = dm.delay(x.data("u"), net.parameter("lag", 1.0)), dm.sum(x.a)
     with pytest.raises(dm.DeclarationError, match="can jump"):
-        net.compile().loss_and_grad({"lag": 1.0}, dm.Trials(dt=1, samples=3, data={"u": [[1.0]]}))
+        net.compile("euler").loss_and_grad({"lag": 1.0}, dm.Trials(dt=1, samples=3, data={"u": [[1.0]]}))
 
 
 def test_one_jacobian_does_not_describe_a_delay():

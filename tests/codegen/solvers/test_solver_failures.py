@@ -99,7 +99,7 @@ def leaky():
     [
         ({"solver": "adaptive", "substeps": 2}, "Drop substeps="),
         ({"solver": "rk4", "rtol": 1e-3}, "fixed steps.*rtol"),
-        ({"max_step": 1}, "fixed steps.*max_step"),
+        ({"solver": "euler", "max_step": 1}, "fixed steps.*max_step"),
         ({"solver": "stiff", "rtol": 0}, "rtol"),
         ({"solver": "stiff", "rtol": 1}, "rtol"),
         ({"solver": "stiff", "rtol": 1e-9, "dtype": "float32"}, "In float32"),
@@ -150,7 +150,7 @@ def test_bad_declarations_are_refused(declare, message):
 def test_a_gradient_through_a_fixed_step_event_needs_a_surrogate():
     net, v = leaky()
     net.event("spike", v.a > 1, {v: 0})
-    model = net.compile()
+    model = net.compile("euler")
     with pytest.raises(dm.DeclarationError, match=r"'spike'.*solver='adaptive'.*surrogate="):
         model.loss_and_grad(model.init(0), dm.Trials(dt=1, samples=3, count=2))
 

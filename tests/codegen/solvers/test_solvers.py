@@ -98,7 +98,7 @@ def test_a_network_of_layers_alone_is_a_regression():
     x, y = net.inputs("x", 3), net.layer("y", 2)
     net.connect("w", x, y)
     net.error = dm.sum((y.a - y.data("target")) ** 2) / 2
-    model, rng = net.compile(), np.random.default_rng(0)
+    model, rng = net.compile("euler"), np.random.default_rng(0)
     inputs, targets, params = rng.normal(size=(5, 4, 3)), rng.normal(size=(5, 4, 2)), model.init(0)
     residuals = inputs @ params["w"].T + params["y.bias"] - targets
     loss, gradient = model.loss_and_grad(params, dm.Trials(dt=1, data={"x": inputs, "target": targets}))

@@ -109,7 +109,7 @@ def test_a_velocity_that_is_not_finite_at_the_start_is_not_blamed_on_the_step():
     y = scalars(net, "y")[0]
     y.dynamics = sp.log(y.a)
     with pytest.raises(dm.DivergenceError, match="check the start") as failure:
-        net.compile().simulate({}, dm.Trials(dt=1, samples=3, count=1))
+        net.compile("euler").simulate({}, dm.Trials(dt=1, samples=3, count=1))
     assert "smaller step" not in str(failure.value)
 
 

@@ -66,7 +66,7 @@ def test_a_published_library_is_never_replaced(folder):
 def test_a_cached_kernel_is_not_built_again(xor_model, xor_trials, monkeypatch):
     loss = xor_model.loss(xor_model.init(0), xor_trials)
     monkeypatch.setattr(cache, "_build", None)
-    assert xor_network().compile().loss(xor_model.init(0), xor_trials) == loss
+    assert xor_network().compile("euler").loss(xor_model.init(0), xor_trials) == loss
 
 
 def test_the_key_covers_source_options_flags_compiler_and_cpu(monkeypatch):
@@ -101,11 +101,11 @@ def test_a_bad_compiler_gets_one_message(monkeypatch, variable, value, message):
     monkeypatch.setitem(sys.modules, "ziglang", None)  # as if it were not installed
     monkeypatch.setenv(variable, value)
     with pytest.raises(dm.BuildError, match=message):
-        xor_network().compile()
+        xor_network().compile("euler")
 
 
 def test_a_cache_that_cannot_be_written_gets_a_message(folder, xor_trials):
     folder.write_text("a file in the way")
-    model = xor_network().compile()
+    model = xor_network().compile("euler")
     with pytest.raises(dm.BuildError, match="DYNAMOLD_CACHE"):
         model.simulate(model.init(0), xor_trials)

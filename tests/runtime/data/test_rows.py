@@ -26,7 +26,7 @@ def model(by_trial=True):
     h.dynamics = dm.named("rate", net.parameter("gain", 0.7) * drive * dose)
     h.start = h.parameter("first", dm.Normal(), by="trial") if by_trial else 0
     net.error = dm.sum(h.a**2)
-    return net.compile()
+    return net.compile("euler")
 
 
 def closed_form(params):

@@ -123,7 +123,7 @@ def test_the_final_gradient_of_a_settled_feedforward_network_is_backpropagation(
     net = xor_network()
     net.error = dm.errors.position(net.groups["y"], net.groups["y"].data("target"))
     net.integrate = "final"
-    model = net.compile()
+    model = net.compile("euler")
     p, x, target = model.init(0), xor_trials.data["x"][:, 0], xor_trials.data["target"][:, 0]
     hidden = expit(x @ p["w"].T + p["h.bias"])
     delta_y = (hidden @ p["v"].T + p["y.bias"] - target) / 4

@@ -60,7 +60,7 @@ def test_a_threshold_is_fitted_through_the_time_of_its_event():
     with pytest.raises(dm.DataError, match="with events"):
         dm.train(model, trials, dm.LBFGS(), shooting=2)
     with pytest.raises(dm.DeclarationError, match="events without error control"):
-        dm.train(net.compile(), trials, dm.LBFGS())
+        dm.train(net.compile("euler"), trials, dm.LBFGS())
 
 
 def test_a_lag_is_fitted_but_not_by_shooting():

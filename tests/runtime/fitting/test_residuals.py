@@ -78,7 +78,7 @@ def test_memory_does_not_grow_with_samples_times_parameters():
     h = net.units("h", 6, output=sp.tanh)
     net.connect("w", h, h)
     net.error = (dm.unit(h.a, 0) - sp.sin(dm.t)) ** 2
-    model, samples, parameters = net.compile(), 20_000, 42
+    model, samples, parameters = net.compile("euler"), 20_000, 42
     least_squares_at(model, model.init(0), dm.Trials(dt=0.01, samples=5))
     tracemalloc.start()
     least_squares_at(model, model.init(0), dm.Trials(dt=0.01, samples=samples))
@@ -101,18 +101,18 @@ def test_what_is_no_sum_of_squares_is_refused_with_the_remedy(error):
     net = rise_network()
     net.error = dm.sum(error(net.groups["y"].a - net.groups["y"].data("seen")))
     with pytest.raises(dm.DeclarationError, match=r"sum of squares.*dm\.LBFGS"):
-        dm.train(net.compile(), TRIALS, dm.LevenbergMarquardt())
+        dm.train(net.compile("euler"), TRIALS, dm.LevenbergMarquardt())
 
 
 def test_a_negative_weight_is_named():
     net = rise_network()
     net.error *= dm.t - 1
     with pytest.raises(dm.DivergenceError, match="negative weight"):
-        dm.train(net.compile(), TRIALS, dm.LevenbergMarquardt())
+        dm.train(net.compile("euler"), TRIALS, dm.LevenbergMarquardt())
 
 
 def test_a_network_without_parameters_has_nothing_to_fit():
     net = dm.Network("bare")
     net.error = dm.errors.position(net.units("y", 1, bias=False), 1)
     with pytest.raises(dm.DataError, match="nothing to fit"):
-        dm.train(net.compile(), TRIALS, dm.LBFGS())
+        dm.train(net.compile("euler"), TRIALS, dm.LBFGS())

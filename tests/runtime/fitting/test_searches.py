@@ -119,7 +119,7 @@ def root():
     y = net.units("y", 1, output=dm.identity, bias=False)
     y.dynamics = sp.sqrt(net.parameter("p", 9.0) - 1)
     net.error = dm.errors.position(y, y.data("slope") * dm.t)
-    return net.compile()
+    return net.compile("euler")
 
 
 @both
@@ -150,7 +150,7 @@ def test_noise_is_refused(optimizer):
     net = rise_network()
     net.groups["y"].noise = 0.1
     with pytest.raises(dm.DeclarationError, match="has noise"):
-        dm.train(net.compile(), TRIALS, optimizer)
+        dm.train(net.compile("euler"), TRIALS, optimizer)
 
 
 def test_a_sweep_finds_its_converged_runs_again(tmp_path):

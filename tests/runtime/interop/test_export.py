@@ -40,7 +40,7 @@ def test_the_rarer_functions_and_their_slopes_match_simulate(dtype, tolerance, t
     net = formulas.network(formulas.SPECIAL)
     x, a, b = (net.groups[name] for name in "xab")
     x.start, x.dynamics, a.start, a.dynamics, b.start = -0.9, 0.43, -3, 4, 2.1
-    model, trials = net.compile(dtype=dtype), dm.Trials(dt=1, samples=5)
+    model, trials = net.compile("euler", dtype=dtype), dm.Trials(dt=1, samples=5)
     assert_matches(run_in_c(model, {}, trials, tmp_path), model.simulate({}, trials), tolerance)
 
 
@@ -54,7 +54,11 @@ def test_a_step_of_decay_is_the_solvers_taylor_polynomial(solver, order, tmp_pat
 
 
 def test_float32_stays_in_float32(tmp_path):
-    single, double, trials = mixed_network().compile(dtype="float32"), mixed_network().compile(), mixed_trials()
+    single, double, trials = (
+        mixed_network().compile("euler", dtype="float32"),
+        mixed_network().compile("euler"),
+        mixed_trials(),
+    )
     params = single.init(0)
     run = double.simulate(params, trials, noise=False)
     assert_matches(run_in_c(single, params, trials, tmp_path), run, tolerance=1e-4)
@@ -88,7 +92,7 @@ def test_a_sparse_mask_becomes_lists(tmp_path):
     net.connect("w", h, h, mask=mask)
     net.connect("none", x, h, mask=np.zeros((40, 40)))
     h.start = x.a
-    model = net.compile()
+    model = net.compile("euler")
     params, states = model.init(0), [rng.normal(size=40)]
     for _ in range(4):
         states.append(params["w"] @ np.tanh(states[-1]))
@@ -104,7 +108,9 @@ def test_weights_keep_every_bit_in_a_network_without_state(dtype, tmp_path):
     net.layer("y", 5)
     bias = np.array([1 / 3, limits.max, limits.smallest_subnormal, -np.pi * 1e-20, 1e16], dtype)
     for compiler in COMPILERS:
-        found = run_in_c(net.compile(dtype=dtype), {"y.bias": bias}, dm.Trials(dt=1, samples=2), tmp_path, compiler)
+        found = run_in_c(
+            net.compile("euler", dtype=dtype), {"y.bias": bias}, dm.Trials(dt=1, samples=2), tmp_path, compiler
+        )
         np.testing.assert_array_equal(found["a_y"][0], bias)
 
 
@@ -112,7 +118,7 @@ def test_the_clock_does_not_drift_and_divergence_is_reported(tmp_path):
     net = dm.Network("clock")
     h = net.units("h", 1, bias=False)
     h.dynamics = h.a**2
-    _, source = dm.export(net.compile(dtype="float32"), tmp_path, params={})
+    _, source = dm.export(net.compile("euler", dtype="float32"), tmp_path, params={})
     main = """
     #include <math.h>
     #include "clock.h"
@@ -138,7 +144,7 @@ def test_names_stay_text(title, stem, tmp_path):
     h = net.units("step", 1, bias=False)
     names = ["lambda", "λ", "lambda_", "NAN", "p", "s", "in", "i", "t", "int", "数"]
     h.dynamics = sum(2**n * net.parameter(name, n) for n, name in enumerate(names))
-    model = net.compile()
+    model = net.compile("euler")
     found = run_in_c(model, model.init(0), dm.Trials(dt=1, samples=2), tmp_path)
     assert found["a_step"][1] == sum(2**n * n for n in range(len(names)))
     assert (tmp_path / f"{stem}.h").exists()

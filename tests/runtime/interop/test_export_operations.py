@@ -134,7 +134,7 @@ def test_a_map_has_events_and_delays(tmp_path):
     net = dm.Network("fibonacci", discrete=True)
     x = scalar(net, "x", lambda a: dm.delay(a, 1), 1)
     net.event("wrap", x.a > 20, reset={x: 0})
-    found = run_in_c(net.compile(), {}, dm.Trials(dt=1, samples=8), tmp_path)
+    found = run_in_c(net.compile("euler"), {}, dm.Trials(dt=1, samples=8), tmp_path)
     assert found["a_x"].ravel().tolist() == [1, 2, 3, 5, 8, 13, 0, 13]
 
 
@@ -148,7 +148,7 @@ def test_a_delayed_pulse_is_not_stepped_over(tmp_path):
 def test_a_ramp_needs_no_state(tmp_path):
     net = dm.Network("ramp")
     net.connect("w", net.inputs("x", 1, interpolate="linear"), net.layer("y", 1, bias=False))
-    found = run_in_c(net.compile(), {"w": [[2]]}, dm.Trials(dt=1, data={"x": [[[1], [4]]]}), tmp_path)
+    found = run_in_c(net.compile("euler"), {"w": [[2]]}, dm.Trials(dt=1, data={"x": [[[1], [4]]]}), tmp_path)
     assert found["a_y"].ravel().tolist() == [2, 8]
 
 

@@ -26,8 +26,8 @@ def old(tmp_path):
 
 
 def test_a_sweep_folder_is_reused(script, old, xor_model, xor_trials):
-    for model in (xor_network(), xor_model):
-        result = script["sweep"](model, xor_trials, old / "sweep")
+    for model, compiling in ((xor_network(), {"solver": "euler"}), (xor_model, {})):
+        result = script["sweep"](model, xor_trials, old / "sweep", **compiling)
         assert result.reused == len(result.table) == 3
 
 

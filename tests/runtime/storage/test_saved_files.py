@@ -185,7 +185,7 @@ def test_the_trials_can_be_left_out(fit, xor_trials, tmp_path):
     fit.save(tmp_path / "fit", trials=False)
     again = dm.load(tmp_path / "fit")
     assert again.trials is None
-    resumed = dm.train(xor_network().compile(), xor_trials, epochs=9, resume=again)
+    resumed = dm.train(xor_network().compile("euler"), xor_trials, epochs=9, resume=again)
     assert_same_bits(resumed.params, dm.train(fit.model, xor_trials, epochs=9).params)
 
 

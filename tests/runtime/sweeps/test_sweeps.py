@@ -78,7 +78,7 @@ def test_functions_take_the_settings_that_they_name(xor_trials):
 
     vary = [{"hidden": 3, "spread": 0.0, "epochs": 4}, {"hidden": 3, "spread": 0.3}, {"hidden": 0}]
     with pytest.warns(RuntimeWarning, match="1 of 3 runs"):
-        result = dm.sweep(network, trials, epochs=6, vary=vary)
+        result = dm.sweep(network, trials, epochs=6, vary=vary, solver="euler")
     assert made == [3, 0] and list(result.table["epochs_done"][:2]) == [4, 6]
     alone = dm.train(result.fit(1).model, functools.partial(trials, spread=0.3), epochs=6)
     assert_same_bits(result.fit(1).params, alone.params)
@@ -165,7 +165,7 @@ def test_a_sweep_that_starts_again_trains_only_what_it_lacks(xor_model, xor_tria
     written = pd.read_csv(tmp_path / "results.csv", converters={"loss": float})
     assert list(written["loss"]) == list(first.table["loss"])
     assert [dm.load(tmp_path / name).seed for name in written["file"]] == [0, 1, 2, 3]
-    assert_same_sweep(again(model=xor_network(), trials=xor_trials[:]), first)
+    assert_same_sweep(again(model=xor_network(), solver="euler", trials=xor_trials[:]), first)
     assert trained == []
     assert list(again(score=lambda fit: fit.seed * 2).table["score"]) == [0, 2, 4, 6] and trained == []
     assert again(seeds=range(6), vary={"epochs": [5]}).reused == 4 and trained == [4, 5]
@@ -305,5 +305,5 @@ def test_a_parameter_may_have_the_name_of_a_tolerance():
     net = dm.Network("limited")
     x = net.units("x", 1, bias=False)
     x.dynamics, net.error = net.parameter("max_step", 1.0), dm.sum(x.a)
-    sweep = dm.sweep(net, dm.Trials(dt=1, samples=2), epochs=0, vary={"max_step": [2.0, 3.0]})
+    sweep = dm.sweep(net, dm.Trials(dt=1, samples=2), epochs=0, vary={"max_step": [2.0, 3.0]}, solver="euler")
     assert [sweep.fit(row).params["max_step"] for row in range(2)] == [2, 3]

@@ -11,12 +11,12 @@ import dynamold as dm
 def test_each_choice_of_parameters_is_a_run_of_its_own(tmp_path):
     choices = [None, ["first"], ["far", "drive"]]
     settings = {"epochs": 3, "seeds": [0, 4], "vary": {"only": choices}, "batch": 2, "out": tmp_path}
-    result = dm.sweep(cohort.network(), cohort.trials(), **settings)
+    result = dm.sweep(cohort.network(), cohort.trials(), solver="euler", **settings)
     for row, (only, seed) in enumerate((only, seed) for only in choices for seed in (0, 4)):
         alone = dm.train(cohort.model(), cohort.trials(), epochs=3, seed=seed, batch=2, only=only)
         assert_same_bits(result.fit(row).params, alone.params)
     assert result.fit(0).labels == {"subject": ("bo", "ann")}
-    assert dm.sweep(cohort.network(), cohort.trials(), **settings).reused == 6
+    assert dm.sweep(cohort.network(), cohort.trials(), solver="euler", **settings).reused == 6
 
 
 def test_given_rows_keep_their_labels_and_one_row_serves_all():
@@ -37,7 +37,7 @@ def test_trials_that_differ_only_in_their_rows_are_different_runs():
 def test_a_parameter_hides_the_setting_of_its_name(xor_trials):
     net = xor_network()
     net.error *= net.parameter("fixed", 1.0)
-    fit = dm.sweep(net, xor_trials, epochs=1, vary={"fixed": [2.0], "train.fixed": ["fixed"]}).fit(0)
+    fit = dm.sweep(net, xor_trials, epochs=1, vary={"fixed": [2.0], "train.fixed": ["fixed"]}, solver="euler").fit(0)
     assert fit.params["fixed"] == 2
 
 

@@ -21,7 +21,7 @@ def model():
     y = net.units("y", 1)
     y.dynamics, y.start = -y.a * 1e-12 / net.parameter("C", 2e-12), 1
     net.error, net.goal = dm.errors.position(y, y.data("target")), abs(y.a - y.data("target")) < 0.01
-    return net.compile()
+    return net.compile("euler")
 
 
 def gently(model, trials, **settings):

@@ -46,7 +46,7 @@ def test_starts_are_even_by_decade():
     net = dm.Network("draws")
     g = net.units("g", 4000, bias=False)
     g.dynamics = -g.parameter("k", dm.LogUniform(1e-3, 10), scale="log") * g.a
-    decades = np.histogram(np.log10(net.compile().init(0)["k"]), np.arange(-3, 2))[0]
+    decades = np.histogram(np.log10(net.compile("euler").init(0)["k"]), np.arange(-3, 2))[0]
     assert decades.sum() == 4000
     assert_allclose(decades, 1000, rtol=0.1)
 

@@ -21,7 +21,7 @@ def spring(discrete=False):
 
 @pytest.fixture(scope="module")
 def euler():
-    return spring().compile()
+    return spring().compile("euler")
 
 
 def pushed(dt, samples=60, **more):
@@ -36,7 +36,7 @@ def test_the_shift_is_that_of_twice_the_substeps(euler, monkeypatch, at_a_time):
     clamp[1, 10:20] = 0.5
     trials = pushed(0.02, lengths=[60, 41, 7], clamp={"v": clamp})
     fit = dm.train(euler, trials, epochs=2)
-    coarse, fine = (each.simulate(fit.params, trials).a["x"] for each in (euler, spring().compile(substeps=2)))
+    coarse, fine = (each.simulate(fit.params, trials).a["x"] for each in (euler, spring().compile("euler", substeps=2)))
     expected = np.sqrt(np.nanmean((fine - coarse) ** 2)) / (np.nanmax(coarse) - np.nanmin(coarse))
     assert_allclose(fit.step_error, expected, rtol=1e-9)
 
@@ -84,7 +84,7 @@ def test_ramps_impulses_and_an_early_start_are_halved_too(impulse):
     net.error = dm.errors.position(y, 0)
     ramps = np.random.default_rng(0).normal(size=(2, 6, 1))
     trials = dm.Trials(times=[0.2, 0.3, 0.3, 0.5, 0.6, 0.9], t0=[0, 0.2], lengths=[6, 4], data={"ramp": ramps})
-    fit = dm.train(net.compile(), trials, epochs=1)
-    coarse, fine = (each.simulate(fit.params, trials).a["y"] for each in (fit.model, net.compile(substeps=2)))
+    fit = dm.train(net.compile("euler"), trials, epochs=1)
+    coarse, fine = (each.simulate(fit.params, trials).a["y"] for each in (fit.model, net.compile("euler", substeps=2)))
     expected = np.sqrt(np.nanmean((fine - coarse) ** 2)) / (np.nanmax(coarse) - np.nanmin(coarse))
     assert_allclose(fit.step_error, expected, rtol=1e-9)
