@@ -5,15 +5,17 @@ from __future__ import annotations
 import dataclasses
 from dataclasses import dataclass
 
+import numpy as np
+
 from ..dsl.description import Description
-from .autodiff.chain_rule import active_arrays, tangent
+from .autodiff.chain_rule import active_arrays
 from .autodiff.sharing import share_costly_values
 from .emit.cython import CythonWriter, Needs
 from .emit.lifetimes import local_arrays
 from .emit.rendering import render
 from .emit.structs import Structs, stored
 from .ir.arrays import Role
-from .ir.program import Program, whole
+from .ir.program import Program
 from .ir.system import ACTIVATIONS, VELOCITIES, System, ascii_name
 from .lowering.delays import check_delays
 from .lowering.network import lower, thaw
@@ -23,15 +25,18 @@ from .programs import (
     Programs,
     add_running_sums,
     adjoint_programs,
-    margin_rates,
+    examining_programs,
+    lag_programs,
     moving_in_jumps,
     stepping_tangents,
     tangent_programs,
     value_programs,
     weight_programs,
 )
+from .solvers.jacobian import jacobian
 from .solvers.modes import hold_modes
-from .solvers.operations import INTO_STEP, PRESENT, add_operation_vectors, needs_operations, operation_facts
+from .solvers.operations import INTO_STEP, PRESENT, ROUNDS, add_operation_vectors, needs_operations, operation_facts
+from .solvers.sparse_lu import factors
 from .solvers.step import NEXT, add_state_vectors
 from .solvers.tableaux import Solver
 from .solvers.time_switches import move_switches_inside
@@ -51,9 +56,10 @@ class Kernel:
     source: str
     system: System
     structs: Structs
-    objection: str | None  # the reason why the gradient is refused, or None
-    threshold: str | None  # a quantity that jumps at a threshold, where the gradient ignores the crossing time
+    tables: dict[str, np.ndarray]  # of indices, in the order in which the kernel receives them
     logged: bool  # whether it logs a sequence of operations, instead of taking equal steps
+    objection: str | None = None  # the reason why the gradient is refused
+    threshold: str | None = None  # a quantity that jumps at a threshold, where the gradient ignores the crossing time
 
 
 def generate(network: Description, solver: Solver, substeps: int, dtype: str, variant: str) -> Kernel:
@@ -82,11 +88,13 @@ def generate(network: Description, solver: Solver, substeps: int, dtype: str, va
     derived |= (tangent_programs if variant == "forward" else adjoint_programs)(system, values, active)
     if logged and solver.controlled:
         probed = active_arrays(system, _joined(values, without="averages"), trained)
-        derived |= stepping_tangents(system, values, probed) | margin_rates(system, values)
+        derived |= stepping_tangents(system, values, probed)
+    if system.delays:
+        derived |= lag_programs(system, values, active)
 
     template = "forward.pyx.j2" if variant == "forward" else "adjoint.pyx.j2"
-    source, structs = _emit(template, system, solver, substeps, dtype, values, derived)
-    return Kernel(source, system, structs, refusal, threshold, logged)
+    kernel = _emit(template, system, solver, substeps, dtype, values, derived)
+    return dataclasses.replace(kernel, objection=refusal, threshold=threshold)
 
 
 def simulator(
@@ -96,17 +104,12 @@ def simulator(
     system.sums, system.error, system.speed, system.unmet = {}, None, None, None
     add_solver(network, system, solver)
     add_running_sums(system)
-    values, logged = value_programs(system, solver), needs_operations(system, solver)
+    values = value_programs(system, solver)
     # After a step, the layers are read out without evaluating the dynamics, so the readout must compute all it needs.
     layers = (array for array in shown if array not in system.velocities.values())
     values["readout"] = system.program(system.needed(layers, system.with_role(Role.CONSTANT)))
     del values["averages"]
-    derived = margin_rates(system, values) if logged and solver.controlled else {}
-    if logged and solver.diagonal:
-        dynamics = dataclasses.replace(values["dynamics"], outputs=whole([VELOCITIES]))
-        derived["dynamics_tangent"] = tangent(system, dynamics, active_arrays(system, dynamics, system.states))
-    source, structs = _emit("adjoint.pyx.j2", system, solver, substeps, dtype, values, derived, exported=True)
-    return Kernel(source, system, structs, None, None, logged)
+    return _emit("adjoint.pyx.j2", system, solver, substeps, dtype, values, {}, exported=True)
 
 
 def _emit(
@@ -118,15 +121,30 @@ def _emit(
     values: Programs,
     derived: Programs,
     exported: bool = False,
-) -> tuple[str, Structs]:
-    logged, needs = needs_operations(system, solver), Needs(local_arrays(system, (values | derived).values()), exported)
-    bodies = _bodies(system, values | derived, needs, dtype, logged)
+) -> Kernel:
+    """Write the source. The tape keeps what the `derived` programs read."""
+    logged, programs, lu_tables = needs_operations(system, solver), values | derived, {}
+    operations = operation_facts(system, solver) if logged else {}
+    if logged and solver.controlled:
+        programs |= examining_programs(system, values)
+    if logged and solver.implicit:
+        slopes = jacobian(system, values["dynamics"])
+        plan = factors(system.arrays[ACTIVATIONS].size, slopes.nodes, slopes.rows, slopes.columns, slopes.places)
+        programs["jacobian"], lu_tables, starts = slopes.program, plan.tables, plan.tables["lu_starts"]
+        operations |= {"UNKNOWNS": slopes.nodes, "SOLVED_FOR": plan.solved_for, "IMPLICIT_COST": round(plan.cost)}
+        operations |= {"ENTRIES": int(starts[-1]), "FACTORS": int(starts[plan.solved_for])}
+
+    needs = Needs(local_arrays(system, programs.values()), exported)
+    bodies = _bodies(system, programs, needs, dtype, logged)
     kept = _read_by(derived) | ({INTO_STEP, PRESENT} if system.delays else set())
-    outside_steps = _read_by({n: program for n, program in derived.items() if not n.startswith(("step_", "dynamics_"))})
+    kept |= {ROUNDS} & system.arrays.keys() | {VELOCITIES for delay in system.delays if delay.trained}
+    in_steps = ("step_", "implicit_step_", "dynamics_")
+    outside_steps = _read_by({name: program for name, program in derived.items() if not name.startswith(in_steps)})
     structs = Structs(system, needs, kept, outside_steps if logged else set())
     facts = {"title": ascii_name(system.name), "solver": solver, "substeps": substeps, "dtype": dtype, "stored": stored}
-    facts["operations"] = logged and operation_facts(system, solver)
-    return render(template, system=system, structs=structs, bodies=bodies, **facts), structs
+    facts |= {"operations": operations, "lu_tables": lu_tables}
+    source = render(template, system=system, structs=structs, bodies=bodies, **facts)
+    return Kernel(source, system, structs, structs.tables | lu_tables, logged)
 
 
 def add_solver(network: Description, system: System, solver: Solver) -> None:

@@ -6,10 +6,11 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 
 from .autodiff.chain_rule import active_arrays, adjoint, tangent
+from .autodiff.magnitudes import magnitudes
 from .ir.arrays import Ref, Role, Side
-from .ir.program import Evaluation, Program, whole
+from .ir.program import Evaluation, Program, Statement, whole
 from .ir.system import ACTIVATIONS, ELAPSED, NEXT_SHIFT, SHIFT, STARTS, SUMS, TERMS, TIME, VELOCITIES, System
-from .solvers.operations import DENSE, MARGINS, OPERATIONS, needs_operations, operation_programs
+from .solvers.operations import DENSE, JUMPS, MARGINS, STEPS, needs_operations, operation_programs
 from .solvers.step import NEXT, step
 from .solvers.tableaux import Solver
 
@@ -27,7 +28,6 @@ def value_programs(system: System, solver: Solver) -> Programs:
     programs = {
         "start": system.program(system.needed(system.starts.values(), fixed)),
         "dynamics": system.program(dynamics),
-        "step": step(system, solver, fixed + dynamics),
         "readout": after_dynamics(*system.activations.values(), *system.outputs.values()),
         "error": after_dynamics(system.error, *system.sums.values()),
         "averages": system.program(system.with_role(Role.TOTAL)),
@@ -35,6 +35,8 @@ def value_programs(system: System, solver: Solver) -> Programs:
     }
     if needs_operations(system, solver):
         programs |= operation_programs(system, solver, fixed, dynamics)
+    else:
+        programs["step"] = step(system, solver, fixed + dynamics)
     constants = system.sources(name for program in programs.values() for name in program.reads())
     return {"prepare": system.program(n for n in system.with_role(Role.CONSTANT) if n in constants)} | programs
 
@@ -55,21 +57,25 @@ def adjoint_programs(system: System, values: Programs, active: set[str]) -> Prog
     """The adjoints of one sample, in reverse order: the step, the error, and then the dynamics, which both read."""
     state = whole([ACTIVATIONS, VELOCITIES])
     results = [NEXT, DENSE] if "conditions" in values else [NEXT] if system.velocities else []
-    backward = adjoint(system, values["step"], active, whole(results))
+    steps = {name: adjoint(system, values[name], active, whole(results)) for name in STEPS if name in values}
     error = adjoint(system, values["error"], active, whole([TERMS]))
-    written = {term.result.array for term in (*backward.terms, *error.terms)} - set(system.parts(VELOCITIES))
+    written = {t.result.array for each in (*steps.values(), error) for t in each.terms} - set(system.parts(VELOCITIES))
     shared = whole(dict.fromkeys(t.result.array for t in values["dynamics"].terms if t.result.array in written))
 
     # The adjoint of the dynamics adds to the shared arrays, so its caller must initialise them.
-    def with_shared(statement: Evaluation) -> Evaluation:
-        return dataclasses.replace(
-            statement, outputs=(*statement.outputs, *(r.at_stage(statement.stage) for r in shared))
-        )
+    def with_shared(statement: Statement) -> Statement:
+        if not isinstance(statement, Evaluation):
+            return statement
+        more = (ref.at_stage(statement.stage) for ref in shared)
+        return dataclasses.replace(statement, outputs=(*statement.outputs, *more))
 
-    statements = tuple(with_shared(s) if isinstance(s, Evaluation) else s for s in backward.statements)
     defined = _on(Side.ADJOINT, (*state, *shared))
     programs = {
-        "step_adjoint": Program(statements, backward.inputs, defined),
+        f"{name}_adjoint": Program(tuple(map(with_shared, each.statements)), each.inputs, defined)
+        for name, each in steps.items()
+        if each.statements or name == "step"
+    }
+    programs |= {
         "error_adjoint": Program(error.statements, error.inputs + defined),
         "dynamics_adjoint": adjoint(system, values["dynamics"], active, (*state, *shared)),
         "start_adjoint": adjoint(system, values["start"], active, whole([STARTS])),
@@ -98,16 +104,35 @@ def stepping_tangents(system: System, values: Programs, active: set[str]) -> Pro
     """The tangents that propagate a sensitivity along a run. Error control also needs them, for its probe."""
     return (
         _tangents(system, values, active, prepare=[], start=[STARTS], dynamics=[VELOCITIES])
-        | {"step_tangent": tangent(system, values["step"], active)}
+        | {f"{name}_tangent": tangent(system, values[name], active) for name in STEPS if name in values}
         | {f"{name}_tangent": tangent(system, jump, own) for name, jump, own in _jumps(system, values, active)}
     )
 
 
-def margin_rates(system: System, values: Programs) -> Programs:
-    """The margins' rates of change, computed as their tangent along the trajectory."""
+def examining_programs(system: System, values: Programs) -> Programs:
+    """The programs that error control calls in its own run, apart from the probe's."""
+    dynamics = Program(values["dynamics"].statements, whole([ACTIVATIONS]), whole([VELOCITIES]))
     conditions = dataclasses.replace(values["conditions"], outputs=whole([MARGINS]))
-    active = active_arrays(system, conditions, [*system.states, TIME, ELAPSED])
-    return {"margin_rates": tangent(system, conditions, active)}
+    return {
+        "margin_rates": rates(system, conditions, system.states),
+        "landmark_rates": rates(system, values["landmarks"], system.landmarks.clocks),
+        "magnitudes": magnitudes(system, dynamics, active_arrays(system, dynamics, system.states)),
+    }
+
+
+def rates(system: System, program: Program, states: Iterable[str]) -> Program:
+    """The rates of change of a program's results, as its tangent along the trajectory."""
+    return tangent(system, program, active_arrays(system, program, [*states, TIME, ELAPSED]))
+
+
+def lag_programs(system: System, values: Programs, active: set[str]) -> Programs:
+    """What the gradient of a trained lag needs where the lag is 0, or where the delayed quantity jumps."""
+    lags = values["lags"]
+    return {
+        "present_rates": rates(system, values["remember"], system.states),
+        "lags_tangent": tangent(system, lags, active),
+        "lags_adjoint": adjoint(system, lags, active, lags.outputs),
+    }
 
 
 def moving_in_jumps(system: System) -> list[str]:
@@ -124,7 +149,7 @@ def _tangents(system: System, values: Programs, active: set[str], **outputs: lis
 
 def _jumps(system: System, values: Programs, active: set[str]) -> Iterator[tuple[str, Program, set[str]]]:
     """Each jump's name, program and active arrays. Time is active only in resets and spikes, whose time can shift."""
-    for name in OPERATIONS[1:] if "conditions" in values else ():
+    for name in JUMPS if "conditions" in values else ():
         more = set(moving_in_jumps(system)) - (set() if name in ("reset", "spike") else {TIME, ELAPSED})
         yield name, values[name], active_arrays(system, values[name], active | more)
 

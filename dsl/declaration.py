@@ -58,6 +58,7 @@ class Declaration(Part):
         self._error: sp.Expr | None = None
         self._goal: sp.Basic | None = None
         self._integrate = "time"
+        self._events_in_order = True  # in fits of formats 1 and 2, simultaneous resets all read the state before them
 
     @property
     def discrete(self) -> bool:
@@ -238,7 +239,7 @@ class Declaration(Part):
             reset: A dict from state variables to their values after the event, such as `{v: 0}`.
             surrogate: The width of the surrogate gradient for fixed-step solvers. A spike is given the slope of
                 logistic(margin / surrogate), where the margin is the amount by which the condition holds. The solvers
-                "adaptive" and "stiff" ignore it.
+                "adaptive" and "stiff" ignore it, and "auto" refuses it.
 
         Returns:
             The event. Use it as the source in `connect` to send spikes.

@@ -29,6 +29,7 @@ class Description:
         self.groups: Mapping[str, Group] = dict(network.groups)
         self.variables: list[Variable] = network._variables()
         self.events: Mapping[str, Event] = dict(network._events)
+        self.events_in_order = network._events_in_order
         self.interpolated = [name for name, group in self.groups.items() if isinstance(group, Inputs) and group._linear]
         self.connections: Mapping[str, Connection] = dict(network.connections)
         self.structures: Mapping[str, Structure] = {name: c._structure for name, c in self.connections.items()}

@@ -90,7 +90,7 @@ def to_record(network: Declaration) -> Record:
         "error": tree(network.error),
         "goal": tree(network.goal),
         "integrate": network.integrate,
-    }
+    } | _used(events_in_order=network._events_in_order and _resets_interact(network) or None)
 
 
 def from_record(record: Record, kind: type[_Declaration]) -> _Declaration:
@@ -105,7 +105,20 @@ def from_record(record: Record, kind: type[_Declaration]) -> _Declaration:
     network.error = read(record["error"])
     network.goal = read(record["goal"])
     network.integrate = record["integrate"]
+    network._events_in_order = record.get("events_in_order") is True or not _resets_interact(network)
     return network
+
+
+def _resets_interact(network: Declaration) -> bool:
+    """Whether a reset may read what an earlier event resets, directly or through a net input."""
+    changed: set[str] = set()
+    for event in network._events.values():
+        for read in (node for node in nodes(sp.Tuple(*event.reset.values())) if isinstance(node, Quantity)):
+            direct = read.aspect == "a" and isinstance(network._groups[read.owner], Variable)
+            if read.owner in changed or (changed and not direct):
+                return True
+        changed.update(event.reset)
+    return False
 
 
 def _part(network: Declaration, part: Any, tree: Callable[[Any], Any]) -> Record:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...codegen.solvers.sparse_lu import MOST_STATES
 from ...dsl.exceptions import DivergenceError, UnsettledError
 from .field import Field
 from .flow import EPS, Flow, Trajectories, failure, iterate
@@ -96,7 +95,7 @@ class Orbit:
     def _is_stiff(self) -> bool:
         """Whether stability limits the explicit steps. An accurate step is well below 1 / the largest eigenvalue."""
         trajectory = self._trajectory
-        if not trajectory.flow or trajectory.flow.stiff or len(self.field.free) > MOST_STATES:
+        if not trajectory.flow or trajectory.flow.stiff or len(self.field.free) > 2000:
             return False
         slope = np.nan_to_num(self.field.slope(trajectory.points)[0], posinf=0, neginf=0)
         return bool(trajectory.step_sizes[0] * np.abs(np.linalg.eigvals(slope)).max() > 1.5)

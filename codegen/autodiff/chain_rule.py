@@ -60,8 +60,10 @@ def tangent(system: System, program: Program, active: Container[str]) -> Program
                 yield _on(statement, Side.TANGENT)
             elif slopes := partials(system, statement, active):
                 result = statement.result.on(Side.TANGENT)
-                parts = (_product(system, statement, s, ref.on(Side.TANGENT), result) for ref, s in slopes.items())
-                yield Term(result, sp.Add(*parts), statement.loops, statement.mask, statement, tuple(slopes))
+                # The tangent of weights times sources stays two such products, so that each can be tiled.
+                for by in [(ref,) for ref in slopes] if statement.is_contraction else [tuple(slopes)]:
+                    parts = (_product(system, statement, slopes[ref], ref.on(Side.TANGENT), result) for ref in by)
+                    yield Term(result, sp.Add(*parts), statement.loops, statement.mask, statement, by)
 
     inputs, outputs = (tuple(ref.on(Side.TANGENT) for ref in ends) for ends in (program.inputs, program.outputs))
     return Program(tuple(statements()), inputs, outputs)

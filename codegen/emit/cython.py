@@ -22,11 +22,12 @@ _HOLDERS = {
     **dict.fromkeys((Role.PARAMETER, Role.CONSTANT, Role.TOTAL), _CONSTANT),
     Role.DATA: {Side.VALUE: "now", Side.ADJOINT: "g"},
     Role.CLOCK: {Side.VALUE: "now.clock"},
+    Role.PARTIAL: {Side.VALUE: "partials"},
 }
 _EVALUATE = {
-    Side.VALUE: "evaluate(w, {})",
-    Side.ADJOINT: "evaluate_adjoint(w, v, {})",
-    Side.TANGENT: "evaluate_tangent(w, v, {})",
+    Side.VALUE: "{}(w, {})",
+    Side.ADJOINT: "{}_adjoint(w, v, {})",
+    Side.TANGENT: "{}_tangent(w, v, {})",
 }
 
 
@@ -38,6 +39,7 @@ class Needs:
     exported: bool = False  # the export has plain loops in place of tiled products, and its tables are constants
     members: set[str] = field(default_factory=set)
     panels: dict[str, Product] = field(default_factory=dict)  # weights, rearranged for a product
+    tangent_panels: set[str] = field(default_factory=set)  # those whose tangents are rearranged too
     outers: dict[str, Product] = field(default_factory=dict)  # gradients that are summed as outer products
     gradients: dict[str, None] = field(default_factory=dict)  # gradients that plain loops sum in each lane
     slopes: dict[str, Product] = field(default_factory=dict)  # sparse panels that have a gradient
@@ -125,7 +127,7 @@ class CythonWriter(LoopWriter):
         return [f"hold(w, {self._address(changes)})"]
 
     def evaluate(self, evaluation: Evaluation) -> Lines:
-        return [_EVALUATE[evaluation.side].format(evaluation.stage)]
+        return [_EVALUATE[evaluation.side].format("solve_stage" if evaluation.implicit else "evaluate", evaluation.stage)]
 
     def accumulates(self, array: Ref) -> bool:
         return self._holder(array) == "g" or array.array in self._recalled
@@ -156,7 +158,7 @@ class CythonWriter(LoopWriter):
         if product.kind == "columns":
             by_row, by_column, rows, columns = by_column, by_row, columns, rows
         verb = "set" if assigns else "add"
-        return f"{verb}_product({by_row}, p.{self._panel(product)}, {by_column}, {rows}, {columns}, p.used_lanes)"
+        return f"{verb}_product({by_row}, {self._weights(product)}, {by_column}, {rows}, {columns}, p.used_lanes)"
 
     def _sparse_call(self, product: Product, sibling: Product | None) -> Lines:
         """Write a sparse product. The two adjoints of one product are siblings, and share one pass over the list."""
@@ -166,7 +168,7 @@ class CythonWriter(LoopWriter):
         panel, order = self._panel(way), slice(None, None, 1 if way.kind == "rows" else -1)
         result, source = map(self._address, (way.by_row, way.by_column)[order])
         if product.kind != "outer" and not sibling:
-            return [f"add_sparse_product({result}, p.{panel}, {source}, p.plan_{panel})"]
+            return [f"add_sparse_product({result}, {self._weights(way)}, {source}, p.plan_{panel})"]
         self._needs.slopes[panel] = way
         if not sibling:
             return [f"add_sparse_outer(g.{panel}, {result}, {source}, p.plan_{panel})"]
@@ -177,6 +179,12 @@ class CythonWriter(LoopWriter):
         name = f"{product.kind}_{product.matrix}"
         self._needs.panels[name] = product
         return name
+
+    def _weights(self, product: Product) -> str:
+        if not product.of_tangent:
+            return f"p.{self._panel(product)}"
+        self._needs.tangent_panels.add(self._panel(product))
+        return f"p_dot.{self._panel(product)}"
 
     def _has_lanes(self, expr: sp.Expr) -> bool:
         arrays = (self.system.arrays[s.array] if isinstance(s, Ref) else None for s in expr.free_symbols)

@@ -166,7 +166,8 @@ class LoopWriter(abc.ABC):
     def _label(self, ref: Ref) -> str:
         indices = ",".join(map(_index_label, ref.indices))
         stage = f"⟨{ref.stage}⟩" if ref.stage else ""
-        return self.system.arrays[ref.array].label + stage + (f"[{indices}]" if indices else "")
+        label = self.system.arrays[ref.array].label + stage + (f"[{indices}]" if indices else "")
+        return f"size({label})" if ref.side is Side.TANGENT else label  # a tangent's own formula is never shown
 
 
 def _index_label(index: Index) -> str:

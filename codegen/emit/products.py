@@ -23,6 +23,7 @@ class Product:
     by_column: Ref
     kind: str  # "rows": the result is `by_row`; "columns": it is `by_column`; "outer"
     delayed: bool = False  # `by_column` is a delayed array, and the columns are positions in the window of delays
+    of_tangent: bool = False  # the matrix is the weights' tangent
 
     @property
     def matrix(self) -> str:
@@ -35,10 +36,10 @@ class Product:
 
 
 def as_product(system: System, term: Term) -> Product | None:
-    if not term.is_contraction or len(term.expr.args) != 2 or term.result.side is Side.TANGENT:
+    if not term.is_contraction or len(term.expr.args) != 2:
         return None
     if any(ref.array in system.recalled for ref in (term.result, *term.reads)):
-        return _delayed_product(system, term)
+        return None if term.result.side is Side.TANGENT else _delayed_product(system, term)
     factors = {ref.indices: ref for ref in (term.result, *term.expr.args)}
     matrix = next((ref for indices, ref in factors.items() if set(indices) == set(term.loops)), None)
     if matrix is None:
@@ -52,7 +53,7 @@ def as_product(system: System, term: Term) -> Product | None:
     if any(system.arrays[ref.array].role is Role.PARAMETER for ref in vectors):
         return None
     kind = {matrix: "outer", vectors[0]: "rows", vectors[1]: "columns"}[term.result]
-    product = Product(weights, entries, vectors[0], vectors[1], kind)
+    product = Product(weights, entries, vectors[0], vectors[1], kind, of_tangent=matrix.side is Side.TANGENT)
     return product if math.prod(product.shape) > FEW_WEIGHTS else None
 
 

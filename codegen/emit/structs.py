@@ -60,6 +60,8 @@ class Structs:
         # Sample holds a pointer to each stream of the trials: these, the clamps and the starts.
         self.streams = self._arrays([*data, *system.cotangents.values()])
 
+        self.partials = [array for array in system.arrays.values() if array.role is Role.PARTIAL]
+
         # Values starts with the arrays that go on the tape. The parts of a vector stay contiguous.
         vectors = [array.parts for array in system.arrays.values() if array.parts and array.role is not Role.TOTAL]
         in_vectors = {part for parts in vectors for part in parts}

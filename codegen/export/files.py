@@ -29,8 +29,8 @@ Stored = Callable[[System, Array], np.ndarray]  # a parameter's values, as the a
 # activations, so a delayed quantity can always jump.
 _KNOWN = {f"w.context.{member}": 0 for member in ("tape", "keys", "stop[0]", "by_samples", "probing")}
 _KNOWN |= {"NULL": 0, "LANES": 1, "OBSERVES": 0, "CONTINUOUS": 0}
-_SUPPLIED = ("report",)  # export.c.j2 has its own
-_WHOLE = ("Values", "Clock", "Stream")  # the structs that keep the members that no function names
+_SUPPLIED = ("report", "open_implicit")  # export.c.j2 has its own
+_WHOLE = ("Values", "Clock", "Stream", "Partials")  # the structs that keep the members that no function names
 
 
 def write_c(
@@ -40,15 +40,17 @@ def write_c(
     system = lower(network, rates=solver.exponential, located=solver.controlled)
     noisy, system.noises = list(system.noises), {}
     readable = _readable(system)
-    kernel = simulator(network, system, solver, substeps, dtype, list(readable))
+    kernel = simulator(network, system, solver.whole, substeps, dtype, list(readable))
     source, arrays = Source(with_includes(kernel.source)), system.arrays
     known = source.constants | _KNOWN | {f"w.context.{setting}": float(x or 0) for setting, x in control.items()}
     known["w.context.max_step"] = control["max_step"] or math.inf
     weights = {array: stored(system, arrays[array])[: arrays[array].size] for array in system.parameters.values()}
-    weights = {array: x.reshape(arrays[array].shape) for array, x in weights.items()} | kernel.structs.tables
+    weights = {array: x.reshape(arrays[array].shape) for array, x in weights.items()} | kernel.tables
     printer = CPrinter(Pruner(source, known, _SUPPLIED), dtype, weights, {f"{name}_{x}" for x in ("step", "observe")})
+    controlled = kernel.logged and solver.controlled
     roots = ["prepare", "begin", "impose_clamps", "arrive", "advance", "readout", "broken_lanes", "flat"]
-    for root in roots + ["clear_modes"] * kernel.logged + ["recall"] * bool(system.delays):
+    roots += ["clear_modes"] * kernel.logged + ["review", "give_credit"] * controlled
+    for root in roots + ["recall", *["remembers"] * controlled] * bool(system.delays):
         printer.add(root)
 
     used, real = printer.used, "float" if dtype == "float32" else "double"
@@ -77,7 +79,8 @@ def write_c(
         "discrete": network.discrete,
         "noisy": noisy,
         "operations": kernel.logged,
-        "locates": solver.controlled and bool(system.switches or system.events),
+        "controlled": controlled,
+        "locates": controlled and bool(system.switches or system.events),
         "delays": bool(system.delays),
         "impulses": bool(system.impulses),
         "events": _events(system) if kernel.logged else [],

@@ -27,7 +27,7 @@ _TESTS = {"is_number": "!isnan({})", "not_finite": "!isfinite({})", "no_lanes": 
 _LIBRARY = {name: name for name in ("exp", "log", "sin", "cos", "tan", "atan", "tanh", "erf", "sqrt", "pow")}
 _LIBRARY |= {name: name for name in ("sinh", "cosh", "asin", "acos", "atan2", "erfc", "expm1", "log1p", "floor")}
 _LIBRARY |= {"abs": "fabs", "pow_positive": "pow"}
-_RENAMED = {"vmax": "larger", "vmin": "smaller"}  # some compilers make macros of max and min
+_RENAMED = {"vat_least": "larger", "vmax": "larger", "vmin": "smaller"}  # some compilers make macros of max and min
 _NAMES = {"REAL_NAN": "(real)NAN", "REAL_INFINITY": "(real)INFINITY", "NULL": "NULL"}
 _TYPES = {"vec": "real", "weight": "real", "mask": "int", "bint": "int", "int32_t": "long", "int64_t": "long long"}
 _MASK, _NUMBER = Type("mask"), Type("real")
@@ -153,7 +153,7 @@ class CPrinter:
                 return repr(value).replace("inf", "(double)INFINITY"), ATOM
             case ast.Attribute(value=owner, attr=member):
                 kind = self._type(owner)
-                if kind.name == "Parameters" and member in self._weights:
+                if kind.name in ("Parameters", "Implicit") and member in self._weights:
                     self.used.add(f"network.{member}")
                     return f"network.{member}", ATOM
                 self.used.add(f"{kind.name}.{member}")

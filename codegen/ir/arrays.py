@@ -99,6 +99,7 @@ class Role(enum.Enum):
     CONSTANT = "computed from parameters alone"
     TOTAL = "a sum over a trial's samples, or computed from such sums"
     VALUE = "computed at each sample"
+    PARTIAL = "a partial that an implicit step builds its Jacobian from"
 
 
 @dataclass

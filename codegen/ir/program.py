@@ -54,6 +54,7 @@ class Evaluation:
     inputs: tuple[Ref, ...]
     outputs: tuple[Ref, ...]
     side: Side = Side.VALUE
+    implicit: bool = False  # the stage's activations also depend on its own velocity
 
 
 @dataclass(frozen=True)

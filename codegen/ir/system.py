@@ -51,6 +51,16 @@ class EventArrays:
     fired: str  # `spike`, as the targets read it after the resets
     resets: dict[str, str]  # the new values, by variable
     surrogate: bool
+    repeats: bool  # it fires after every step at which its condition holds
+    wraps: dict[str, str]  # how often each Mod in the condition has wrapped round, and that count at the last test
+
+
+@dataclass(frozen=True)
+class Landmarks:
+    """The arguments of the forcing's nonlinear functions, by kind, and the state variables that count as time."""
+
+    arguments: tuple[tuple[str, ...], ...] = ((), (), (), ())
+    clocks: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -100,7 +110,9 @@ class System:
     spikes: dict[str, str] = field(default_factory=dict)
     delays: list[DelayArrays] = field(default_factory=list)
     switches: list[HeldSwitch] = field(default_factory=list)
-    tables: dict[str, np.ndarray] = field(default_factory=dict)  # the solver's tables for LU factors and delays
+    tables: dict[str, np.ndarray] = field(default_factory=dict)  # the solver's
+    landmarks: Landmarks = Landmarks()
+    dense_masks: dict[str, np.ndarray] = field(default_factory=dict)  # of the weights that are stored with their zeros
 
     error: str | None = None
     loss: str | None = None

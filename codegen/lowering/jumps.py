@@ -6,11 +6,14 @@ from typing import Any
 
 import sympy as sp
 
+from ...dsl.events import Event
+from ...dsl.expressions import nodes
 from ...dsl.symbols import Frozen, logistic
 from ..ir.arrays import Ref, Role, loops_over
-from ..ir.functions import Choose, Larger, Smaller, Times
+from ..ir.functions import Choose, Floor, Larger, Smaller, Times
 from ..ir.program import Term
 from ..ir.system import EventArrays
+from .builder import Builder
 from .translation import Translator, units
 
 
@@ -35,20 +38,25 @@ def lower_jumps(translate: Translator, located: bool) -> None:
             builder.array(f"{w}_{name}", f"{name}.{w}", Role.SUPPLIED, loops) for w in ("firing", "armed", "fired")
         )
         condition, spike = translate(event.when), firing
-        holds = builder.value(f"holds_{name}", f"{name}.holds", Choose(condition, 1, 0), loops, hoist=False)
+        at_wrap, wraps = _holds_at_a_wrap(translate, event)
+        holds = builder.value(f"holds_{name}", f"{name}.holds", Choose(condition | at_wrap, 1, 0), loops, hoist=False)
         if event.surrogate is not None and not located:
             soft = logistic(_margin(condition) / event.surrogate)
             spike += armed * (soft - Frozen(soft))
         spike = builder.value(f"spike_{name}", f"{name}.spike", spike, loops, hoist=False)
-        resets = {}
+        resets, earlier = {}, dict(blended) if network.events_in_order else {}
         for target, value in event.reset.items():
             resets[target] = after("reset", target, translate(value))
             before = blended.get(target, translate(network.groups[target].a))
-            blended[target] = Times(1 - spike, before) + Times(
-                spike, Ref(resets[target], system.arrays[resets[target]].loops)
-            )
+            read = system.sources([resets[target]])
+            changed = {a: after("partly", n, x) for n, x in earlier.items() if (a := system.activations[n]) in read}
+            new = system.arrays[_reading(builder, resets[target], changed)].ref
+            blended[target] = Times(1 - spike, before) + Times(spike, new)
+            if changed:  # a chain of events would otherwise copy each formula into all the later ones
+                blended[target] = system.arrays[after("partly", target, blended[target])].ref
+        repeats = not located and any(system.activations[n] in system.sources([holds.array]) for n in resets)
         arrays = (ref.array for ref in (holds, firing, armed, spike, fired))
-        system.events[name] = EventArrays(*arrays, resets, event.surrogate is not None and not located)  # type: ignore[call-arg, arg-type]
+        system.events[name] = EventArrays(*arrays, resets, event.surrogate is not None and not located, repeats, wraps)  # type: ignore[call-arg, arg-type]
     system.resets = {name: after("jumped", name, expr) for name, expr in blended.items()}
 
     for variable in network.variables:
@@ -63,6 +71,41 @@ def lower_jumps(translate: Translator, located: bool) -> None:
                 fired = system.arrays[system.events[connection.sources[0].name].fired].ref.renamed({"i": "j"})
                 terms.append(Term(result, translate(connection.term) * fired, *translate.connections(connection)))
             system.spikes[variable.name] = builder.define(result, terms).array
+
+
+def _reading(builder: Builder, array: str, changed: dict[str, str]) -> str:
+    """An array that is computed as `array` is, but from the arrays that `changed` puts in place of others."""
+    system, copies = builder.system, dict(changed)
+    for name in system.needed([array]):
+        terms, own = system.definitions[name], system.arrays[name]
+        if any(ref.array in copies for term in terms for ref in term.reads):
+            copies[name] = system.add(f"{name}_later", f"{own.label}.later", own.role, own.axes, mask=own.mask).name
+            moved = (ref for term in terms for ref in (term.result, *term.reads) if ref.array in copies)
+            entries: dict[Ref, sp.Expr] = {ref: Ref(copies[ref.array], ref.indices) for ref in moved}
+            builder.define(entries[terms[0].result], [term.substituted(entries) for term in terms])
+    return copies.get(array, array)
+
+
+def _holds_at_a_wrap(translate: Translator, event: Event) -> tuple[Any, dict[str, str]]:
+    """Whether the condition held at an instant at which a Mod in it was 0, since it was last tested.
+
+    No step ends exactly there, so `Mod(t, 24) <= 0` would never be seen to hold. Also returns the arrays that count
+    each Mod's wraps, now and at the last test.
+    """
+    builder, loops = translate.builder, loops_over(units(event))
+    found = (node for node in nodes(event.when) if isinstance(node, sp.Mod))
+    mods = sorted((mod for mod in found if translate.range(mod)[0].keys() <= loops.keys()), key=sp.default_sort_key)
+    arrays, wrapped = {}, {}
+    for mod in mods:
+        count = Floor(translate(mod.args[0]) / translate(mod.args[1]))
+        now = builder.value(f"wraps_{event.name}", f"{event.name}.wraps", count, loops, hoist=False)
+        last = builder.array(f"last_{event.name}", f"{event.name}.last_wraps", Role.SUPPLIED, loops)
+        arrays[now.array], wrapped[mod] = last.array, sp.Ne(now, last)
+    cases = []
+    for together in dict.fromkeys([*((mod,) for mod in mods), tuple(mods)] if mods else []):
+        then = event.when.xreplace(dict.fromkeys(together, sp.S.Zero))
+        cases.append(sp.And(translate(then) if then.args else then, *(wrapped[mod] for mod in together)))
+    return sp.Or(*cases), arrays
 
 
 def _margin(condition: Any) -> sp.Expr:

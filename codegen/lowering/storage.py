@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
 import sympy as sp
 
 from ...dsl.expressions import nodes
@@ -18,11 +19,14 @@ SPARSE_DENSITY, SPARSE_WEIGHTS = 0.25, 1024
 
 def choose_storage(system: System) -> None:
     """Remove the masks from all terms. A term over a list loops over it, and looks up the units at each end."""
-    system.entries = {mask: entries for mask, entries in system.entries.items() if _needs_list(system, mask)}
+    every = system.entries
+    system.entries = {mask: entries for mask, entries in every.items() if _needs_list(system, mask)}
     for array in system.arrays.values():
         if array.mask in system.entries:
             array.axes = (system.entries[array.mask].axis,)
-        else:
+        elif array.mask:
+            system.dense_masks[array.name] = np.zeros(every[array.mask].shape, bool)
+            system.dense_masks[array.name][tuple(every[array.mask].tables.values())] = every[array.mask].axis.size > 0
             array.mask = None
     for terms in system.definitions.values():
         terms[:] = [_unmasked(system, term) if term.mask else term for term in terms]

@@ -23,15 +23,15 @@ def objection(system: System, active: Container[str], located: bool) -> str | No
         if not event.surrogate and any(a in active for a in _live(system.declared[event.holds][0].expr)):
             return (
                 f"With fixed steps, a gradient cannot see when the event {name!r} fires. Compile with "
-                "solver='adaptive', which locates it, or give it a surrogate gradient with net.event(..., "
+                "solver='auto', which locates it, or give it a surrogate gradient with net.event(..., "
                 "surrogate=width)."
             )
     for delay in system.delays:
-        if _blind_to_jumps(system, delay, located):
+        if delay.trained and not located and _can_jump(system, delay):
             return (
-                "A delayed quantity can jump (because of data, a switch, an impulse or an event), and a gradient "
-                "cannot see when that jump arrives. Delay a state variable that follows the quantity smoothly, "
-                "declare the inputs with interpolate='linear', or use fixed steps with a lag that is not trained."
+                "A delayed quantity can jump (because of data, a switch, an impulse or an event), and with fixed steps "
+                "a gradient cannot see when that jump arrives. Compile with solver='auto', which locates it, or "
+                "declare the inputs with interpolate='linear', or do not train the lag."
             )
     blamed = next(_moving_a_switch(system, located), None) or next(_acting_only_by_jumps(system, active, located), None)
     if blamed is None:
@@ -54,8 +54,7 @@ def state_threshold(system: System, active: Container[str]) -> str | None:
     return None
 
 
-def _blind_to_jumps(system: System, delay: DelayArrays, located: bool) -> bool:
-    """Return whether the delayed quantity has jumps whose arrival times depend on trained parameters."""
+def _can_jump(system: System, delay: DelayArrays) -> bool:
     sources = system.sources([delay.present])
     ramps = [system.activations[name] for name in system.ahead]
     terms = system.program(system.needed([delay.present], ramps)).terms
@@ -63,7 +62,7 @@ def _blind_to_jumps(system: System, delay: DelayArrays, located: bool) -> bool:
     fired = any(system.activations[name] in sources for name in (*system.resets, *system.spikes))
     held = [array for name, array in system.data.items() if name not in system.ahead]
     stepped = not sources.isdisjoint([*held, *(system.activations[name] for name in system.impulses)])
-    return ((switched or fired) and (located or delay.trained)) or (stepped and delay.trained)
+    return switched or fired or stepped
 
 
 def _unfrozen(expr: sp.Basic) -> Iterator[sp.Basic]:

@@ -5,8 +5,10 @@ Each maps the activations, the shift in a switch's time and the units that fired
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable
 
+import numpy as np
 import sympy as sp
 
 from ...dsl.symbols import Frozen
@@ -14,16 +16,18 @@ from ..ir.arrays import Axis, Ref, Role, refs
 from ..ir.functions import Times
 from ..ir.program import Evaluation, Program, Statement, Term, whole
 from ..ir.system import ACTIVATIONS, ELAPSED, NEXT_SHIFT, SHIFT, STEP, TIME, VELOCITIES, System
-from .sparse_lu import jacobian_pattern, lu_tables
+from .landmarks import find_landmarks
 from .step import NEXT, combination, stages, update
 from .tableaux import Solver
 from .taps import tap_tables
 
 MARGINS, MODES, PULLS, HOLDS = "MARGINS", "MODES", "PULLS", "HOLDS"
 FIRING, ARMED, FIRED, NEXT_FIRED, DENSE, ESTIMATE = "FIRING", "ARMED", "FIRED", "NEXT_FIRED", "DENSE", "ESTIMATE"
-PRESENT, LAGS = "PRESENT", "LAGS"
+PRESENT, LAGS, WRAPS, LAST_WRAPS, ARGUMENTS = "PRESENT", "LAGS", "WRAPS", "LAST_WRAPS", "ARGUMENTS"
+ROUNDS = "rounds"  # how often the probe iterated at an implicit stage
 INTO_STEP = "into_step"  # how far a frame's time lies past the last step that delays can read
-OPERATIONS = ("step", "impulse", "enter", "reset", "spike", "leave", "remember")
+STEPS = ("step", "implicit_step")
+JUMPS = ("impulse", "enter", "reset", "spike", "leave", "remember")
 _READS = whole([ACTIVATIONS, FIRED, SHIFT, TIME, ELAPSED])
 
 
@@ -34,12 +38,16 @@ def needs_operations(system: System, solver: Solver) -> bool:
 def add_operation_vectors(system: System, solver: Solver) -> None:
     arrays, events = system.arrays, system.events.values()
     arrays[STEP].role = Role.SUPPLIED  # each step has its own size
-    for name in (ELAPSED, SHIFT, NEXT_SHIFT, INTO_STEP):
+    for name in (ELAPSED, SHIFT, NEXT_SHIFT, INTO_STEP, *[ROUNDS] * solver.controlled):
         if name not in arrays:
             system.add(name, name, Role.SUPPLIED)
     system.switches = [switch for switch in system.switches if arrays[switch.margin].size]
-    if solver.diagonal:
-        system.tables |= lu_tables(jacobian_pattern(system))
+    if solver.controlled:
+        system.landmarks = find_landmarks(system)
+    system.concatenate(ARGUMENTS, "arguments", Role.VALUE, itertools.chain(*system.landmarks.arguments))
+    system.tables["firsts"] = np.cumsum([0, *(arrays[state].size for state in system.states)])
+    sizes = [arrays[event.holds].size for event in events]
+    system.tables["event_repeats"] = np.repeat([event.repeats for event in events], sizes)
 
     def vector(name: str, label: str, role: Role, like: Iterable[str]) -> None:
         parts = [system.add(f"{label}_{n}", f"{arrays[n].label}.{label}", role, arrays[n].axes).name for n in like]
@@ -53,7 +61,13 @@ def add_operation_vectors(system: System, solver: Solver) -> None:
     for name, field in {HOLDS: "holds", FIRING: "firing", ARMED: "armed", FIRED: "fired"}.items():
         role = Role.VALUE if name == HOLDS else Role.SUPPLIED
         system.concatenate(name, field, role, (getattr(event, field) for event in events))
-    system.concatenate(PRESENT, "present", Role.VALUE, (delay.present for delay in system.delays))
+    system.concatenate(WRAPS, "wraps", Role.VALUE, (name for event in events for name in event.wraps))
+    system.concatenate(LAST_WRAPS, "last", Role.SUPPLIED, (name for event in events for name in event.wraps.values()))
+    present = [delay.present for delay in system.delays]
+    if present and system.switches:  # the jump that a switch makes arrives later by the same shift
+        present.append(system.add("shift_present", "shift.present", Role.VALUE).name)
+        system.definitions[present[-1]] = [Term(Ref(present[-1]), Ref(SHIFT), {})]
+    system.concatenate(PRESENT, "present", Role.VALUE, present)
     system.concatenate(LAGS, "lag", Role.VALUE, (delay.lag for delay in system.delays))
     system.tables |= tap_tables(system)
     state = [Axis("A", arrays[ACTIVATIONS].size)]
@@ -82,11 +96,13 @@ def operation_programs(system: System, solver: Solver, fixed: list[str], dynamic
         terms = [*(copy(part, results.get(name, system.activations[name])) for part, name in pairs), *more]
         return (*computing(ref.array for term in terms for ref in term.reads), *terms)
 
-    stepping = [Evaluation(0, whole([ACTIVATIONS]), whole([VELOCITIES])), *stages(system, solver, fixed + dynamics)]
-    stepping.append(update(system, solver))
-    rows = [*solver.dense, *([solver.estimate] if solver.controlled else [])]
-    for name, row in zip([*system.parts(DENSE), *system.parts(ESTIMATE)], rows, strict=True):
-        stepping.append(Term(arrays[name].ref, combination(system, row), loops))
+    def stepping(method: Solver) -> tuple[list[Statement], list[str]]:
+        first = Evaluation(0, whole([ACTIVATIONS]), whole([VELOCITIES]))
+        statements = [first, *stages(system, method, fixed + dynamics), update(system, method)]
+        rows = [*method.dense, *([method.estimate] if method.controlled else [])]
+        for name, row in zip([*system.parts(DENSE), *system.parts(ESTIMATE)], rows, strict=True):
+            statements.append(Term(arrays[name].ref, combination(system, row), loops))
+        return statements, [NEXT, DENSE, ESTIMATE]
 
     margins, pulls, shift = arrays[MARGINS].ref, arrays[PULLS].ref, Ref(NEXT_SHIFT)
     entering = (
@@ -97,8 +113,9 @@ def operation_programs(system: System, solver: Solver, fixed: list[str], dynamic
     leaving = (Term(following, a - Times(Frozen(d), Ref(SHIFT)), loops),)
     fired = [copy(part, event.spike) for part, event in zip(system.parts(NEXT_FIRED), events, strict=True)]
     observed = _observed(system) or set()
-    programs = {
-        "step": (stepping, [NEXT, DENSE, ESTIMATE]),
+    programs: dict[str, tuple[Iterable[Statement], list[str]]] = {
+        "step": ((), []) if solver.diagonal else stepping(solver),
+        "implicit_step": stepping(solver.implicit) if solver.implicit else ((), []),
         "impulse": (jump(system.impulses), [NEXT]) if system.impulses else ((), []),
         "enter": (entering, [NEXT, NEXT_SHIFT]) if system.switches else ((), []),
         "reset": (jump(system.resets, fired), [NEXT, NEXT_FIRED]) if events else ((), []),
@@ -106,8 +123,9 @@ def operation_programs(system: System, solver: Solver, fixed: list[str], dynamic
         "leave": (leaving, [NEXT]) if system.switches else ((), []),
         "remember": (computing(system.parts(PRESENT)), [PRESENT]),
         "observe": (system.program(name for name in dynamics if name in observed).statements, []),
-        "lags": (computing(system.parts(LAGS)), []),
-        "conditions": (computing([*system.parts(MARGINS), *system.parts(HOLDS)]), []),
+        "lags": (computing(system.parts(LAGS)), [LAGS]),
+        "landmarks": (computing(system.parts(ARGUMENTS)), [ARGUMENTS]),
+        "conditions": (computing([*system.parts(MARGINS), *system.parts(HOLDS), *system.parts(WRAPS)]), []),
     }
     return {name: Program(tuple(own), _READS, whole(results)) for name, (own, results) in programs.items()}
 
@@ -115,11 +133,17 @@ def operation_programs(system: System, solver: Solver, fixed: list[str], dynamic
 def operation_facts(system: System, solver: Solver) -> dict[str, int]:
     """The constants that operations.pxi and the related include files read."""
     arrays, tables = system.arrays, system.tables
+    landmarks = (sum(arrays[name].size for name in kind) for kind in system.landmarks.arguments)
+    delayed = system.sources(delay.present for delay in system.delays)
+    forcing = [TIME, *system.data.values(), *system.landmarks.clocks]
     return {
         "DEGREE": len(solver.dense),
-        "ESTIMATE_ORDER": solver.estimate_order,
-        "FACTORS": len(tables["lu_columns"]) if solver.diagonal else 0,
-        "COLOURS": len(tables["lu_colour_starts"]) - 1 if solver.diagonal else 0,
+        "EXPLICIT": int(not solver.diagonal),
+        "IMPLICIT": int(solver.implicit is not None),
+        "SWITCHING": int(solver.fallback is not None),
+        "IMPLICIT_STAGES": (solver.fallback or solver).stages,
+        **dict(zip(("KINKS", "SIGNED", "LEVELLED", "LANDMARKS"), itertools.accumulate(landmarks), strict=True)),
+        "CLOCKS": int(bool(system.landmarks.clocks)),
         "SWITCHES": arrays[MARGINS].size,
         "SIGNS": sum(arrays[switch.margin].size for switch in system.switches if not switch.floors),
         "NODES": nodes_a_step(solver),
@@ -128,8 +152,10 @@ def operation_facts(system: System, solver: Solver) -> dict[str, int]:
         "WINDOW": int(tables["tap_starts"][-1]),
         "TRAINED_LAGS": int(any(delay.trained for delay in system.delays)),
         "CONTINUOUS": int(_delayed_continuously(system)),
+        "DELAYS_FORCING": int(not delayed.isdisjoint(forcing)),
         "OBSERVES": int(_observed(system) is not None),
         "EVENTS": arrays[HOLDS].size,
+        "WRAPPING": arrays[WRAPS].size,
         "IMPULSES": int(bool(system.impulses)),
         "SURROGATES": int(any(event.surrogate for event in system.events.values())),
         "TIMED": int(bool(system.delays or {TIME, ELAPSED} & system.sources(system.parts(MARGINS)))),
@@ -161,16 +187,16 @@ def _order_matters(system: System) -> bool:
     events = system.events.values()
     changed = [{system.activations[name] for name in event.resets} for event in events]
 
-    def read_by(jumps: dict[str, str]) -> set[str]:
-        """The arrays that the jumps read. Merely adding to a variable does not count, since additions commute."""
-        read = set()
+    def effects(jumps: dict[str, str]) -> set[str]:
+        """The arrays that the jumps read or overwrite. Merely adding to a variable is neither: additions commute."""
+        touched = set()
         for name, array in jumps.items():
             total = sp.Add(*(term.expr for term in system.definitions[array]))
             own = Ref(system.activations[name], system.arrays[array].loops)
-            read |= system.sources(ref.array for ref in refs(total - own))
-        return read
+            touched |= system.sources(ref.array for ref in refs(total - own))
+        return touched
 
-    used = [system.sources([event.holds]) | read_by(event.resets) for event in events]
-    return bool(spiked & read_by(system.spikes).union(*used)) or any(
+    used = [system.sources([event.holds]) | effects(event.resets) for event in events]
+    return bool(spiked & effects(system.spikes).union(*used)) or any(
         one & other for n, one in enumerate(changed) for m, other in enumerate(used) if n != m
     )

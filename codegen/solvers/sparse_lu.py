@@ -1,91 +1,130 @@
-"""The sparsity pattern of the Jacobian and of its LU factors, as the tables that implicit_stages.pxi reads."""
+"""The order of elimination and the pattern of the LU factors, as the tables that implicit_stages.pxi reads."""
 
 from __future__ import annotations
 
-import itertools
+import heapq
+from dataclasses import dataclass
 
 import numpy as np
 
 from ...dsl.exceptions import DeclarationError
-from ..autodiff.chain_rule import active_arrays
-from ..autodiff.partials import partials
-from ..ir.system import System
 
-MOST_STATES = 2_000
+MOST_ENTRIES = 5_000_000
 
 
-def jacobian_pattern(system: System) -> np.ndarray:
-    """The Jacobian's sparsity pattern. The block for each pair of state variables is empty, diagonal or full."""
-    sizes = [system.arrays[name].size for name in system.states]
-    if sum(sizes) > MOST_STATES:
-        raise DeclarationError(
-            f"solver='stiff' factors the Jacobian, and is limited to {MOST_STATES:,} states; this network has "
-            f"{sum(sizes):,}. Use solver='adaptive', or 'exponential-euler' if the stiffness comes from its leaks."
-        )
-    dynamics = system.program(system.needed(system.velocities.values()))
-    active = active_arrays(system, dynamics, system.states)
-    # For each array, the state variables that it depends on, and whether each dependence is diagonal.
-    reads: dict[str, dict[str, bool]] = {name: {name: True} for name in system.states}
-    for term in dynamics.terms:
-        own = reads.setdefault(term.result.array, {})
-        for ref in partials(system, term, active):
-            aligned = ref.indices == term.result.indices == (*term.loops,)
-            for variable, diagonal in reads[ref.array].items():
-                own[variable] = own.get(variable, True) and diagonal and aligned
-    ends = list(itertools.accumulate(sizes, initial=0))
-    spans = dict(zip(system.states, map(slice, ends, ends[1:]), strict=True))
-    pattern = np.eye(ends[-1], dtype=bool)
-    for rows, velocity in zip(spans.values(), system.velocities.values(), strict=True):
-        for variable, diagonal in reads[velocity].items():
-            pattern[rows, spans[variable]] |= np.eye(rows.stop - rows.start, dtype=bool) if diagonal else True
-    return pattern
+@dataclass(frozen=True)
+class Factors:
+    """The unknowns are numbered so that those which a solve needs come first. The others are eliminated before them.
 
-
-def lu_tables(pattern: np.ndarray) -> dict[str, np.ndarray]:
-    """The tables of the factorisation. `order` permutes the states, and the factors are stored by rows in that order,
-    including their fill-in.
-
-    Columns of the same colour have no row in common. For each colour, `entry_rows` and `entry_places` map the rows of
-    its tangent to positions in the factors.
+    Tables:
+        order: Each unknown's node in the Jacobian's graph.
+        starts, columns, diagonals: The factors by rows, without L's entries in the columns that a solve does not need.
+        early_starts, early_columns: The columns of those entries.
+        partial_starts, partial_columns, partials: The Jacobian's edges by rows.
     """
-    order, filled = _markowitz(pattern)
-    filled, count = filled[np.ix_(order, order)], len(order)
-    rows, columns = np.nonzero(filled)
-    places = np.zeros(filled.shape, np.int32)
-    places[order[rows], order[columns]] = np.arange(len(rows))
 
-    colours, taken = np.zeros(count, int), np.zeros((count, count), bool)  # the rows that each colour has
-    for column in range(count):
-        colours[column] = taken[:, pattern[:, column]].any(axis=1).argmin()
-        taken[colours[column]] |= pattern[:, column]
-    entries = np.argwhere(pattern)
-    entry_rows, entry_columns = entries[np.argsort(colours[entries[:, 1]], kind="stable")].T
-    tables = {
-        "order": order,
-        "row_starts": np.searchsorted(rows, np.arange(count + 1)),
-        "columns": columns,
-        "diagonals": places[order, order],
-        "colours": colours,
-        "colour_starts": np.searchsorted(colours[entry_columns], np.arange(colours.max() + 2)),
-        "entry_rows": entry_rows,
-        "entry_places": places[entry_rows, entry_columns],
-    }
-    return {f"lu_{name}": table for name, table in tables.items()}
+    tables: dict[str, np.ndarray]
+    solved_for: int
+    cost: float  # a rough figure for an implicit step, in explicit steps
 
 
-def _markowitz(pattern: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the Markowitz ordering, which picks the pivot with the least potential fill-in, and the filled pattern."""
-    filled, left, order = pattern.copy(), np.ones(len(pattern), bool), []
-    in_row, in_column = pattern.sum(axis=1), pattern.sum(axis=0)
-    while left.any():
-        pivot = int(np.where(left, (in_row - 1) * (in_column - 1), np.inf).argmin())
-        if in_row[pivot] == in_column[pivot] == left.sum():  # the rest is full
-            break
-        order.append(pivot)
-        left[pivot] = False
-        rows, columns = np.flatnonzero(filled[:, pivot] & left), np.flatnonzero(filled[pivot] & left)
-        new = ~filled[np.ix_(rows, columns)]
-        filled[np.ix_(rows, columns)] = True
-        in_row[rows] += new.sum(axis=1) - 1
-        in_column[columns] += new.sum(axis=0) - 1
-    return np.array(order + np.flatnonzero(left).tolist()), filled
+def require_room(entries: int) -> None:
+    if entries > MOST_ENTRIES:
+        raise DeclarationError(
+            f"Implicit steps factor the Jacobian, and this network's factors would have over {MOST_ENTRIES:,} entries. "
+            "Use solver='adaptive', or 'exponential-euler' if the stiffness comes from its leaks."
+        )
+
+
+def factors(states: int, nodes: int, rows: np.ndarray, columns: np.ndarray, places: np.ndarray) -> Factors:
+    """Plan the factorisation of a graph whose first `states` nodes are the state's units."""
+    graph = _Graph(nodes, rows, columns)
+    graph.eliminate(range(states, nodes), thrifty=True)
+    early = len(graph.order)
+    graph.eliminate(sorted(set(range(nodes)) - set(graph.order)), thrifty=False)
+    order, solved_for = np.roll(graph.order, -early), nodes - early
+    number = np.argsort(order)
+    at_rows, at_columns = (number[np.concatenate(parts)] for parts in (graph.rows, graph.columns))
+    turn = (np.arange(nodes) + early) % nodes  # when each unknown is eliminated
+    lower = turn[at_columns] < turn[at_rows]
+
+    def by_rows(rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        ranks = np.lexsort((turn[columns], rows))
+        return np.searchsorted(rows[ranks], np.arange(nodes + 1)), columns[ranks], ranks
+
+    dropped = lower & (at_columns >= solved_for)
+    starts, kept, _ = by_rows(at_rows[~dropped], at_columns[~dropped])
+    early_starts, early_columns, _ = by_rows(at_rows[dropped], at_columns[dropped])
+    partial_starts, partial_columns, ranks = by_rows(number[rows], number[columns])
+    diagonals = np.flatnonzero(kept == np.repeat(np.arange(nodes), np.diff(starts)))
+    tables = {"order": order, "starts": starts, "columns": kept, "diagonals": diagonals}
+    tables |= {"early_starts": early_starts, "early_columns": early_columns}
+    tables |= {"partial_starts": partial_starts, "partial_columns": partial_columns, "partials": places[ranks]}
+    work = (starts[1:] - diagonals)[at_columns[lower]].sum() + 12 * starts[solved_for]
+    cost = 2 + work / (7 * (len(rows) + 4 * states))
+    return Factors({f"lu_{name}": table.astype(np.int32) for name, table in tables.items()}, solved_for, cost)
+
+
+class _Graph:
+    """Gaussian elimination on a pattern, by Markowitz's rule: the next pivot is the one that can fill the least."""
+
+    def __init__(self, nodes: int, rows: np.ndarray, columns: np.ndarray) -> None:
+        self._in_row: list[set[int]] = [set() for _ in range(nodes)]
+        self._in_column: list[set[int]] = [set() for _ in range(nodes)]
+        for row, column in zip(rows.tolist(), columns.tolist(), strict=True):
+            if row != column:
+                self._in_row[row].add(column)
+                self._in_column[column].add(row)
+        self._entries = sum(map(len, self._in_row))
+        self.order: list[int] = []
+        self.rows, self.columns = [np.arange(nodes)], [np.arange(nodes)]  # of the factors' entries, in parts
+
+    def eliminate(self, candidates: range | list[int], thrifty: bool) -> None:
+        """Eliminate these nodes, or if `thrifty` only those that leave the graph about as sparse as it was."""
+        left, rows, columns = set(candidates), [], []
+        heap = sorted((self._fill(node), node) for node in left)
+        while heap:
+            fill, pivot = heapq.heappop(heap)
+            if pivot not in left or fill != self._fill(pivot):
+                continue
+            right, below = self._in_row[pivot], self._in_column[pivot]
+            if thrifty and fill > 2 * (len(right) + len(below)):
+                continue
+            if not thrifty and len(left) > 50 and fill > (len(left) / 4) ** 2:  # the rest would fill up anyway
+                self._fill_up(sorted(left))
+                break
+            left.remove(pivot)
+            self.order.append(pivot)
+            rows += [pivot] * len(right) + list(below)
+            columns += list(right) + [pivot] * len(below)
+            self._entries += _merge(self._in_row, below, right, pivot)
+            _merge(self._in_column, right, below, pivot)
+            require_room(self._entries // (3 if thrifty else 1))
+            for node in (right | below) & left:
+                heapq.heappush(heap, (self._fill(node), node))
+        self.rows.append(np.array(rows, int))
+        self.columns.append(np.array(columns, int))
+        self._entries -= len(rows)
+
+    def _fill(self, node: int) -> int:
+        return len(self._in_row[node]) * len(self._in_column[node])
+
+    def _fill_up(self, nodes: list[int]) -> None:
+        require_room(self._entries - sum(len(self._in_row[node]) for node in nodes) + len(nodes) ** 2)
+        rows, columns = np.array(nodes)[np.array(np.nonzero(~np.eye(len(nodes), dtype=bool)))]
+        self.rows.append(rows)
+        self.columns.append(columns)
+        self.order += nodes
+
+
+def _merge(lines: list[set[int]], changed: set[int], added: set[int], pivot: int) -> int:
+    """Put `added` in place of the pivot in these lines, and return how many entries that makes."""
+    made = 0
+    for node in changed:
+        line = lines[node]
+        line.remove(pivot)
+        made -= len(line)
+        line |= added
+        line.discard(node)
+        made += len(line)
+    return made

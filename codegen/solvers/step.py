@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 import sympy as sp
 
+from ...dsl.symbols import Frozen
 from ..ir.arrays import Ref, Role
 from ..ir.functions import Exprel, Power
 from ..ir.program import Evaluation, Hold, Program, Statement, Term, whole
@@ -75,7 +77,26 @@ def stages(system: System, solver: Solver, known: list[str]) -> Iterator[Stateme
         if ELAPSED in read or system.delays:
             yield Term(Ref(ELAPSED, stage=stage), Ref(ELAPSED) + offset * h, {})
         yield Term(state.ref.at_stage(stage), state.ref + combination(system, row), state.loops)
-        yield Evaluation(stage, whole([ACTIVATIONS], stage=stage), whole([VELOCITIES], stage=stage))
+        if solver.diagonal:
+            d = system.arrays[VELOCITIES].ref
+            yield Term(d.at_stage(stage), Frozen(combination(system, _predictor(solver, stage)) / h), state.loops)
+        ends = whole([ACTIVATIONS], stage=stage), whole([VELOCITIES], stage=stage)
+        yield Evaluation(stage, *ends, implicit=bool(solver.diagonal))
+
+
+def _predictor(solver: Solver, stage: int) -> Row:
+    """The weights of the slope that puts an implicit stage on the curve through the start and the last two stages.
+
+    A stiff component's slopes are too noisy to extrapolate, but its values are not.
+    """
+    rows = [(), *((*row, solver.diagonal) for row in solver.rows[:-1])]
+    known, weights = sorted({0, max(stage - 2, 0), stage - 1}), [-weight for weight in solver.rows[stage - 1]]
+    for one in known:
+        others = [sum(rows[other]) for other in known if other != one]
+        share = math.prod((sum(rows[stage]) - time) / (sum(rows[one]) - time) for time in others)
+        for slope, weight in enumerate(rows[one]):
+            weights[slope] += share * weight
+    return tuple(weight / solver.diagonal for weight in weights)
 
 
 def update(system: System, solver: Solver) -> Term:

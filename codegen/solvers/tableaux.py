@@ -16,9 +16,19 @@ class Solver:
     rows: tuple[Row, ...]
     exponential: bool = False  # each unit's leak is integrated exactly, and the tableau adds nothing
     diagonal: Fraction = Fraction(0)  # the weight of each stage's own slope, for the stages after the first
-    estimate: Row = ()  # the weights of the error estimate, which is of order `estimate_order` + 1 in h
-    estimate_order: int = 0
+    estimate: Row = ()  # the weights of the error estimate, which is of the method's own order in h
     dense: tuple[Row, ...] = ()  # dense output: the weights in the coefficients of θ, θ² and so on
+    fallback: Solver | None = None  # the implicit method for lanes that turn out to be stiff
+    borrows: bool = False  # the kernel leaves the fallback's code to a second library
+
+    @property
+    def implicit(self) -> Solver | None:
+        """The implicit method whose code the kernel holds."""
+        return self if self.diagonal else None if self.borrows else self.fallback
+
+    @property
+    def whole(self) -> Solver:
+        return replace(self, borrows=False)
 
     @property
     def controlled(self) -> bool:
@@ -57,7 +67,7 @@ def _tsitouras() -> Solver:
         "2.9132554618219126 -0.2234 -5.941033872131505 30.33818863028232 -88.1789048947664 65.09189467479366 -4",
         "-1.0530884977290216 0.1017 2.490627285651253 -16.548102889244902 47.37952196281928 -34.87065786149661 2.5",
     )
-    return Solver("adaptive", rows, estimate=estimate, estimate_order=4, dense=tuple(dense))
+    return Solver("adaptive", rows, estimate=estimate, dense=tuple(dense))
 
 
 def _kennedy_carpenter() -> Solver:
@@ -73,7 +83,18 @@ def _kennedy_carpenter() -> Solver:
     (embedded,) = _tableau(
         "4586570599/29645900160 0 178811875/945068544 814220225/1159782912 -3700637/11593932 61727/225920"
     )
-    return Solver("stiff", rows, diagonal=Fraction(1, 4), estimate=_less(rows[-1], embedded), estimate_order=3)
+    # The dense output is of order 3, integrates t³ exactly, and in the stiff limit is bounded and exact for a cubic.
+    dense = _tableau(
+        "1.1684836350707442 2.4211125620068152 -1.4011776909142757 -0.9389551354737299 -0.5750017804226554 "
+        "0.3255384097331015",
+        "-4.018953203074762 -16.3791735425412 14.685186641013383 3.158336044487894 4.657784008286801 "
+        "-2.1031799481721185",
+        "5.258511139769478 26.17505982330372 -25.062269821828355 -0.5136127199146591 -9.395146512482846 "
+        "3.5374580911526627",
+        "-2.2501252766037894 -12.216998842769321 11.965019812253233 -1.0252028937901694 5.037123753623692 "
+        "-1.5098165527136453",
+    )
+    return Solver("stiff", rows, diagonal=Fraction(1, 4), estimate=_less(rows[-1], embedded), dense=dense)
 
 
 SOLVERS = {
@@ -87,7 +108,7 @@ SOLVERS = {
             dense=_tableau("1 0 0 0", "-3/2 1 1 -1/2", "2/3 -2/3 -2/3 2/3"),
         ),
         Solver("exponential-euler", _tableau("0"), exponential=True),
-        replace(_tsitouras(), name="auto"),
+        replace(_tsitouras(), name="auto", fallback=_kennedy_carpenter(), borrows=True),
         _tsitouras(),
         _kennedy_carpenter(),
     )

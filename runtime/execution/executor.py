@@ -9,8 +9,8 @@ from __future__ import annotations
 import functools
 import math
 import weakref
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -70,10 +70,26 @@ class Executor:
         return self._once(("kernel", variant), lambda: generate(*recipe))
 
     def libraries(self, variant: str, layout: str) -> libraries.Libraries:
+        def compiled(kernel: Kernel) -> libraries.Libraries:
+            return libraries.build(kernel.source, 8 * self.dtype.itemsize, layout, self.toolchain)
+
+        def implicit() -> tuple[libraries.Libraries, Iterable[np.ndarray]]:
+            recipe = (self.network, self._solver.whole, self._substeps, self.recipe.dtype, variant)
+            whole = self._once(("whole kernel", variant), lambda: generate(*recipe))
+            assert whole.structs.values == self.kernel(variant).structs.values, "the two libraries share their memory"
+            return compiled(whole), whole.tables.values()
+
         def build() -> libraries.Libraries:
-            return libraries.build(self.kernel(variant).source, 8 * self.dtype.itemsize, layout, self.toolchain)
+            lender = libraries.Lender(implicit) if self._solver.borrows else None
+            return replace(compiled(self.kernel(variant)), lender=lender)
 
         return self._once(("libraries", variant, layout), build)
+
+    @property
+    def implicit_refusal(self) -> str | None:
+        """Why a run that found itself stiff had to go on with explicit steps, if one did."""
+        lenders = (each.lender for each in list(self._made.values()) if isinstance(each, libraries.Libraries))
+        return next((lender.refusal for lender in lenders if lender and lender.refusal), None)
 
     @property
     def system(self) -> System:
@@ -123,7 +139,7 @@ class Executor:
         if kernel.threshold:
             warn(
                 f"{kernel.threshold} jumps at a threshold of the state, and with fixed steps the gradient ignores how "
-                "the crossing time changes. Use solver='adaptive', or smooth the jump. To accept this gradient, wrap "
+                "the crossing time changes. Use solver='auto', or smooth the jump. To accept this gradient, wrap "
                 "the quantities in the condition in dm.frozen."
             )
 
@@ -154,10 +170,12 @@ class Executor:
         )
 
     def job(self, task: Any, variant: str, bound: BoundTrials, plan: Plan, **members: Any) -> Any:
+        built = self.libraries(variant, plan.layout)
         job = new_job(
             self.blank_job(variant, bound.packing),
             task=task,
-            describe=self.libraries(variant, plan.layout).describe,
+            describe=built.describe,
+            lend=built.lender and built.lender.address,
             lanes_each=plan.lanes_each,
             together=plan.together,
             segment=plan.segment,
@@ -218,7 +236,7 @@ class Executor:
             atol=self.recipe.atol or 0,
             max_step=self.recipe.max_step or math.inf,
             most_logged=resources.available() // (2 * resources.threads(None)) if kernel.logged else 0,
-            tables=np.array([table.ctypes.data for table in structs.tables.values()], np.uintp),
+            tables=np.array([table.ctypes.data for table in kernel.tables.values()], np.uintp),
             **{f"{name}_at": structs.values.get(array, 0) for name, array in places.items()},
             **parameters,
         )

@@ -237,7 +237,8 @@ class Inputs:
         if trials.step_distance and self._logged:
             raise DataError(
                 "step_distance= chooses each step, so it cannot be combined with error control, events, delays, "
-                "impulses or interpolated inputs. Remove it, and give times=."
+                "impulses or interpolated inputs. "
+                "Name a solver with fixed steps, such as solver='euler', or remove it and give times=."
             )
         if not self._discrete:
             return

@@ -4,10 +4,15 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import threading
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ...codegen.emit.rendering import INCLUDE
+from ...dsl.exceptions import DeclarationError
 from ..build import cache
 from ..build.toolchain import Toolchain
 from .interface import DRIVER
@@ -24,6 +29,37 @@ class Libraries:
     describe: int  # the address of the kernel's one entry point
     memory_needed: Any  # this and `run` are the driver's functions
     run: Any
+    lender: Lender | None = None
+
+
+class Lender:
+    """Builds the library with a kernel's implicit method when a run first asks for it. See stiffness.pxi."""
+
+    def __init__(self, make: Callable[[], tuple[Libraries, Iterable[np.ndarray]]]) -> None:
+        self._make, self._lock = make, threading.Lock()
+        self._loan: np.ndarray | None = None
+        self._failure: Exception | None = None
+        self.refusal: str | None = None  # why the network has no implicit method
+        self._callback = ctypes.CFUNCTYPE(ctypes.c_void_p)(self._lend)
+        self.address = ctypes.cast(self._callback, ctypes.c_void_p).value
+
+    def raise_failure(self) -> None:
+        """An error cannot pass through the driver. The run goes on without the method, and its result is not used."""
+        if failure := self._failure:
+            self._failure = None
+            raise failure
+
+    def _lend(self) -> int | None:
+        with self._lock:
+            if self._loan is None and not (self.refusal or self._failure):
+                try:
+                    built, tables = self._make()
+                    self._loan = np.array([built.describe, *(table.ctypes.data for table in tables)], np.uintp)
+                except DeclarationError as refusal:
+                    self.refusal = str(refusal)
+                except Exception as failure:
+                    self._failure = failure
+        return None if self._loan is None else self._loan.ctypes.data
 
 
 def build(source: str, bits: int, layout: str, toolchain: Toolchain) -> Libraries:

@@ -20,16 +20,18 @@ _ENDINGS = np.array([ending.name.removeprefix("ENDED_BY_").lower() for ending in
 
 _FAILURES = {
     Failure.STEP_VANISHED: "The step size fell to zero {where}. The run may grow without bound there, or leave the "
-    "domain of a log, root or division. Check the equations and the parameters, or loosen rtol=.",
+    "domain of a log, root or division. Check the equations and the parameters.{tolerance}",
     Failure.TOO_MANY_STEPS: "The solver tried over 100,000 steps between two samples, {where}. {stiff}If the run is "
-    "only long or has many events, add samples or loosen rtol=.",
-    Failure.CHATTER: "A switch or an event chatters back and forth {where}, as when the flow on both sides "
-    "leads into a threshold, or a ball bounces to rest. Smooth the switch with dm.logistic, or end the trial earlier.",
+    "only long, oscillates fast or has many events, add samples.",
+    Failure.CHATTER: "A switch or an event chatters back and forth {where}. Either the state is sliding along a "
+    "threshold that the flow leads into from both sides, as under dry friction, or a ball bounces to rest. Smooth the "
+    "switch, as with tanh(v / width) for sign(v) or with dm.logistic, or end the trial earlier.",
     Failure.CASCADE: "Events trigger each other without end {where}. Let each reset end its own condition, or send the "
     "spikes to a state that takes time to act.",
     Failure.NEGATIVE_LAG: "A lag is negative {where}. Give its parameter bounds=(0, longest).",
-    Failure.FORGOTTEN: "A delay looks back over more steps than the solver keeps, {where}. Keep the lag within what "
-    "was declared; with error control, add samples or loosen rtol=.",
+    Failure.FORGOTTEN: "The steps that a delay looks back over do not fit in memory, {where}. Use fewer threads, a "
+    "shorter lag or longer steps.",
+    Failure.OUT_OF_MEMORY: "The solver's factors do not fit in memory, {where}. Use fewer threads, or another solver.",
 }
 _FIRINGS = 4096  # the initial capacity for event firings; a run with more is repeated
 
@@ -40,7 +42,7 @@ class Simulation:
     def __init__(
         self, executor: Executor, bound: BoundTrials, options: Options, names: list[str], kept: int, **more: Any
     ) -> None:
-        self._solver = executor.recipe.solver
+        self._executor = executor
         self._kernel, self._trials = kernel, trials = executor.kernel(), bound.trials
         count, sizes = trials.count, {name: kernel.system.arrays[name].size for name in names}
         each = kept * sum(sizes.values()) * executor.dtype.itemsize + 8 * trials.samples * bool(trials.step_distance)
@@ -78,12 +80,9 @@ class Simulation:
         label = f" ({trials.labels[trial]!r})" if trials.labels else ""
         where = f"in trial {trial}{label} at t = {time:.6g} (sample {sample})"
         if failure := int(self.outcomes[trial]["failure"]):
-            stiff = "The equations may be stiff: try solver='stiff'. " * (self._solver == "adaptive")
-            if self._kernel.system.delays:  # which "stiff" refuses
-                stiff = "No step can be longer than a lag, so a lag may be too short, or the equations stiff. "
             time = self.outcomes[trial]["failed_after"] + self.outcomes[trial]["failed_at"]
             where = f"in trial {trial}{label} at t = {time:.6g}"
-            return DivergenceError(_FAILURES[failure].format(where=where, stiff=stiff))
+            return DivergenceError(_FAILURES[failure].format(where=where, **self._advice()))
         if name == system.error:
             return DivergenceError(
                 f"The error is not finite {where}. Look for an overflow, a division by zero, or a log or root of "
@@ -99,6 +98,19 @@ class Simulation:
             f"{cause} for a log, root or division that leaves its domain."
         )
 
+    def _advice(self) -> dict[str, str]:
+        """The parts of a failure's message that depend on the model."""
+        recipe, stiff = self._executor.recipe, ""
+        if recipe.solver == "adaptive":
+            stiff = "The equations may be stiff: use the default solver='auto', or solver='stiff'. "
+        elif refusal := self._executor.implicit_refusal:
+            stiff = f"The equations are stiff. {refusal.partition(' Use ')[0]} Try solver='exponential-euler'. "
+        if self._kernel.system.delays:
+            stiff += "No step can be longer than a lag, so a lag may be too short: make it 0, or longer. "
+        # An error that is allowed in a small variable can be enough to send it out of its domain.
+        tolerance = "Drop atol=, or lower it." if recipe.atol else "Tighten rtol=."
+        return {"stiff": stiff, "tolerance": f" If they are right, the steps may have strayed. {tolerance}"}
+
 
 def _shown(executor: Executor) -> list[str]:
     system = executor.system
@@ -107,7 +119,7 @@ def _shown(executor: Executor) -> list[str]:
 
 
 def simulate(
-    executor: Executor, packed: np.ndarray, bound: BoundTrials, options: Options, last: bool, strict: bool
+    executor: Executor, packed: np.ndarray, bound: BoundTrials, options: Options, last: bool, strict: bool, **more: Any
 ) -> Run:
     system, trials = executor.system, bound.trials
     # An input may be absent or have gaps if only the error reads it, and then its output is not shown.
@@ -120,7 +132,7 @@ def simulate(
         resources.require(4 * int(count[0]) * firings.itemsize, f"{count[0]:,} events", "Take fewer trials at a time.")
         firings, count[0] = np.empty(count[0], firings.dtype), 0
         room = {"firings": firings, "most_firings": len(firings), "firing_count": count}
-        done = Simulation(executor, bound, options, names, 1 if last else trials.samples, **room)
+        done = Simulation(executor, bound, options, names, 1 if last else trials.samples, **room, **more)
         done.run(packed)
     if strict and (fault := done.fault()):
         raise fault
@@ -159,6 +171,10 @@ def simulate(
 
 def _by_event(network: Description, firings: np.ndarray) -> ByGroup:
     tables, first = ByGroup(), 0
+    if (withdrawals := np.flatnonzero(firings["unit"] < 0)).size:  # a trial that was solved again begins a new list
+        begins = np.zeros(firings["trial"].max() + 1, int)
+        np.maximum.at(begins, firings["trial"][withdrawals], withdrawals)
+        firings = firings[np.arange(len(firings)) >= begins[firings["trial"]]]
     for name, event in network.events.items():
         import pandas as pd
 

@@ -43,16 +43,18 @@ def execute(driver: Libraries, jobs: Sequence[Any], threads: int, brief: bool) -
             driver.run(ctypes.addressof(job), aligned, 0)
 
     memories = [np.empty(size + 64, np.uint8) for _ in range(threads)]
-    if brief and threads == 1:
-        work(0, memories[0])
-        return
 
     def stop() -> None:
         waiting.clear()
         for job in jobs:
             job.stop = True
 
-    _together([functools.partial(work, *pair) for pair in enumerate(memories)], stop)
+    if brief and threads == 1:
+        work(0, memories[0])
+    else:
+        _together([functools.partial(work, *pair) for pair in enumerate(memories)], stop)
+    if driver.lender:
+        driver.lender.raise_failure()
 
 
 def _together(works: list[Callable[[], None]], stop: Callable[[], None]) -> None:

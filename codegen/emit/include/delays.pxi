@@ -86,7 +86,7 @@ cdef inline long locate(
 ) noexcept nogil:
     """Find where a lane reads the tap, at a time `ahead` of its last stored step, and return a Failure code.
 
-    `rate` receives ∂θ/∂time.
+    `rate` receives ∂θ/∂time, or 1 for the present.
     """
     cdef const double* ends = w.stepper.ends + lane
     cdef int64_t count = w.stepper.c.stored[lane], fewest = 0, back = min(count - 1, w.context.history - 2), middle
@@ -95,7 +95,9 @@ cdef inline long locate(
     place[0] = theta[0] = rate[0] = 0
     if not lag >= 0:
         return NEGATIVE_LAG
-    if not (count and (lag > 0 or ahead == 0 and steps_join(w))):
+    # A lag of 0 reads the present. An Euler step begins at a stored node, which has the same value and its own slope.
+    if not (count and (lag > 0 or STAGES == 1 and steps_join(w))):
+        rate[0] = <real>(count > 0)
         return SOLVED
     # The value may jump exactly at the end of a step. Stages after the first must read the value before the jump.
     blur = time_blur(w, lane, lag + <double>lane_of(&w.now.clock.h, lane)[0], now)
@@ -115,7 +117,7 @@ cdef inline long locate(
         since, length = now - lag - began, ends[slot * LANES] - began
         since = 0 if since <= 2 * blur else 1 if 0 <= length + 2 * blur - since <= 4 * blur else since / length
         theta[0] = <real>since
-        rate[0] = <real>(1 / length if length > 0 and lag > 0 else 0)
+        rate[0] = <real>(1 / length if length > 0 else 0)
     return SOLVED
 
 
@@ -201,8 +203,34 @@ cdef void recall(Work* w, const Values* frame, bint afresh) noexcept nogil:
             for n in range(NODES):
                 slopes[n] *= taps.rates[tap]
             read_tap(w, tap, slopes, ring(w, OF_VALUES), NULL, taps.slopes, False)
+    if TRAINED_LAGS and taps.reads_present and not afresh:
+        add_present_slopes(w, frame)
     for n in range(WINDOW if any_lane(failed) else 0):
         taps.values[n] = choose(failed, REAL_NAN, taps.values[n])
+
+
+cdef void add_present_slopes(Work* w, const Values* frame) noexcept nogil:
+    """Where a lag is 0, the delayed value's slope is the quantity's rate of change along the trajectory."""
+    cdef Taps* taps = &w.now.taps
+    cdef Values* dot = w.tangents + STAGES
+    cdef vec weight
+    cdef long tap, first
+    copy(flat(dot) + ACTIVATIONS, flat(frame) + VELOCITIES, STATE)
+    dot.t = dot.elapsed = wide(1)
+    present_rates(&w.p, &w.now, frame, dot)
+    for tap in range(TAPS):
+        weight, first = choose(equal(taps.places[tap], 0), taps.rates[tap], 0), w.p.tap_starts[tap]
+        weigh(weight, flat(dot) + PRESENT + w.p.tap_units[tap], taps.slopes + first, w.p.tap_starts[tap + 1] - first, False)
+
+
+cdef void move_shift(Work* w, mask lanes, vec places, vec* stored, vec* shift, bint backward) noexcept nogil:
+    """Add the shift of the switch with which the step at each place began, or do the adjoint of that."""
+    cdef mask sharing
+    cdef int64_t slot
+    lanes = lanes & less(0, places)
+    while SWITCHES > 0 and any_lane(lanes):
+        slot = next_slot(places - <real>1, &lanes, &sharing)
+        weigh(choose(sharing, 1, 0), stored + node_at(w, slot, 0) + REMEMBERED - 1, shift, 1, backward)
 
 
 cdef void recall_derivative(Work* w, vec* stored, Values* frame, bint backward) noexcept nogil:

@@ -1,7 +1,3 @@
-# The stages of an explicit method need no linear algebra.
+# This kernel has no implicit method.
 
-cdef inline void evaluate_stage(Work* w, long stage) noexcept nogil:
-    velocity(w, w.v + stage)
-
-
-cdef inline void solve_stage(Work* w, const vec* factors, vec* x, bint transposed) noexcept nogil: pass
+cdef inline void implicit_method(void* work, long request, const void* argument) noexcept nogil: pass

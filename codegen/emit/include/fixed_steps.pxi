@@ -25,7 +25,7 @@ cdef vec take_steps(Work* w, mask lanes) noexcept nogil:
             # With a surrogate gradient, units that do not fire have a nonzero derivative too.
             if any_lane(note_firing(w, lanes)) or SURROGATES:
                 jump(w, RESET, lanes)
-                test_conditions(w)
+                test_afresh(w, lanes)
                 rearm(w, lanes)
                 jump(w, SPIKE, lanes)
     c.reach = wide(0)
@@ -37,14 +37,25 @@ cdef void test_conditions(Work* w) noexcept nogil:
     conditions(&w.p, &w.now, w.v)
 
 
+cdef void test_afresh(Work* w, mask lanes) noexcept nogil:
+    """Test the conditions where the state has been set, so that no Mod counts as having wrapped round."""
+    test_conditions(w)
+    if WRAPPING > 0:
+        note_wraps(w, lanes)
+        test_conditions(w)
+
+
 cdef void note_first_conditions(Work* w) noexcept nogil:
     """Record which conditions hold at the start, so that their events do not fire then."""
-    test_conditions(w)
+    test_afresh(w, ~no_lanes())
     copy(w.stepper.c.held, flat(w.v) + HOLDS, EVENTS)
 
 
 cdef inline void prepare_stepping(Work* w) noexcept nogil: pass
-cdef inline void begin_probe(Work* w) noexcept nogil: pass
+cdef inline void begin_control(Work* w) noexcept nogil: pass
+cdef inline void call_implicit(Work* w, long request, const void* argument) noexcept nogil: pass
+cdef inline void give_credit(void* work) noexcept nogil: pass
+cdef inline bint review(void* work) noexcept nogil: return False
 cdef inline void push_probe(Work* w, long operation) noexcept nogil: pass
 cdef inline void remember_probe(Work* w, mask lanes, long node, vec theta) noexcept nogil: pass
 cdef inline void keep_probe(Work* w, long operation, mask lanes) noexcept nogil: pass

@@ -40,6 +40,8 @@ cdef void sample_tangent(void* work, void* carried, int32_t requests) noexcept n
 
 cdef public void describe(void* description, void* work) noexcept nogil:
     cdef Kernel* kernel = <Kernel*>description
+    if lends_only(kernel):
+        return
     describe_values(kernel, <Work*>work)
     kernel.prepare_tangent, kernel.begin_tangent = prepare_work_tangent, begin_tangent
     kernel.sample_tangent = sample_tangent

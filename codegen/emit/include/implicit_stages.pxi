@@ -1,116 +1,191 @@
 # The stages of a diagonally implicit method. Each solves D = f(A + γ h D) for D, where the step supplies A.
 #
-# By the implicit function theorem, the tangent of D is M⁻¹ times the tangent of f, with M = I − γ h J. M is factored
-# without pivoting, so that all lanes share one sparsity pattern. If that fails, the step is rejected, and the shorter
-# step brings M closer to I. codegen/solvers/sparse_lu.py describes the tables.
+# A step factors M = I − γ h J once, with the Jacobian at its start. Newton's method iterates on those factors, and so
+# do the tangent and the adjoint of each stage. M is factored without pivoting, so that all lanes share one sparsity
+# pattern. If that fails, the step is rejected, and the shorter step brings M closer to I.
+# codegen/solvers/sparse_lu.py describes the tables.
 
 cdef enum:
     MOST_ITERATIONS = 10
 
 
-cdef void evaluate_stage(Work* w, long stage) noexcept nogil:
-    """Run Newton's method with the previous stage's LU factors, then correct once with this stage's own factors."""
+cdef void implicit_method(void* work, long request, const void* argument) noexcept nogil:
+    cdef Work* w = <Work*>work
+    if request == OPEN:
+        open_implicit(w)
+        w.stepper.implicit_cost = IMPLICIT_COST if w.stepper.implicit != NULL else -1
+    elif request == COMPUTE:
+        implicit_step(w, &w.p, &w.now, w.v)
+    elif request == DAMP:
+        solve(w, implicit_of(w).matrix, flat(argument), False)
+    elif request == PUSH:
+        implicit_step_tangent(w, &w.p, &w.now, <const Values*>argument, w.stepper.direction, w.tangents)
+    else:
+        implicit_step_adjoint(w, &w.p, &w.now, <const Values*>argument, w.derivatives, &w.g)
+
+
+cdef inline Implicit* implicit_of(Work* w) noexcept nogil:
+    return <Implicit*>w.stepper.implicit
+
+
+cdef void open_implicit(Work* w) noexcept nogil:
     cdef Stepper* s = &w.stepper
+    s.implicit_memory = malloc(sizeof(Implicit) + 64) if sizeof(Implicit) <= w.context.most_logged else NULL
+    if s.implicit_memory != NULL:
+        s.implicit = <void*>((<size_t>s.implicit_memory + 63) // 64 * 64)
+        s.factors, s.factor_count = implicit_of(w).matrix, FACTORS
+        point_at_tables(implicit_of(w), w.context.tables)
+
+
+cdef void solve_stage(Work* w, long stage) noexcept nogil:
+    """Run Newton's method from the slope that the step predicts."""
+    cdef Stepper* s = &w.stepper
+    cdef Implicit* m = implicit_of(w)
     cdef Values* frame = w.v + stage
     cdef vec* a = flat(frame) + ACTIVATIONS
     cdef vec* d = flat(frame) + VELOCITIES
-    cdef vec* known = s.newton
-    cdef vec* slope = known + STATE
-    cdef vec gamma_h = diagonal() * w.v.h, size
+    cdef vec gamma_h = diagonal() * w.v.h, size, part, previous = wide(0), rate
     cdef mask going = s.moving & ~s.diverged
     cdef long i, iteration
-    if stage == 0:
-        velocity(w, frame)
-        factor(w, frame, gamma_h, s.factors)
-        return
-    copy(known, a, STATE)
+    if stage == 1:
+        factor(w, gamma_h)
+        m.rate = wide(1)
+    copy(flat(frame) + MODES, s.c.modes, SWITCHES)
     for i in range(STATE):
-        slope[i] = choose(going, divide(flat(frame - 1)[ACTIVATIONS + i] - known[i], gamma_h), 0)
-    for iteration in range(MOST_ITERATIONS + 1):
+        m.known[i], m.slope[i] = a[i], d[i]
+    for iteration in range(MOST_ITERATIONS):
         for i in range(STATE):
-            a[i] = known[i] + gamma_h * slope[i]
+            a[i] = choose(going, m.known[i] + gamma_h * m.slope[i], a[i])
         velocity(w, frame)
-        if iteration == MOST_ITERATIONS or not any_lane(going):
-            break
-        correct(w, s.factors + (stage - 1) * FACTORS, d, slope)
+        correct(w, m.matrix, d, going)
+        size = wide(0)
         for i in range(STATE):
-            slope[i] += choose(going, d[i], 0)
-            d[i] *= gamma_h
-            a[i] += d[i]
-        size = scaled_size(w, d, a, False, no_lanes())
+            part = divide(vabs(gamma_h * d[i]), allowance(w, i, m.known[i] + gamma_h * m.slope[i]))
+            # Each iteration takes a rise from 0 only one unit further along a nonlinear cascade.
+            size = vmax(size, choose(is_young(w, i), 0, part) if iteration > 2 and w.context.atol == 0 else part)
+        rate = divide(size, previous) if iteration else 4 * m.rate + <real>0.01
+        m.rate, previous = choose(going & is_number(rate), vmin(rate, 1), m.rate), size
         s.diverged = s.diverged | going & not_finite(size)
-        going = going & less(<real>0.1, size) & ~s.diverged
+        going = going & ~s.diverged & less(<real>0.03, size * vmin(vmax(2 * m.rate, <real>0.001), 1))
+        if not any_lane(going):
+            break
     s.diverged = s.diverged | going
-    factor(w, frame, gamma_h, s.factors + stage * FACTORS)
-    correct(w, s.factors + stage * FACTORS, d, slope)
-    for i in range(STATE):
-        d[i] += slope[i]
+    copy(d, m.slope, STATE)
 
 
-cdef void correct(Work* w, const vec* factors, vec* d, const vec* slope) noexcept nogil:
-    """Replace the velocity `d` with the Newton correction to `slope`."""
+cdef void correct(Work* w, const vec* factors, vec* d, mask lanes) noexcept nogil:
+    """Replace the velocity `d` with the Newton correction to the slope, and apply it in these lanes."""
+    cdef vec* slope = implicit_of(w).slope
     cdef long i
     for i in range(STATE):
         d[i] -= slope[i]
-    solve_stage(w, factors, d, False)
-
-
-cdef void factor(Work* w, const Values* frame, vec gamma_h, vec* m) noexcept nogil:
-    """Compute the LU factors of M, storing the reciprocals of U's diagonal.
-
-    One tangent evaluation gives all the columns of J that have the same colour.
-    """
-    cdef const Parameters* p = &w.p
-    cdef Values* dot = w.tangents + STAGES
-    cdef vec* row = w.stepper.scratch
-    cdef vec slope
-    cdef long colour, i, n, j, k
-    clear(m, FACTORS)
-    for colour in range(COLOURS):
-        for i in range(STATE):
-            flat(dot)[ACTIVATIONS + i] = wide(<real>(p.lu_colours[i] == colour))
-        dynamics_tangent(p, &w.now, frame, &w.stepper.still, dot)
-        hold(w, flat(dot) + VELOCITIES)
-        for n in range(p.lu_colour_starts[colour], p.lu_colour_starts[colour + 1]):
-            slope = flat(dot)[VELOCITIES + p.lu_entry_rows[n]]
-            m[p.lu_entry_places[n]] = choose(not_finite(slope), 0, -gamma_h * slope)
+    solve(w, factors, d, False)
     for i in range(STATE):
-        m[p.lu_diagonals[i]] += 1
-        for n in range(p.lu_row_starts[i], p.lu_row_starts[i + 1]):
-            row[p.lu_columns[n]] = m[n]
-        for n in range(p.lu_row_starts[i], p.lu_diagonals[i]):
-            j = p.lu_columns[n]
-            row[j] *= m[p.lu_diagonals[j]]
-            for k in range(p.lu_diagonals[j] + 1, p.lu_row_starts[j + 1]):
-                row[p.lu_columns[k]] -= row[j] * m[k]
+        slope[i] += choose(lanes, d[i], 0)
+
+
+cdef void solve_stage_tangent(Work* w, const Values* v, long stage) noexcept nogil:
+    """The probe iterates until it has converged. Each replay takes as many rounds, so the two gradients agree."""
+    cdef Stepper* s = &w.stepper
+    cdef Implicit* m = implicit_of(w)
+    cdef Values* frame = <Values*>(flat(v) + stage * s.stride)
+    cdef const vec* factors = logged_factors(v) if s.replaying else flat(m.matrix)
+    cdef vec* a = flat(w.tangents + stage) + ACTIVATIONS
+    cdef vec* d = flat(w.tangents + stage) + VELOCITIES
+    cdef vec gamma_h = diagonal() * v.h, size, previous = wide(0)
+    cdef mask going = less(0, v.h) if s.replaying else s.moving & ~s.diverged
+    cdef long i, rounds
+    for i in range(STATE):
+        m.known[i], m.slope[i] = a[i], wide(0)
+    for rounds in range(1, MOST_ITERATIONS + 1):
+        evaluate_tangent(w, v, stage)
+        correct(w, factors, d, going)
+        for i in range(STATE):
+            a[i], d[i] = m.known[i] + gamma_h * m.slope[i], gamma_h * d[i]
+        if s.replaying:
+            going = going & less(<real>rounds, frame.rounds)
+        else:
+            frame.rounds = choose(going, <real>rounds, frame.rounds)
+            size = probe_error(w, d, a)
+            going = going & less(<real>0.01, size * vmin(2 * divide(size, previous), 1))
+            previous = size
+        if not any_lane(going):
+            break
+    if not s.replaying:
+        s.diverged = s.diverged | going & ~is_tiny(w, v.h)
+    copy(d, m.slope, STATE)
+
+
+cdef void factor(Work* w, vec gamma_h) noexcept nogil:
+    """Compute the LU factors of M, storing the reciprocals of U's diagonal."""
+    cdef Implicit* m = implicit_of(w)
+    cdef vec* row = m.scratch
+    cdef vec scale, slope
+    cdef long place, i, n, unit
+    jacobian(&w.p, &w.now, w.v, &m.partials)
+    for i in range(STATE):
+        m.known[i] = gamma_h
+    hold(w, m.known)
+    for place in range(UNKNOWNS):
+        i = (place + SOLVED_FOR) % UNKNOWNS
+        unit = m.lu_order[i]
+        scale = m.known[unit] if unit < STATE else wide(1)
+        for n in range(m.lu_starts[i], m.lu_starts[i + 1]):
+            row[m.lu_columns[n]] = wide(0)
+        for n in range(m.lu_early_starts[i], m.lu_early_starts[i + 1]):
+            row[m.lu_early_columns[n]] = wide(0)
+        for n in range(m.lu_partial_starts[i], m.lu_partial_starts[i + 1]):
+            slope = scale * flat(&m.partials)[m.lu_partials[n]]
+            row[m.lu_partial_columns[n]] -= choose(not_finite(slope), 0, slope)
+        row[i] += 1
+        if unit < STATE:
+            allow_noise(w, unit, vmax(vabs(row[i]), 1))
+        for n in range(m.lu_early_starts[i], m.lu_early_starts[i + 1]):
+            eliminate(m, m.lu_early_columns[n])
+        for n in range(m.lu_starts[i], m.lu_diagonals[i]):
+            eliminate(m, m.lu_columns[n])
         row[i] = divide(1, row[i])
-        for n in range(p.lu_row_starts[i], p.lu_row_starts[i + 1]):
-            m[n] = row[p.lu_columns[n]]
+        for n in range(m.lu_starts[i], m.lu_starts[i + 1]):
+            m.matrix[n] = row[m.lu_columns[n]]
 
 
-cdef void solve_stage(Work* w, const vec* m, vec* x, bint transposed) noexcept nogil:
+cdef inline void eliminate(Implicit* m, long column) noexcept nogil:
+    cdef vec multiple = m.scratch[column] * m.matrix[m.lu_diagonals[column]]
+    cdef long n
+    m.scratch[column] = multiple
+    for n in range(m.lu_diagonals[column] + 1, m.lu_starts[column + 1]):
+        m.scratch[m.lu_columns[n]] -= multiple * m.matrix[n]
+
+
+cdef void solve(Work* w, const vec* factors, vec* x, bint transposed) noexcept nogil:
     """Replace x with M⁻¹ x, or with M⁻ᵀ x if `transposed`. The entries of clamped units are zeroed first."""
-    cdef const Parameters* p = &w.p
-    cdef vec* z = w.stepper.scratch + STATE
+    cdef Implicit* m = implicit_of(w)
+    cdef vec* z = m.scratch
+    cdef vec entry
     cdef long i, n
     hold(w, x)
-    for i in range(STATE):
-        z[i] = x[p.lu_order[i]]
+    for i in range(SOLVED_FOR):
+        z[i] = x[m.lu_order[i]] if SOLVED_FOR == STATE or m.lu_order[i] < STATE else wide(0)
     if transposed:
-        for i in range(STATE):
-            z[i] *= m[p.lu_diagonals[i]]
-            for n in range(p.lu_diagonals[i] + 1, p.lu_row_starts[i + 1]):
-                z[p.lu_columns[n]] -= m[n] * z[i]
-        for i in range(STATE - 1, -1, -1):
-            for n in range(p.lu_row_starts[i], p.lu_diagonals[i]):
-                z[p.lu_columns[n]] -= m[n] * z[i]
+        for i in range(SOLVED_FOR):
+            z[i] = entry = z[i] * factors[m.lu_diagonals[i]]
+            for n in range(m.lu_diagonals[i] + 1, m.lu_starts[i + 1]):
+                z[m.lu_columns[n]] -= factors[n] * entry
+        for i in range(SOLVED_FOR - 1, -1, -1):
+            entry = z[i]
+            for n in range(m.lu_starts[i], m.lu_diagonals[i]):
+                z[m.lu_columns[n]] -= factors[n] * entry
     else:
-        for i in range(STATE):
-            for n in range(p.lu_row_starts[i], p.lu_diagonals[i]):
-                z[i] -= m[n] * z[p.lu_columns[n]]
-        for i in range(STATE - 1, -1, -1):
-            for n in range(p.lu_diagonals[i] + 1, p.lu_row_starts[i + 1]):
-                z[i] -= m[n] * z[p.lu_columns[n]]
-            z[i] *= m[p.lu_diagonals[i]]
-    for i in range(STATE):
-        x[p.lu_order[i]] = z[i]
+        for i in range(SOLVED_FOR):
+            entry = z[i]
+            for n in range(m.lu_starts[i], m.lu_diagonals[i]):
+                entry -= factors[n] * z[m.lu_columns[n]]
+            z[i] = entry
+        for i in range(SOLVED_FOR - 1, -1, -1):
+            entry = z[i]
+            for n in range(m.lu_diagonals[i] + 1, m.lu_starts[i + 1]):
+                entry -= factors[n] * z[m.lu_columns[n]]
+            z[i] = entry * factors[m.lu_diagonals[i]]
+    for i in range(SOLVED_FOR):
+        if SOLVED_FOR == STATE or m.lu_order[i] < STATE:
+            x[m.lu_order[i]] = z[i]

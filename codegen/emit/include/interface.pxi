@@ -62,9 +62,12 @@ cdef struct Context:  # filled in by the driver, at the start of the kernel's me
     int64_t most_logged
     int64_t history  # the number of past steps that are kept for delays
     void (*report)(void* reader, const void* firing, const void* elapsed) noexcept nogil  # reports events, or NULL
+    const int32_t** (*lend)(void* reader) noexcept nogil  # the implicit method's `describe` and then its tables, or NULL
     void* reader
 
 ctypedef void (*Action)(void* work) noexcept nogil
+ctypedef void (*ImplicitMethod)(void* work, long request, const void* argument) noexcept nogil
+ctypedef void (*Describe)(void* kernel, void* work) noexcept nogil
 
 cdef struct Kernel:
     int64_t history  # as in Context. The driver sets this member, and the kernel sets the rest.
@@ -97,6 +100,9 @@ cdef struct Kernel:
     Action open_sums
     Action close_sums  # compute the means and the loss
     Action weigh_sums  # compute ∂loss/∂sum
+    Action give_credit  # called before the first run of a block. This and the next are NULL for even steps.
+    bint (*review)(void* work) noexcept nogil  # whether the block that has just run must be solved again
+    ImplicitMethod implicit  # all that a library sets if it only lends its implicit method
     Action release  # free what the kernel has allocated; NULL if it never allocates
     # Adjoints
     void (*sample_adjoint)(void* work, int32_t requests) noexcept nogil

@@ -1,6 +1,6 @@
 # The log of a run's operations, which the adjoint and the tangent replay. It is kept only while there is a tape.
 
-from libc.stdlib cimport free, realloc
+from libc.stdlib cimport free, malloc, realloc
 from libc.string cimport memmove
 
 cdef extern from "pages.h" nogil:
@@ -11,6 +11,8 @@ cdef struct Entry:  # the header of a log entry, which its frames follow
     vec theta
     int64_t operation
     int64_t previous
+    int64_t size
+    int64_t tap  # of an ARRIVAL, whose `theta` holds the tap's places
 
 
 cdef inline void log_operation(Work* w, long operation, mask lanes, vec theta) noexcept nogil:
@@ -21,18 +23,29 @@ cdef inline void log_operation(Work* w, long operation, mask lanes, vec theta) n
 cdef void log_frames(Work* w, long operation, mask lanes) noexcept nogil:
     """Log an operation with its frames. The other lanes are logged as taking a step of size 0."""
     cdef vec* kept
-    cdef long n, i
+    cdef long n, i, stages = IMPLICIT_STAGES if operation == IMPLICIT_STEP else STAGES
     if w.context.tape != NULL:
         kept = log_entry(w, operation, lanes, wide(0))
-        if kept != NULL and operation != TAKE_STEP:
+        if kept != NULL and not is_step(operation):
             copy(kept, flat(w.v), KEPT_OUTSIDE_STEPS)
         elif kept != NULL:
             w.v.h = choose(lanes, w.v.h, 0)
-            for n in range(STAGES):
+            for n in range(stages):
                 for i in range(KEPT):
                     kept[n * KEPT + i] = choose(lanes, flat(w.v + n)[i], flat(w.v)[i])
-            for i in range(FACTORS * (STAGES - 1)):
-                kept[STAGES * KEPT + i] = choose(lanes, w.stepper.factors[FACTORS + i], 0)
+            for i in range(w.stepper.factor_count if operation == IMPLICIT_STEP else 0):
+                kept[stages * KEPT + i] = choose(lanes, w.stepper.factors[i], 0)
+
+
+cdef inline const vec* logged_factors(const Values* v) noexcept nogil:
+    return flat(v) + IMPLICIT_STAGES * KEPT
+
+
+cdef void log_arrival(Work* w, long tap, mask lanes, const vec* change) noexcept nogil:
+    cdef vec* kept = log_entry(w, ARRIVAL, lanes, w.now.taps.places[tap]) if w.context.tape != NULL else NULL
+    if kept != NULL:
+        (<Entry*>kept - 1).tap = tap
+        copy(kept, change, STATE)
 
 
 cdef void log_node(Work* w, mask lanes, vec theta) noexcept nogil:
@@ -46,8 +59,10 @@ cdef void log_node(Work* w, mask lanes, vec theta) noexcept nogil:
 
 
 cdef inline int64_t entry_size(long operation) noexcept nogil:
-    cdef int64_t vectors = STAGES * KEPT + (STAGES - 1) * FACTORS if operation == TAKE_STEP else KEPT_OUTSIDE_STEPS
-    vectors *= operation >= IMPULSE
+    """The size of an entry in bytes, without the factors of an implicit step."""
+    cdef int64_t vectors = (STAGES if operation == TAKE_STEP else IMPLICIT_STAGES) * KEPT
+    if not is_step(operation):
+        vectors = STATE if operation == ARRIVAL else KEPT_OUTSIDE_STEPS * (operation >= IMPULSE)
     return (sizeof(Entry) + sizeof(Node) * (operation == REMEMBER) + vectors * sizeof(vec) + 63) // 64 * 64
 
 
@@ -56,11 +71,13 @@ cdef vec* log_entry(Work* w, long operation, mask lanes, vec theta) noexcept nog
     cdef Stepper* s = &w.stepper
     cdef int64_t size = entry_size(operation)
     cdef Entry* entry
+    if operation == IMPLICIT_STEP:
+        size += (s.factor_count * sizeof(vec) + 63) // 64 * 64
     if s.end + size > w.context.log_size and not grow_log(w, 2 * (s.end + size)):
         fail(w, ~no_lanes(), OUT_OF_MEMORY)
         return NULL
     entry = <Entry*>(w.context.log + s.end)
-    entry.lanes, entry.theta, entry.operation, entry.previous = lanes, theta, operation, s.top
+    entry.lanes, entry.theta, entry.operation, entry.previous, entry.size = lanes, theta, operation, s.top, size
     s.top, s.end = s.end, s.end + size
     return flat(entry + 1)
 
@@ -82,3 +99,4 @@ cdef bint grow_log(Work* w, int64_t size) noexcept nogil:
 
 cdef void release(void* work) noexcept nogil:
     free((<Work*>work).stepper.memory)
+    free((<Work*>work).stepper.implicit_memory)

@@ -15,8 +15,6 @@ cdef void evaluate_tangent(Work* w, const Values* v, long stage) noexcept nogil:
     recall_tangent(w, v, w.tangents + stage)
     dynamics_tangent(&w.p, &w.now, v, s.direction, w.tangents + stage)
     hold(w, slopes)
-    if stage:
-        solve_stage(w, s.stage_factors + (stage - 1) * FACTORS, slopes, False)
 
 
 cdef void node_tangent(
@@ -28,6 +26,16 @@ cdef void node_tangent(
     exchange(w, lanes, node, w.stepper.remembered, flat(w.tangents) + PRESENT, True)
 
 
+cdef void arrival_tangent(Work* w, long tap, mask lanes, vec places, const vec* change, Carried* carried) noexcept nogil:
+    cdef vec shift
+    cdef long i
+    lags_tangent(&w.p, &w.now, w.v + STAGES, w.stepper.direction, w.tangents)
+    shift = flat(w.tangents)[LAGS + w.p.tap_lags[tap]]
+    move_shift(w, lanes, places, w.stepper.remembered, &shift, False)
+    for i in range(STATE):
+        carried.y[i] += choose(lanes, change[i] * shift, 0)
+
+
 cdef void operation_tangent(Work* w, long operation, const Values* v, const Carried* carried) noexcept nogil:
     cdef const Parameters* p_dot = w.stepper.direction
     cdef Values* dot = w.tangents
@@ -35,6 +43,8 @@ cdef void operation_tangent(Work* w, long operation, const Values* v, const Carr
     dot.t = dot.elapsed = carried.shift  # only resets and spikes read these
     if operation == TAKE_STEP:
         step_tangent(w, &w.p, &w.now, v, p_dot, dot)
+    elif operation == IMPLICIT_STEP:
+        call_implicit(w, PUSH, v)
     elif operation == IMPULSE:
         impulse_tangent(&w.p, &w.now, v, p_dot, dot)
     elif operation == ENTER:

@@ -12,11 +12,20 @@ cdef enum Operation:
     INTERPOLATE  # interpolate the sample's activations from the solver's last step
     IMPULSE
     TAKE_STEP
+    IMPLICIT_STEP
     ENTER  # advance the state by the shift (the perturbation) in the time of a located switch
     RESET
     SPIKE
     LEAVE  # move the state back by the same shift, with the new velocity
     REMEMBER  # store the delayed quantities at one node of a step
+    ARRIVAL  # a jump arrives through a delay, which changes only the derivatives
+
+cdef enum ImplicitRequest:
+    OPEN
+    COMPUTE  # a step, in the frames
+    DAMP  # the stiff components of an error estimate, as the step damps those of the error
+    PUSH  # the step's tangent
+    PULL  # its adjoint
 
 cdef enum:
     RECORDED = 1
@@ -50,7 +59,15 @@ cdef struct Control:  # everything that a checkpoint must hold, apart from the a
     vec cap  # a limit on the next step, if the last attempt overshot a switch
     vec padding  # scales how far past a switch a step aims; doubles while steps fall short
     vec age  # the time since a switch or a restart
-    vec peaks[VARIABLES]
+    vec wanted_between  # the size up to which an implicit step's dense output is accurate
+    vec peaks[STATE]  # these three are described in tolerance.pxi
+    vec ages[STATE]  # the time for which a young unit has been rising, or -1
+    vec debts[STATE]
+    vec votes  # these five are described in stiffness.pxi
+    vec calm
+    vec patience
+    vec covered
+    vec stable_step
     vec probe_peaks[VARIABLES]
     vec delayed_peaks[REMEMBERED]
     vec modes[SWITCHES]  # each margin's sign or floor, which the dynamics uses until the next located switch
@@ -60,9 +77,15 @@ cdef struct Control:  # everything that a checkpoint must hold, apart from the a
     vec headings[SWITCHES]  # the direction in which each mode last changed
     vec turned_at[SWITCHES]
     vec held[EVENTS]  # 1 where an event's condition held when last tested
+    vec wraps[WRAPPING]  # how often each Mod in a condition had wrapped round by then
     vec slots  # the slot of the ring that will receive each lane's next step
     mask at_horizon
     mask restarting
+    mask retrying  # the last attempt was rejected
+    mask noisy  # rounding may limit the next step
+    mask multiplied  # a debt has grown exponentially
+    mask stiff  # the steps are implicit
+    mask at_knot  # a delayed quantity may bend at `reach`
     mask pending  # a switch lies at `reach`
     int64_t started
     int64_t stored[LANES]  # the number of steps stored for delays
@@ -73,24 +96,34 @@ cdef struct Stepper:
     Carried derivative
     vec sample_derivative[STATE]
     vec scratch[3 * STATE]
-    vec newton[2 * STATE]
+    vec slack[STATE]  # the absolute part of the tolerance in the step being tried
+    vec noise[STATE]  # what rounding adds to it
+    vec floors[STATE]  # these two outlast a run, for the next run of the same trials
+    vec care
+    vec zones[2 * LANDMARKS]
     vec differences[2 * REMEMBERED]
-    vec factors[STAGES * FACTORS]
     vec margins[SWITCHES]  # of the step just tried
     vec curvatures[SWITCHES]
     mask waiting[SWITCHES]
     Node node
     mask moving
     mask diverged
-    Probe probe  # two directions in parameter space: `probe` perturbs every parameter, and `still` is zero
-    Parameters still
+    Probe probe  # a direction that perturbs every parameter
     # Inputs to the derivative of an evaluation
     const Parameters* direction
-    const vec* stage_factors
     vec* remembered
     int64_t stride
+    bint replaying
+    # The implicit method
+    ImplicitMethod lent
+    void* implicit  # its working memory
+    void* implicit_memory  # the same, before it was aligned
+    const vec* factors
+    int64_t factor_count
+    real implicit_cost  # of one step, in explicit steps; 0 until the method is opened, and -1 if it cannot be
     # The history of the delayed quantities, which follows Control in memory so that a checkpoint holds it too
     double* ends
+    vec* knots  # 1 where a step begins at a knot
     vec* rings
     # The log
     void* memory  # allocated if the log outgrows the buffer that the driver supplied
@@ -105,6 +138,10 @@ include "delays.pxi"
 
 cdef inline real rounding() noexcept nogil:
     return <real>2.220446049250313e-16 if sizeof(real) == sizeof(double) else <real>1.1920929e-07
+
+
+cdef inline bint is_step(long operation) noexcept nogil:
+    return operation == TAKE_STEP or operation == IMPLICIT_STEP
 
 
 cdef inline mask onward(Work* w) noexcept nogil:
@@ -167,7 +204,7 @@ cdef inline void arrive(Work* w, int32_t requests) noexcept nogil:
 
 cdef void evaluate(Work* w, long stage) noexcept nogil:
     copy(flat(w.v + stage) + MODES, w.stepper.c.modes, SWITCHES)
-    evaluate_stage(w, stage)
+    velocity(w, w.v + stage)
 
 
 cdef void load_inputs(Values* frame, const Carried* carried) noexcept nogil:
@@ -182,7 +219,7 @@ cdef void store_outputs(
     if w.context.clamps != NULL:
         impose(w.context.clamps, w.now.clamps, flat(frame) + NEXT, not values)
     blend(carried.y, flat(frame) + NEXT, STATE, lanes)
-    blend(carried.dense, flat(frame) + DENSE, DEGREE * STATE * (operation == TAKE_STEP), lanes)
+    blend(carried.dense, flat(frame) + DENSE, DEGREE * STATE * is_step(operation), lanes)
     blend(carried.fired, flat(frame) + NEXT_FIRED, EVENTS * (operation == RESET), lanes)
     blend(&carried.shift, &frame.next_shift, operation == ENTER, lanes)
 
@@ -191,6 +228,7 @@ cdef void stand(Work* w, Values* frame) noexcept nogil:
     """Load the solver's current state and time into a frame."""
     load_inputs(frame, &w.stepper.c.now)
     copy(flat(frame) + MODES, w.stepper.c.modes, SWITCHES)
+    copy(flat(frame) + LAST_WRAPS, w.stepper.c.wraps, WRAPPING)
     set_time(w, frame, w.stepper.c.reach)
 
 
@@ -272,13 +310,18 @@ cdef mask note_firing(Work* w, mask lanes) noexcept nogil:
     cdef mask firing = no_lanes()
     cdef long n
     for n in range(EVENTS):
-        v[ARMED + n] = choose(lanes, 1 - c.held[n], 0)
+        v[ARMED + n] = choose(lanes, wide(1) if w.p.event_repeats[n] else 1 - c.held[n], 0)
         v[FIRING + n] = v[ARMED + n] * v[HOLDS + n]
         c.held[n] = choose(lanes, v[HOLDS + n], c.held[n])
         firing = firing | less(0, v[FIRING + n])
+    note_wraps(w, lanes)
     if EVENTS > 0 and any_lane(firing):
         report(w, v + FIRING)
     return firing
+
+
+cdef inline void note_wraps(Work* w, mask lanes) noexcept nogil:
+    blend(w.stepper.c.wraps, flat(w.v) + WRAPS, WRAPPING, lanes)
 
 
 cdef inline void report(Work* w, const vec* firing) noexcept nogil:
@@ -298,19 +341,26 @@ cdef void begin_stepping(Work* w) noexcept nogil:
     w.stepper.c.restarting = ~no_lanes()
     w.stepper.end = 0
     lags(&w.p, &w.now, w.v + STAGES)  # the lags stay in this spare frame for the whole run
-    if w.context.probing:
-        begin_probe(w)
+    begin_control(w)
+
+
+cdef inline bint lends_only(Kernel* kernel) noexcept nogil:
+    """The C compiler drops the rest of a library that only lends its implicit method."""
+    kernel.implicit = implicit_method
+    return SWITCHING and IMPLICIT
 
 
 cdef inline void describe_stepping(Kernel* kernel, Work* w) noexcept nogil:
     cdef int64_t a_ring = kernel.history * NODES * REMEMBERED
-    kernel.size += (2 * kernel.history + 3 * a_ring) * sizeof(vec)
-    kernel.control_size = sizeof(Control) + (2 * kernel.history + 2 * a_ring) * sizeof(vec)
+    kernel.size += (3 * kernel.history + 3 * a_ring) * sizeof(vec)
+    kernel.control_size = sizeof(Control) + (3 * kernel.history + 2 * a_ring) * sizeof(vec)
     kernel.clock_fields, kernel.carried, kernel.release = CLOCK_FIELDS, CARRIED + a_ring, release
+    kernel.give_credit, kernel.review = give_credit, review
     kernel.logged = entry_size(TAKE_STEP) + NODES * entry_size(REMEMBER) * (TAPS > 0)
     kernel.logged += 2 * entry_size(RESET) * SURROGATES
     kernel.logged = SUBSTEPS * kernel.logged + 3 * entry_size(MARK) + entry_size(IMPULSE) * IMPULSES
     if w != NULL:
         kernel.control = <char*>&w.stepper.c
         w.stepper.ends = <double*>(&w.stepper.c + 1)
-        w.stepper.rings = flat(w.stepper.ends) + 2 * kernel.history
+        w.stepper.knots = flat(w.stepper.ends) + 2 * kernel.history
+        w.stepper.rings = w.stepper.knots + kernel.history

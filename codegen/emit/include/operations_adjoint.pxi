@@ -8,8 +8,12 @@ include "adjoint.pxi"
 
 cdef void evaluate_adjoint(Work* w, const Values* v, long stage) noexcept nogil:
     """On entry the stage's delayed values must have been recalled. On exit the previous stage's have been."""
+    stage_adjoint(w, v, stage)
     if stage:
-        solve_stage(w, flat(v) + STAGES * KEPT + (stage - 1) * FACTORS, flat(w.derivatives + stage) + VELOCITIES, True)
+        recall(w, taped(v, stage - 1), False)
+
+
+cdef inline void stage_adjoint(Work* w, const Values* v, long stage) noexcept nogil:
     velocity_adjoint(w, taped(v, stage), w.derivatives + stage)
     if TAPS == 0:
         return
@@ -19,8 +23,6 @@ cdef void evaluate_adjoint(Work* w, const Values* v, long stage) noexcept nogil:
     if w.now.taps.reads_present:
         remember_adjoint(&w.p, &w.now, taped(v, stage), w.tangents, &w.g)
         add_to(flat(w.derivatives + stage) + ACTIVATIONS, flat(w.tangents) + ACTIVATIONS, STATE)
-    if stage:
-        recall(w, taped(v, stage - 1), False)
 
 
 cdef inline void before_arrive_adjoint(Work* w, const Values* v, int32_t requests) noexcept nogil:
@@ -59,6 +61,9 @@ cdef void operation_adjoint(Work* w, const Entry* entry) noexcept nogil:
         take(flat(bar) + DENSE, carried.dense, DEGREE * STATE, entry.lanes)
         recall(w, taped(v, STAGES - 1), False)
         step_adjoint(w, &w.p, &w.now, v, bar, &w.g)
+    elif operation == IMPLICIT_STEP:
+        take(flat(bar) + DENSE, carried.dense, DEGREE * STATE, entry.lanes)
+        call_implicit(w, PULL, v)
     elif operation == IMPULSE:
         impulse_adjoint(&w.p, &w.now, v, bar, &w.g)
     elif operation == ENTER:
@@ -76,6 +81,17 @@ cdef void operation_adjoint(Work* w, const Entry* entry) noexcept nogil:
     add_to(carried.y, flat(bar) + ACTIVATIONS, STATE)
     if operation == RESET or operation == SPIKE:  # these happen at the shifted time
         carried.shift += bar.t + bar.elapsed
+
+
+cdef void arrival_adjoint(Work* w, const Entry* entry) noexcept nogil:
+    cdef vec shift = wide(0)
+    cdef long i
+    for i in range(STATE):
+        shift += choose(entry.lanes, flat(entry + 1)[i] * w.stepper.derivative.y[i], 0)
+    move_shift(w, entry.lanes, entry.theta, ring(w, OF_ADJOINTS), &shift, True)
+    clear(flat(w.tangents), VALUES)
+    flat(w.tangents)[LAGS + w.p.tap_lags[entry.tap]] = shift
+    lags_adjoint(&w.p, &w.now, w.v + STAGES, w.tangents, &w.g)
 
 
 cdef void interpolate_adjoint(Carried* carried, vec* activations, vec theta) noexcept nogil:
@@ -112,6 +128,9 @@ cdef void advance_adjoint(Work* w, const Values* v) noexcept nogil:
             exchange(w, entry.lanes, node.number, ring(w, OF_ADJOINTS), flat(w.derivatives) + PRESENT, False)
             remember_adjoint(&w.p, &w.now, <const Values*>(node + 1), w.derivatives, &w.g)
             interpolate_adjoint(&s.derivative, flat(w.derivatives) + ACTIVATIONS, entry.theta)
+            s.derivative.shift += w.derivatives.shift
+        elif entry.operation == ARRIVAL:
+            arrival_adjoint(w, entry)
         else:
             operation_adjoint(w, entry)
     clear(flat(w.derivatives), VALUES)

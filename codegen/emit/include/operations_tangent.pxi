@@ -30,7 +30,7 @@ cdef void advance_tangent(Work* w, const Values* v, vec* vectors) noexcept nogil
     cdef const Entry* entry
     cdef Node* node
     cdef int64_t at = 0
-    s.direction, s.stride, s.remembered = &w.p_dot, KEPT, vectors + CARRIED
+    s.direction, s.stride, s.remembered, s.replaying = &w.p_dot, KEPT, vectors + CARRIED, True
     while at < s.end and not w.context.stop[0]:
         entry = <const Entry*>(w.context.log + at)
         if entry.operation == RESTART:
@@ -41,8 +41,9 @@ cdef void advance_tangent(Work* w, const Values* v, vec* vectors) noexcept nogil
             node = <Node*>(entry + 1)
             node_tangent(w, entry.lanes, node.number, entry.theta, <const Values*>(node + 1), carried)
             wind(w, entry.lanes, node, False)
+        elif entry.operation == ARRIVAL:
+            arrival_tangent(w, entry.tap, entry.lanes, entry.theta, flat(entry + 1), carried)
         elif entry.operation != MARK:
-            s.stage_factors = flat(entry + 1) + STAGES * KEPT
             operation_tangent(w, entry.operation, <const Values*>(entry + 1), carried)
             store_outputs(w, entry.operation, w.tangents, carried, entry.lanes, False)
-        at += entry_size(entry.operation)
+        at += entry.size

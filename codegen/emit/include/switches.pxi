@@ -91,7 +91,7 @@ cdef inline vec cubic(real theta, vec first, vec last, vec first_slope, vec last
     return first + theta * (rise + rest * (rest * (first_slope - rise) + theta * (rise - last_slope)))
 
 
-cdef mask overshoots(Work* w, vec h, vec pad, mask lanes) noexcept nogil:
+cdef mask overshoots(Work* w, vec h, vec reached, vec pad, mask lanes) noexcept nogil:
     """Return the lanes whose trial step goes too far past a switch, or may have crossed one and returned.
 
     For the other lanes, record the margins at the end of the step.
@@ -105,7 +105,7 @@ cdef mask overshoots(Work* w, vec h, vec pad, mask lanes) noexcept nogil:
     cdef long n
     stand(w, ahead)
     copy(flat(ahead) + ACTIVATIONS, flat(w.v) + NEXT, STATE)
-    set_time(w, ahead, choose(less_equal(w.now.clock.horizon - c.reach, h), w.now.clock.horizon, c.reach + h))
+    set_time(w, ahead, reached)
     rates = look(w, ahead)
     measure_curvatures(w, ahead, rates, h, pad)
     for n in range(SWITCHES):
@@ -161,6 +161,8 @@ cdef void cross(Work* w, mask lanes) noexcept nogil:
     jump(w, LEAVE, lanes)
     for n in range(SWITCHES):
         s.waiting[n] = no_lanes()
+    if DELAYS_FORCING:
+        c.at_knot = c.at_knot | lanes
     c.pending, c.age = c.pending & ~lanes | left, choose(lanes, 0, c.age)
 
 
@@ -192,6 +194,14 @@ cdef void update_modes(Work* w, mask lanes) noexcept nogil:
         blend(c.rates, rates, SWITCHES, lanes)
 
 
+cdef void test_afresh(Work* w, mask lanes) noexcept nogil:
+    """Test the conditions where the state has been set, so that no Mod counts as having wrapped round."""
+    update_modes(w, lanes)
+    if WRAPPING > 0:
+        note_wraps(w, lanes)
+        update_modes(w, lanes)
+
+
 cdef void settle(Work* w, mask lanes) noexcept nogil:
     """Fire the events whose conditions have become true, and then any that their jumps trigger."""
     cdef long rounds
@@ -201,7 +211,7 @@ cdef void settle(Work* w, mask lanes) noexcept nogil:
         if not any_lane(lanes) or w.context.stop[0]:
             return
         jump(w, RESET, lanes)
-        update_modes(w, lanes)
+        test_afresh(w, lanes)
         rearm(w, lanes)
         jump(w, SPIKE, lanes)
     fail(w, lanes, CASCADE)
@@ -210,5 +220,5 @@ cdef void settle(Work* w, mask lanes) noexcept nogil:
 cdef void note_first_conditions(Work* w) noexcept nogil:
     """Record which conditions hold at the start, so that their events do not fire then."""
     if SWITCHES + EVENTS > 0:
-        update_modes(w, ~no_lanes())
+        test_afresh(w, ~no_lanes())
         copy(w.stepper.c.held, flat(w.v) + HOLDS, EVENTS)

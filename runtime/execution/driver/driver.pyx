@@ -4,6 +4,7 @@
 # precision and any number of lanes through interface.pxi.
 
 from libc.math cimport NAN, fabs, isfinite, pow, sqrt
+from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, memset
 
 cdef extern from "rounding.h" nogil:
@@ -34,17 +35,19 @@ include "training.pxi"
 
 
 cdef public int64_t memory_needed(void* job) noexcept nogil:
-    return lay_out(<Job*>job, NULL)
+    cdef Worker measuring
+    return lay_out(<Job*>job, &measuring, (<Job*>job).history, NULL)
 
 
 cdef public void run(void* job, void* memory, int64_t worker) noexcept nogil:
     """Run a job. Each of its workers calls this once, from its own thread and with its own memory."""
-    cdef unsigned long long callers_state = enter_kernel()
-    lay_out(<Job*>job, <Worker*>memory)
+    cdef Worker w
+    memset(&w, 0, sizeof(Worker))
+    w.callers_rounding = enter_kernel()
+    lay_out(<Job*>job, &w, (<Job*>job).history, <char*>memory)
     if worker:
-        assist(<Job*>job, <Worker*>memory, worker)
+        assist(<Job*>job, &w, worker)
     else:
-        lead(<Job*>job, <Worker*>memory)
-    if (<Worker*>memory).kernel.release != NULL:
-        (<Worker*>memory).kernel.release((<Worker*>memory).work)
-    leave_kernel(callers_state)
+        lead(<Job*>job, &w)
+    release(&w)
+    leave_kernel(w.callers_rounding)

@@ -1,4 +1,5 @@
-# A block's loss, and its gradient by the adjoint or by forward sensitivities.
+# A block's loss, and its gradient by the adjoint or by forward sensitivities. A function of a whole block returns False
+# if its first run shows that the block must begin again.
 
 
 cdef void sweep(Job* job, Worker* w, int64_t first, int64_t end, int32_t scoring, bint taping) noexcept nogil:
@@ -45,7 +46,7 @@ cdef void tally_block(Job* job, Worker* w, bint taping) noexcept nogil:
     w.kernel.close_sums(w.work)
 
 
-cdef void score_block(Job* job, Worker* w, bint taping) noexcept nogil:
+cdef bint score_block(Job* job, Worker* w, bint taping) noexcept nogil:
     """Compute the loss and, if a gradient is wanted, its derivative with respect to each running sum.
 
     The error may read nested means over the whole trial. Each pass computes one more level of these means, and each
@@ -55,6 +56,8 @@ cdef void score_block(Job* job, Worker* w, bint taping) noexcept nogil:
     cdef double loss
     for n in range(job.nesting + 1):
         tally_block(job, w, taping and job.nesting == 0)
+        if n == 0 and not is_solved(job, w):
+            return False
     for member in range(job.group_size):
         for n in range(member * job.lanes_each, member * job.lanes_each + w.block.used):
             loss = load(job.is_double, w.kernel.loss, n)
@@ -64,13 +67,15 @@ cdef void score_block(Job* job, Worker* w, bint taping) noexcept nogil:
         for n in range(job.nesting):
             sweep_block(job, w, ERROR | MEANS, taping and n == job.nesting - 1)
             w.kernel.weigh_sums(w.work)
+    return True
 
 
-cdef void adjoint_block(Job* job, Worker* w) noexcept nogil:
+cdef bint adjoint_block(Job* job, Worker* w) noexcept nogil:
     """Compute the gradient by the adjoint method, recomputing earlier segments from their checkpoints."""
     cdef int64_t n, at, end = w.block.last + 1, size = job.state * w.vector
     cdef int64_t segments = (end - w.block.first + job.segment - 1) // job.segment
-    score_block(job, w, True)
+    if not score_block(job, w, True):
+        return False
     if job.window:
         carry(job, w, activations(job, w), 0, True)
     memset(w.kernel.derivatives, 0, job.value_count * w.vector)
@@ -79,7 +84,7 @@ cdef void adjoint_block(Job* job, Worker* w) noexcept nogil:
     for n in range(segments - 1, -1, -1):
         at = w.block.first + n * job.segment
         if peek(&job.stop):
-            return
+            return True
         if n < segments - 1:
             memcpy(activations(job, w), w.saved + n * checkpoint_size(job, w), size)
             if w.kernel.control_size:
@@ -92,6 +97,7 @@ cdef void adjoint_block(Job* job, Worker* w) noexcept nogil:
         w.kernel.begin_adjoint(w.work)
         move_data_adjoints(job, w, 0)
     collect_gradient(job, w)
+    return True
 
 
 cdef void sweep_back(Job* job, Worker* w, int64_t first, int64_t end) noexcept nogil:
@@ -139,20 +145,22 @@ cdef void move_data_adjoints(Job* job, Worker* w, int64_t k) noexcept nogil:
         memset(w.kernel.gradient + job.data_adjoints[o].offset * w.vector, 0, job.data_adjoints[o].units * w.vector)
 
 
-cdef void forward_block(Job* job, Worker* w) noexcept nogil:
+cdef bint forward_block(Job* job, Worker* w) noexcept nogil:
     """Integrate S = ∂A/∂w along the trials, in memory that does not grow with time. A first run computes the loss."""
     cdef Kernel* kernel = &w.kernel
     cdef int64_t k, q, size = job.state * w.vector, each = sensitivity_size(job, w)
     cdef char* carried = w.saved
     cdef bint scoring = job.task != SENSITIVITIES
     cdef int32_t onward, wanted
-    if scoring:
-        score_block(job, w, False)
+    if not scoring and kernel.review != NULL:
+        sweep_block(job, w, 0, False)
+    if not (score_block(job, w, False) if scoring else is_solved(job, w)):
+        return False
     begin(job, w)
     memset(carried, 0, job.direction_count * each)
     for q in range(job.direction_count):
         if peek(&job.stop):
-            return
+            return True
         if job.carried:
             carry(job, w, carried + q * each, 1 + q, False)
         else:
@@ -168,7 +176,7 @@ cdef void forward_block(Job* job, Worker* w) noexcept nogil:
         w.work.tape = w.tape
         for q in range(job.direction_count):
             if peek(&job.stop):
-                return
+                return True
             set_direction(job, w, q, 1)
             if scoring:
                 kernel.sample_tangent(w.work, carried + q * each, ARRIVE | wanted | onward)
@@ -183,3 +191,4 @@ cdef void forward_block(Job* job, Worker* w) noexcept nogil:
         collect_direction(job, w, q, carried + q * each + size)
         if job.window:
             carry(job, w, carried + q * each, 1 + q, True)
+    return True

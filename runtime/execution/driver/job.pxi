@@ -70,7 +70,7 @@ cdef struct Outcome:  # the solver's outcome in one trial
 
 cdef struct Firing:
     int64_t trial
-    int64_t unit  # numbered consecutively across all events
+    int64_t unit  # numbered consecutively across all events; -1 withdraws the trial's earlier firings
     double time
 
 cdef struct Member:  # one set of weights in training
@@ -108,6 +108,8 @@ cdef struct Job:
     double atol
     double max_step
     int64_t by_samples
+    int64_t values_only  # the steps need not be fine enough for derivatives
+    void* lend  # a function that returns the implicit method; see Context
     int64_t most_logged
 
     # The parameters. A packed vector is [rows, shared trained values, 0, fixed values].
@@ -137,7 +139,7 @@ cdef struct Job:
     int64_t lead_in  # 1 if a start time precedes the first sample; `samples` counts it, and `lengths` does not
     const int32_t* breaks  # for each sample, the next one at which the data jumps; NULL if it may jump at any
     int64_t breaks_step
-    int64_t history  # the number of past steps that are kept for delays
+    int64_t history  # the number of past steps that are kept for delays, until more are needed
     int64_t clamped
     int64_t noisy
     int64_t self_ending  # whether any of the next five applies

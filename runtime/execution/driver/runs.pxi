@@ -1,7 +1,7 @@
 # Writes out a block's results: whole runs, and Jacobians at single points.
 
 
-cdef void simulate_block(Job* job, Worker* w) noexcept nogil:
+cdef bint simulate_block(Job* job, Worker* w) noexcept nogil:
     cdef Block* block = &w.block
     cdef int64_t k, n
     cdef bint scoring
@@ -22,6 +22,12 @@ cdef void simulate_block(Job* job, Worker* w) noexcept nogil:
         if k < block.last:
             w.kernel.sample(w.work, STEP)
     w.work.report = NULL
+    if not is_solved(job, w):
+        for n in range(block.used):
+            job.faults[block.trial[n]] = -1
+            if job.firing_count != NULL and job.events:
+                note_firing(job, block.trial[n], -1, 0)
+        return False
     for n in range(block.used if w.kernel.control_size else 0):
         for k in range(4):
             (<double*>&job.outcomes[block.trial[n]])[k] = load(job.is_double, w.kernel.control, k * w.kernel.lanes + n)
@@ -29,19 +35,25 @@ cdef void simulate_block(Job* job, Worker* w) noexcept nogil:
         job.found_lengths[block.trial[n]] = block.length[n]
         if job.step_distance:
             memcpy(job.found_times + block.trial[n] * job.samples, block.times[n], block.length[n] * sizeof(double))
+    return True
 
 
 cdef void note_firings(void* worker, const void* firing, const void* elapsed) noexcept nogil:
     cdef Worker* w = <Worker*>worker
     cdef Job* job = w.job
-    cdef int64_t n, unit, at
+    cdef int64_t n, unit
+    cdef double time
     for n in range(w.block.used):
         for unit in range(job.events):
             if load(job.is_double, firing, unit * w.kernel.lanes + n):
-                at = bump(job.firing_count) - 1
-                if at < job.most_firings:
-                    job.firings[at].trial, job.firings[at].unit = w.block.trial[n], unit
-                    job.firings[at].time = w.block.times[n][w.work.sample] + load(job.is_double, elapsed, n)
+                time = w.block.times[n][w.work.sample] + load(job.is_double, elapsed, n)
+                note_firing(job, w.block.trial[n], unit, time)
+
+
+cdef inline void note_firing(Job* job, int64_t trial, int64_t unit, double time) noexcept nogil:
+    cdef int64_t at = bump(job.firing_count) - 1
+    if at < job.most_firings:
+        job.firings[at].trial, job.firings[at].unit, job.firings[at].time = trial, unit, time
 
 
 cdef void note_faults(Job* job, Worker* w, int64_t k) noexcept nogil:

@@ -9,17 +9,29 @@ cdef void meet(Job* job, Worker* w) noexcept nogil:
         wait_for(&job.arrivals, w.meetings * job.workers)
 
 
-cdef void run_block(Job* job, Worker* w) noexcept nogil:
+cdef bint run_block(Job* job, Worker* w, int64_t index) noexcept nogil:
+    """Return False if the block must be run again."""
+    memset(w.scores, 0, job.group_size * sizeof(Score))
+    if wants_gradient(job):
+        memset(w.gradients, 0, job.group_size * shared_count(job) * sizeof(double))
+        memset(w.row_gradients, 0, job.row_slot_count * w.kernel.lanes * sizeof(double))
+    choose_trials(job, w, index)
+    if job.row_slot_count:
+        load_rows(job, w)
+    if job.self_ending:
+        find_endings(job, w)
+    w.block.first = job.window_first
+    w.block.last = min(job.window_first + job.window, w.block.longest - 1) if job.window else w.block.longest - 1
+    if w.block.first > w.block.last or peek(&job.stop):
+        return True
     if job.task == SIMULATE:
-        simulate_block(job, w)
-    elif job.task == JACOBIANS:
+        return simulate_block(job, w)
+    if job.task == JACOBIANS:
         jacobians_block(job, w)
-    elif job.task == SCORE:
-        score_block(job, w, False)
-    elif job.forward:
-        forward_block(job, w)
-    else:
-        adjoint_block(job, w)
+        return True
+    if job.task == SCORE:
+        return score_block(job, w, False)
+    return forward_block(job, w) if job.forward else adjoint_block(job, w)
 
 
 cdef void run_blocks(Job* job, Worker* w, int64_t worker) noexcept nogil:
@@ -27,19 +39,10 @@ cdef void run_blocks(Job* job, Worker* w, int64_t worker) noexcept nogil:
     cdef int64_t index = worker
     load_weights(job, w)
     while index < job.blocks and not peek(&job.stop):
-        memset(w.scores, 0, job.group_size * sizeof(Score))
-        if wants_gradient(job):
-            memset(w.gradients, 0, job.group_size * shared_count(job) * sizeof(double))
-            memset(w.row_gradients, 0, job.row_slot_count * w.kernel.lanes * sizeof(double))
-        choose_trials(job, w, index)
-        if job.row_slot_count:
-            load_rows(job, w)
-        if job.self_ending:
-            find_endings(job, w)
-        w.block.first = job.window_first
-        w.block.last = min(job.window_first + job.window, w.block.longest - 1) if job.window else w.block.longest - 1
-        if w.block.first <= w.block.last and not peek(&job.stop):
-            run_block(job, w)
+        if w.kernel.give_credit != NULL:
+            w.kernel.give_credit(w.work)
+        while not run_block(job, w, index):
+            pass
         if job.scores != NULL:
             wait_for(&job.merged, index)
             merge_block(job, w, index == 0)

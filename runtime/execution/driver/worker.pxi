@@ -29,13 +29,15 @@ cdef struct Worker:
     Score scores[MOST_LANES]
     int64_t vector  # the size of a vector in bytes
     int64_t meetings
+    void* memory  # allocated if the history of the delays outgrows what the caller supplied
+    unsigned long long callers_rounding
     int64_t gathered_from
     int64_t gathered_to
     int64_t clocks_shared  # the trials' length, if the gathered clocks can be reused for any block of that length
     int64_t clocks_from
     int64_t clocks_to
     int64_t cursor_count
-    # These point past the struct's end.
+    # These point into the worker's memory.
     Context* work  # the kernel's memory
     Cursor* cursors  # the first cursor is the clock's
     char** gathered
@@ -46,7 +48,8 @@ cdef struct Worker:
     double* row_gradients  # by slot and lane
     double* own_times
 
-ctypedef void (*Describe)(Kernel*, void*) noexcept nogil
+
+ctypedef const int32_t** (*Lend)() noexcept nogil
 
 
 cdef inline double load(bint is_double, const void* values, int64_t n) noexcept nogil:
@@ -93,30 +96,27 @@ cdef inline int64_t sensitivity_size(Job* job, Worker* w) noexcept nogil:
     return (job.state + 2 + w.kernel.carried) * w.vector
 
 
-cdef void* reserve(Worker* w, int64_t* size, int64_t wanted) noexcept nogil:
+cdef void* reserve(char* memory, int64_t* size, int64_t wanted) noexcept nogil:
     cdef int64_t at = size[0]
     size[0] += (wanted + 63) // 64 * 64
-    return NULL if w == NULL else <char*>w + at
+    return NULL if memory == NULL else memory + at
 
 
-cdef int64_t lay_out(Job* job, Worker* memory) noexcept nogil:
-    """Return the number of bytes that a thread needs. If `memory` is given, also partition it."""
-    cdef Worker measuring
-    cdef Worker* w = &measuring if memory == NULL else memory
+cdef int64_t lay_out(Job* job, Worker* w, int64_t history, char* memory) noexcept nogil:
+    """Return the number of bytes that a worker needs. If `memory` is given, also partition it."""
     cdef const Stream* stream
     cdef char* part
     cdef char* absent
     cdef char* log
     cdef int64_t size = 0, n, taped = 0, saved = 0
-    memset(w, 0, sizeof(Worker))
-    w.kernel.history = job.history
+    memset(&w.kernel, 0, sizeof(Kernel))
+    w.kernel.history, w.cursor_count, w.gathered_to, w.clocks_shared = history, 0, 0, 0
     (<Describe>job.describe)(&w.kernel, NULL)
     w.job, w.vector, w.block.index = job, w.kernel.lanes * real_size(job), -1
     if job.forward and job.task != SCORE:
         taped, saved = 1, job.direction_count * sensitivity_size(job, w)
     elif wants_gradient(job):
         taped, saved = job.segment, (job.samples // job.segment + 1) * checkpoint_size(job, w)
-    reserve(memory, &size, sizeof(Worker))
     w.work = <Context*>reserve(memory, &size, w.kernel.size)
     w.cursors = <Cursor*>reserve(memory, &size, (job.stream_count + 1) * sizeof(Cursor))
     w.gathered = <char**>reserve(memory, &size, job.stream_count * sizeof(char*))
@@ -137,8 +137,8 @@ cdef int64_t lay_out(Job* job, Worker* memory) noexcept nogil:
         w.work.tables, w.work.stop = job.tables, &job.stop
         w.work.rtol, w.work.atol, w.work.max_step = job.rtol, job.atol, job.max_step
         w.work.log, w.work.log_size, w.work.most_logged = log, taped * w.kernel.logged, job.most_logged
-        w.work.history, w.work.by_samples, w.work.reader = job.history, job.by_samples, w
-        w.work.probing = True
+        w.work.history, w.work.by_samples, w.work.reader = history, job.by_samples, w
+        w.work.probing, w.work.lend = not job.values_only, lend
         w.work.keys = &w.block.keys[0] if job.noisy else NULL
         add_cursor(w, w.kernel.now, part, w.kernel.clock_fields)
         for n in range(job.absent_units * w.kernel.lanes):
@@ -158,3 +158,43 @@ cdef void add_cursor(Worker* w, char** now, char* gathered, int64_t units) noexc
     cdef Cursor* cursor = w.cursors + w.cursor_count
     cursor.now, cursor.gathered, cursor.step = now, gathered, units * w.vector
     w.cursor_count += 1
+
+
+cdef const int32_t** lend(void* worker) noexcept nogil:
+    """Ask Python for the implicit method, which it may have to build."""
+    cdef Worker* w = <Worker*>worker
+    cdef const int32_t** loan
+    leave_kernel(w.callers_rounding)
+    loan = (<Lend>w.job.lend)()
+    enter_kernel()
+    return loan
+
+
+cdef void release(Worker* w) noexcept nogil:
+    if w.kernel.release != NULL:
+        w.kernel.release(w.work)
+    free(w.memory)
+
+
+cdef bint grow_history(Job* job, Worker* w) noexcept nogil:
+    """If a delay looked back over more steps than are kept, move to memory that keeps more. Return whether it did."""
+    cdef Worker measuring
+    cdef int64_t n, size, history = 2 * w.kernel.history
+    cdef bint forgotten = False
+    cdef void* memory
+    for n in range(w.kernel.lanes if history else 0):
+        forgotten |= load(job.is_double, w.kernel.control, w.kernel.lanes + n) == <double>FORGOTTEN
+    size = lay_out(job, &measuring, history, NULL) if forgotten else 0
+    memory = malloc(size + 64) if forgotten and size <= job.most_logged else NULL
+    if memory == NULL:
+        return False
+    release(w)
+    w.memory = memory
+    lay_out(job, w, history, <char*>((<size_t>memory + 63) // 64 * 64))
+    load_weights(job, w)
+    return True
+
+
+cdef bint is_solved(Job* job, Worker* w) noexcept nogil:
+    """Called after a block's first run. If it returns False, the block begins again."""
+    return w.kernel.review == NULL or peek(&job.stop) or not (grow_history(job, w) or w.kernel.review(w.work))

@@ -1,0 +1,98 @@
+# At an equilibrium the state has no error, although its sensitivities still change. Where derivatives are wanted, the
+# tolerance therefore also applies to one tangent, called the probe, whose direction perturbs every parameter.
+
+ctypedef Parameters Probe
+
+
+cdef inline real scattered(long n) noexcept nogil:
+    """Quasi-random numbers of either sign and of size 0.5 to 1.5, so that the probe's components do not cancel."""
+    return <real>((0.5 + n * 0.6180339887498949 % 1) * (1 if n * 0.7548776662466927 % 1 < 0.5 else -1))
+
+
+cdef void prepare_stepping(Work* w) noexcept nogil:
+    cdef const real* values = <const real*>&w.p
+    cdef real* probe = <real*>&w.stepper.probe
+    cdef long slot, n, width, at = 0
+    if not w.context.probing:
+        return
+    for slot in range(ROWS + SLOTS):
+        width, at = LANES if slot < ROWS else WEIGHT_LANES, FIRST_WEIGHT * LANES if slot == ROWS else at
+        for n in range(at, at + width):
+            probe[n] = scattered(slot) * (values[n] if values[n] else 1)
+        at += width
+    prepare_tangent(&w.p, &w.stepper.probe)
+
+
+cdef inline real least_perturbation(Work* w) noexcept nogil:
+    return w.context.atol / w.context.rtol if w.context.atol else rounding() * rounding() * rounding()
+
+
+cdef void begin_probe(Work* w) noexcept nogil:
+    """The probe also perturbs the initial state, because model.vjp returns its gradient.
+
+    An initial value of 0 gets a perturbation that is too small to mask the others.
+    """
+    cdef vec size
+    cdef long i, n
+    start_tangent(&w.p, &w.now, w.v, &w.stepper.probe, w.tangents)
+    for i in range(STATE):
+        size = choose(equal(flat(w.v)[ACTIVATIONS + i], 0), least_perturbation(w), flat(w.v)[ACTIVATIONS + i])
+        w.stepper.c.probe.y[i] = flat(w.tangents)[STARTS + i] + scattered(i) * size
+    for n in range(VARIABLES):
+        w.stepper.c.probe_peaks[n] = probe_peak(w, n, w.stepper.c.probe.y)
+
+
+cdef void renew_probe(Work* w, mask lanes) noexcept nogil:
+    """The sensitivity to each sample of an input is a new transient, so the probe begins one at every sample."""
+    cdef Control* c = &w.stepper.c
+    cdef vec size
+    cdef long n, i
+    for n in range(VARIABLES):
+        size = vmax(c.probe_peaks[n] * <real>0.6, least_perturbation(w))
+        for i in range(w.p.firsts[n], w.p.firsts[n + 1]):
+            c.probe.y[i] = choose(lanes, scattered(i + STATE * (w.context.sample % 64)) * size, c.probe.y[i])
+
+
+cdef void push_probe(Work* w, long operation) noexcept nogil:
+    cdef Stepper* s = &w.stepper
+    s.direction, s.stride, s.remembered, s.replaying = &s.probe, VALUES, ring(w, OF_PROBE), False
+    operation_tangent(w, operation, w.v, &s.c.probe)
+    clear(w.now.taps.derivatives, WINDOW)  # the adjoint adds to these, also after a replay from a checkpoint
+
+
+cdef void remember_probe(Work* w, mask lanes, long node, vec theta) noexcept nogil:
+    w.stepper.direction, w.stepper.remembered = &w.stepper.probe, ring(w, OF_PROBE)
+    node_tangent(w, lanes, node, theta, w.v, &w.stepper.c.probe)
+
+
+cdef void keep_probe(Work* w, long operation, mask lanes) noexcept nogil:
+    """Commit the probe. In a chaotic run it may overflow, and it then restarts from zero."""
+    cdef Control* c = &w.stepper.c
+    cdef mask broken
+    cdef long n, i
+    store_outputs(w, operation, w.tangents, &c.probe, lanes, False)
+    broken = broken_lanes(c.probe.y, STATE)
+    for i in range(STATE if any_lane(broken) else 0):
+        c.probe.y[i] = choose(broken, 0, c.probe.y[i])
+    for n in range(VARIABLES):
+        c.probe_peaks[n] = choose(broken, 0, choose(lanes, probe_peak(w, n, c.probe.y), c.probe_peaks[n]))
+
+
+cdef inline vec probe_peak(Work* w, long variable, const vec* probe) noexcept nogil:
+    """The probe's scale for a state variable: its largest magnitude so far in any of the units."""
+    cdef vec peak = w.stepper.c.probe_peaks[variable]
+    cdef long i
+    for i in range(w.p.firsts[variable], w.p.firsts[variable + 1]):
+        peak = at_least(peak, vabs(probe[i]))
+    return peak
+
+
+cdef vec probe_error(Work* w, const vec* errors, const vec* after) noexcept nogil:
+    """The probe's largest error, as a multiple of what it is allowed."""
+    cdef vec worst = wide(0), allowed
+    cdef long n, i
+    for n in range(VARIABLES):
+        allowed = <real>w.context.atol + 10 * <real>w.context.rtol * probe_peak(w, n, after)
+        for i in range(w.p.firsts[n], w.p.firsts[n + 1]):
+            worst = vmax(worst, divide(vabs(errors[i]), allowed + w.stepper.slack[i]))
+    return choose(not_finite(worst), 0, worst)
