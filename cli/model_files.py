@@ -77,7 +77,7 @@ class ModelFile:
             for name in settings.keys() & CONTROL:
                 warnings.warn(
                     f"`{name}` of {self.path} is not used, since its solver takes fixed steps. Set solver = "
-                    "'adaptive' or 'stiff', or rename it.",
+                    "'auto', or rename it.",
                     DynamoldWarning,
                     stacklevel=2,
                 )
@@ -87,9 +87,10 @@ class ModelFile:
     @property
     def has_error_control(self) -> bool:
         from ..codegen.solvers.tableaux import SOLVERS
+        from ..runtime.execution.recipes import DEFAULT_SOLVER
 
-        solver = self.compile_settings.get("solver")
-        return isinstance(solver, str) and solver in SOLVERS and SOLVERS[solver].controlled
+        solver = self.compile_settings.get("solver", DEFAULT_SOLVER)
+        return not self.net.discrete and isinstance(solver, str) and solver in SOLVERS and SOLVERS[solver].controlled
 
     def choice(self) -> dict[str, Any]:
         """Return the file's `only` or `fixed`. These are common words, so they count only if they name parameters."""

@@ -48,11 +48,15 @@ def load_source(path: Path, data: Path | None = None) -> ModelFile | Fit:
 
 def add_compile_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("integration (each overrides the file's setting)")
-    group.add_argument("--solver", metavar="NAME", help="euler, heun, rk4, exponential-euler, adaptive or stiff")
+    group.add_argument(
+        "--solver",
+        metavar="NAME",
+        help="auto (the default), adaptive, stiff, or with fixed steps euler, heun, rk4 or exponential-euler",
+    )
     group.add_argument("--substeps", type=int, metavar="N", help="the number of fixed steps between two samples")
-    group.add_argument("--rtol", type=float, metavar="X", help="the relative tolerance of adaptive and stiff")
-    group.add_argument("--atol", type=float, metavar="X", help="the absolute tolerance of adaptive and stiff")
-    group.add_argument("--max-step", type=float, metavar="STEP", help="the longest step of adaptive and stiff")
+    group.add_argument("--rtol", type=float, metavar="X", help="the relative tolerance of error control")
+    group.add_argument("--atol", type=float, metavar="X", help="the absolute tolerance of error control")
+    group.add_argument("--max-step", type=float, metavar="STEP", help="the longest step under error control")
     group.add_argument("--dtype", metavar="TYPE", help="float64 or float32")
 
 
@@ -75,13 +79,13 @@ def model_of(source: ModelFile | Fit, arguments: argparse.Namespace | None = Non
     """Return the source's model, with the flags applied. No C compiler is needed until the model runs."""
     from ..dsl.dependencies import warn_of_unused
     from ..dsl.records import to_record
-    from ..runtime.execution.recipes import overridden
+    from ..runtime.execution.recipes import DEFAULTS, overridden
     from ..runtime.model import Model
 
     settings: dict[str, Any]
     flags = given(arguments, COMPILE_SETTINGS) if arguments else {}
     if isinstance(source, ModelFile):
-        net, settings = source.net, {"solver": "euler", "substeps": 1, "dtype": "float64"} | source.compiling(flags)
+        net, settings = source.net, DEFAULTS | source.compiling(flags)
     else:
         net, settings = source.model.network, overridden(source.model._recipe.arguments(), flags)
     model = Model(to_record(net), **settings)

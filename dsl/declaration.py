@@ -238,7 +238,7 @@ class Declaration(Part):
             reset: A dict from state variables to their values after the event, such as `{v: 0}`.
             surrogate: The width of the surrogate gradient for fixed-step solvers. A spike is given the slope of
                 logistic(margin / surrogate), where the margin is the amount by which the condition holds. The solvers
-                "adaptive" and "stiff" ignore it.
+                "adaptive" and "stiff" ignore it, and "auto" refuses it.
 
         Returns:
             The event. Use it as the source in `connect` to send spikes.

@@ -28,6 +28,7 @@ class Description:
         self.error, self.goal = network.error, network.goal
         self.groups: Mapping[str, Group] = dict(network.groups)
         self.variables: list[Variable] = network._variables()
+        self.noisy = [variable.name for variable in self.variables if variable.noise != 0]
         self.events: Mapping[str, Event] = dict(network._events)
         self.interpolated = [name for name, group in self.groups.items() if isinstance(group, Inputs) and group._linear]
         self.connections: Mapping[str, Connection] = dict(network.connections)

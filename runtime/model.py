@@ -22,7 +22,7 @@ from .execution.equilibrium import at_equilibrium
 from .execution.executor import Executor, Options, checked_seed
 from .execution.inputs import require_trials
 from .execution.packing import Params
-from .execution.recipes import checked_recipe
+from .execution.recipes import DEFAULT_SOLVER, checked_recipe
 from .execution.run_derivatives import Cotangents
 from .execution.runs import Run
 
@@ -61,7 +61,7 @@ class Network(Declaration):
 
     def compile(
         self,
-        solver: str = "euler",
+        solver: str = DEFAULT_SOLVER,
         substeps: int = 1,
         dtype: Any = "float64",
         *,
@@ -72,8 +72,11 @@ class Network(Declaration):
         """Make a model of the network as it is now. Later edits of the network do not affect the model.
 
         Args:
-            solver: "euler", "heun", "rk4" or "exponential-euler" for fixed steps, or "adaptive" or "stiff" for error
-                control. docs/guides/solvers.md helps to choose.
+            solver: "auto" controls the error, with explicit steps, or implicit ones where a trial is stiff. "adaptive"
+                and "stiff" take only the one kind. "euler", "heun", "rk4" and "exponential-euler" take fixed steps,
+                which noise, `surrogate=`, `substeps=`, `window=` and `step_distance=` need. Name "euler" for a
+                recurrent network whose step is part of the model. A discrete network is always its map.
+                docs/guides/solvers.md helps to choose.
             substeps: The number of fixed steps between two samples.
             dtype: "float64" or "float32", or the NumPy type.
             rtol: With error control, the relative tolerance. Each step keeps its estimated error within
@@ -126,7 +129,7 @@ class Model:
 
     @property
     def solver(self) -> str:
-        """The name of the solver, such as "euler"."""
+        """The name of the solver, such as "auto". It is "euler" for a discrete network."""
         return self._recipe.solver
 
     @property

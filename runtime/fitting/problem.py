@@ -245,7 +245,7 @@ def _require_true_gradient(model: Model) -> None:
     ]
     equations += [expr for event in network.events.values() for expr in (event.when, *event.reset.values())]
     obstacles = {
-        "noise": any(variable.noise != 0 for variable in network.variables),
+        "noise": bool(network.noisy),
         "dm.frozen": any(isinstance(node, Frozen) for expr in equations for node in nodes(expr)),
         "integrate='frozen-length'": network.integrate == "frozen-length",
         "events without error control": bool(network.events) and not model._recipe.rtol,

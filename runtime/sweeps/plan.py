@@ -20,11 +20,11 @@ from ...dsl.declaration import Declaration
 from ...dsl.dependencies import warn_of_unused
 from ...dsl.description import Description
 from ...dsl.exceptions import DataError, DynamoldError
-from ...dsl.records import to_record
+from ...dsl.records import from_record, to_record
 from ..arguments import listed
 from ..data.rows import TRIAL, labelled, labels_of
 from ..execution.planning import SMALL
-from ..execution.recipes import CONTROL, overridden
+from ..execution.recipes import CONTROL, DEFAULTS, overridden
 from ..model import Model
 from ..training.loop import Source, draw
 from ..training.monitoring import Monitor
@@ -33,7 +33,7 @@ from .fingerprints import Fingerprints, Opaque
 
 MOST_RUNS = 100_000
 RESULTS = ("seed", "status", "epochs_done", "loss", "validation_loss", "met", "score", "failure", "file")
-_COMPILING: dict[str, Any] = {"solver": "euler", "substeps": 1, "dtype": "float64"} | dict.fromkeys(CONTROL)
+_COMPILING = DEFAULTS | dict.fromkeys(CONTROL)
 _WIDEST = 16  # the most lanes that a CPU may have, since a worker's CPU is not known here
 
 
@@ -179,8 +179,8 @@ class SweepPlanner:
                 built = problem
             if not isinstance(built, Model | Declaration | Exception):
                 raise DataError(f"The model's function returned {values.shown(built)}. Return a network or a model.")
-            # Copy the network now, since the function may edit it later.
-            self._built[key] = self._compiled(built, self._compiling) if isinstance(built, Declaration) else built
+            # Copy the network now, since the function may edit it later. Its solver may yet be varied.
+            self._built[key] = from_record(to_record(built), Declaration) if isinstance(built, Declaration) else built
         return self._built[key]
 
     def _compiled(self, built: Any, compiling: dict[str, Any]) -> Model:

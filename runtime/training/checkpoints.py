@@ -135,7 +135,6 @@ def check_same_run(earlier: Fit, model: Model, trials: Trials, settings: Setting
     progress, numbered = earlier._progress, TRIAL in model._executor.packing.axes
     pairs: dict[str, Any] = {
         "network": [compatibility.network_record(each._record) for each in (earlier.model, model)],
-        "solver, substeps or dtype": (earlier.model._recipe, model._recipe),
         "seed": (earlier.seed, seed),
         "set of trials": ((earlier.trials or trials)._record(numbered), trials._record(numbered)),
         "number of trials": (progress.streams, trials.count),
@@ -152,6 +151,12 @@ def check_same_run(earlier: Fit, model: Model, trials: Trials, settings: Setting
                 f"The fit to resume had another {what}. Pass the same as before, or begin a new run from its weights "
                 "with params=fit.params."
             )
+    if earlier.model._recipe != model._recipe:
+        saved = ", ".join(f"{name}={value!r}" for name, value in earlier.model._recipe.arguments().items())
+        raise DataError(
+            f"The fit to resume had another solver, tolerance or dtype. Compile with {saved}, or set the same in the "
+            "model file. Or begin a new run from its weights with params=fit.params."
+        )
     if settings.epochs < earlier.epochs:
         raise DataError(
             f"epochs is {settings.epochs}, and the fit to resume has done {earlier.epochs} already. epochs counts the "

@@ -80,7 +80,7 @@ def check_fits(
     risen = [at for at in risen if fits[at].status == "finished" and not fits[at].validation]
     if not risen:
         return
-    stochastic = fresh or settings.batch or settings.window or any(each.noise != 0 for each in network.variables)
+    stochastic = fresh or settings.batch or settings.window or network.noisy
     first = np.array([fits[at].losses[0] for at in risen])
     tail = np.array([fits[at].losses[1:][-_TAIL if stochastic else -1 :] for at in risen])
     chance = _CERTAIN_RISE * abs(first) if stochastic else 0

@@ -220,10 +220,15 @@ class Ensemble:
                 "window= updates the weights before a trial ends, but dm.over_time needs the whole trial. Drop one "
                 "of them."
             )
+        if self.executor.recipe.rtol:
+            raise DataError(
+                f"window= needs evenly divided steps, and solver={self.executor.recipe.solver!r} chooses its own for "
+                "error control. Name a solver with fixed steps, such as solver='euler', or use batch= instead."
+            )
         if self.executor.kernel().logged or trials._leads_in:
             raise DataError(
-                "window= needs evenly divided steps, so it does not go with error control, events, delays, impulses, "
-                "interpolated inputs or t0=. Drop window=, or use batch=."
+                "window= needs evenly divided steps, so it does not go with events, delays, impulses, interpolated "
+                "inputs or t0=. Drop window=, or use batch=."
             )
         if trials.end or trials.step_distance or trials.samples < 2 or self.executor.network.integrate == "final":
             raise DataError(

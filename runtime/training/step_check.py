@@ -165,7 +165,7 @@ def warn_of_coarse_steps(step_errors: Sequence[float | None]) -> None:
     warn(
         f"The step is too coarse{which}: when it is halved, a quantity that the error reads {effect}. The fitted "
         "parameters therefore compensate for the solver's error, and are not those of the differential equations. "
-        "Compile with more substeps= or a better solver=, such as 'rk4'. If the discrete steps are part of your "
-        "model, or the run is chaotic, pass check_step=False.",
+        "Compile with more substeps= or a better solver=, such as 'auto' or 'rk4'. If the discrete steps are part of "
+        "your model, or the run is chaotic, pass check_step=False.",
         AccuracyWarning,
     )

@@ -33,6 +33,9 @@ def file(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("settings", "flags", "recipe"),
     [
+        ("", "", ("auto", 1, "float64", 1e-6, None, None)),
+        ("rtol = 1e-4", "--max-step 0.5", ("auto", 1, "float64", 1e-4, None, 0.5)),
+        ("solver, substeps = 'euler', 4", "--solver auto", ("auto", 1, "float64", 1e-6, None, None)),
         ("solver, rtol, atol = 'adaptive', 1e-4, 1e-9", "--max-step 0.5", ("adaptive", 1, "float64", 1e-4, 1e-9, 0.5)),
         ("solver, substeps = 'rk4', 4", "--solver adaptive --rtol 1e-8", ("adaptive", 1, "float64", 1e-8, None, None)),
         ("solver, rtol = 'adaptive', 1e-4", "--solver rk4", ("rk4", 1, "float64", None, None, None)),
@@ -51,8 +54,13 @@ def test_with_fixed_steps_a_files_tolerance_warns_and_a_flag_is_refused(file, ca
     assert "takes fixed steps" in capsys.readouterr().err
 
 
+def test_substeps_need_a_named_solver(file, capsys):
+    assert main(["simulate", file(""), "--substeps", "4"])
+    assert "solver='euler'" in capsys.readouterr().err
+
+
 def test_a_run_starts_at_t0(file):
-    assert not main(["simulate", file("solver = 'adaptive'"), "--t0", "0", "--out", "run.csv"])
+    assert not main(["simulate", file(""), "--t0", "0", "--out", "run.csv"])
     assert_allclose(pd.read_csv("run.csv").filter(like="y").iloc[:, 0], np.exp([-0.5, -1, -2]), rtol=1e-5)
 
 

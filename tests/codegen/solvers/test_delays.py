@@ -296,7 +296,6 @@ def test_the_printed_derivatives_show_the_lag():
         (lambda net, x: net.event("e", dm.delay(x.a, 1) > 1), "An event"),
         (lambda net, x: net.connect("w", net.event("e", x.a > 1), x, delay=1), "would delay spikes"),
         (lambda net, x: net.connect("w", x, x, delay=[1, 2]), r"shape \(1, 1\)"),
-        (lambda net, x: (net.connect("w", x, x, delay=1), net.compile("stiff")), "does not support delays"),
     ],
 )
 def test_what_has_no_meaning_is_refused(change, message):

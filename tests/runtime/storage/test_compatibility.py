@@ -39,6 +39,16 @@ def test_a_checkpoint_resumes(script, old, xor_model, xor_trials):
     np.testing.assert_allclose(fit.losses, dm.train(xor_model, xor_trials, **settings).losses, rtol=1e-8)
 
 
+def test_a_checkpoint_of_the_old_default_says_to_name_euler(script, old, xor_trials):
+    settings, path = script["CHECKPOINT"] | {"epochs": 6}, old / "checkpoint.dynamold"
+    before = path.read_bytes()
+    with pytest.raises(dm.DataError, match="Compile with solver='euler'"):
+        dm.train(xor_network().compile(), xor_trials, **settings, checkpoint=path, resume=True)
+    assert path.read_bytes() == before
+    fit = dm.train(dm.load(path).model, xor_trials, **settings, resume=path)
+    assert (fit.model.solver, fit.epochs) == ("euler", 6)
+
+
 def test_fingerprints_are_as_they_were(script, old):
     found = {name: Fingerprints()(value) for name, value in script["inputs"]().items()}
     assert found == json.loads((old / "fingerprints.json").read_text())

@@ -1,5 +1,6 @@
 """A saved fit comes back whole, from today's files and from those of every format."""
 
+import json
 import os
 import subprocess
 import sys
@@ -100,6 +101,18 @@ def test_each_format_resumes_with_its_network_declared_anew(script, old, stored)
     model = script.network().compile("heun", substeps=2)
     fit = dm.train(model, old.trials, **script.settings(script.trials(1)), resume=old)
     np.testing.assert_allclose(fit.losses, stored["losses"], **CLOSE)
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_each_format_names_its_solver(version, tmp_path):
+    index, entries = opened(FORMATS[version])
+    text, path = json.dumps(index), tmp_path / "fit.dynamold"
+    assert dm.load(FORMATS[version]).model.solver == "heun"
+    path.write_bytes(zipped(text.replace('"solver": "heun"', '"solver": "euler"'), entries))
+    assert dm.load(path).model.solver == "euler"
+    path.write_bytes(zipped(text.replace('"solver": "heun", ', ""), entries))
+    with pytest.raises(dm.DataError):  # no default stands in for it
+        dm.load(path)
 
 
 def test_format_2_keeps_the_held_out_trials():
