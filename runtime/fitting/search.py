@@ -6,6 +6,7 @@ in the `SearchState`, so a run can stop between any two iterations and resume wi
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -17,6 +18,7 @@ from .problem import Evaluation, Problem
 _Result = TypeVar("_Result")
 Iteration = Generator[tuple[Callable[[Sequence[np.ndarray]], list[Any]], np.ndarray], Any, _Result]
 _UNJOINED_TOLERANCE = 1e-5  # the tolerance until the shooting segments have joined
+_AT_EDGE = 1e-5  # a search is at the edge of the solvable region if a step this short leaves it
 
 
 class SearchState(NamedTuple):
@@ -40,6 +42,11 @@ def no_finite_step() -> DivergenceError:
     )
 
 
+def chatters(failure: DivergenceError) -> bool:
+    """Whether the run slides along a switch. That lies in the equations, so no rate or bound is a remedy."""
+    return "back and forth" in str(failure)
+
+
 def iterate(method: Method, problem: Problem, at: SearchState) -> Iteration[tuple[float, SearchState]]:
     """Take one iteration, and return the loss before it and the state after it."""
     slopes = at.slopes or (yield problem.slopes, at.point)
@@ -48,10 +55,41 @@ def iterate(method: Method, problem: Problem, at: SearchState) -> Iteration[tupl
     segments = problem.segments
     apart = segments is not None and not segments.joined(at.point)
     tolerance = max(method.tolerance, _UNJOINED_TOLERANCE * apart)
-    after = yield from method._iterate(problem, at._replace(slopes=slopes), tolerance)
+    failed: list[np.ndarray] = []
+    try:
+        after = yield from _noting_failures(method._iterate(problem, at._replace(slopes=slopes), tolerance), failed)
+    except DivergenceError:
+        _refuse_chatter(problem, at.point, failed, tolerance)
+        raise
+    if after.converged:
+        _refuse_chatter(problem, after.point, failed, tolerance)
     if segments and after.converged and not segments.joined(after.point):
         return slopes.loss, SearchState(segments.tightened(after.point), after.memory)
     return slopes.loss, after._replace(converged=after.converged and not apart)
+
+
+def _noting_failures(iteration: Iteration[_Result], failed: list[np.ndarray]) -> Iteration[_Result]:
+    """Pass an iteration through, and add to `failed` each point at which the evaluation is not finite."""
+    answer = None
+    while True:
+        try:
+            function, point = iteration.send(answer)
+        except StopIteration as end:
+            return end.value
+        answer = yield function, point
+        if not (answer.finite if isinstance(answer, Evaluation) else math.isfinite(answer)):
+            failed.append(point)
+
+
+def _refuse_chatter(problem: Problem, end: np.ndarray, failed: list[np.ndarray], tolerance: float) -> None:
+    """Raise the solver's diagnosis if the search ended against a region in which the run chatters."""
+    reach = max(_AT_EDGE, 100 * tolerance)
+    # The first is the farthest, and so the least likely to be solved after all by a kernel that rounds differently.
+    beyond = next((point for point in failed if abs(problem.step(end, point)).max() <= reach), None)
+    if beyond is not None and chatters(cause := problem.failure(beyond)):
+        raise DivergenceError(
+            f"The loss falls toward parameters at which the model cannot be solved. {cause}"
+        ) from None
 
 
 def run_batched(iterations: Mapping[int, Iteration[_Result]]) -> Iterator[tuple[int, _Result | DivergenceError]]:

@@ -22,6 +22,7 @@ from ..execution.executor import Options
 from ..execution.gradients import Result, score
 from ..execution.inputs import BoundTrials
 from ..execution.packing import RowAxes
+from ..fitting.search import chatters
 from ..model import Model
 from .ensemble import Ensemble, Snapshot
 from .fit import Fit, Progress
@@ -231,7 +232,8 @@ class TrainingLoop:
         if isinstance(self.ensemble, Searches):
             epoch, advice = self.ensemble.snapshot(index).epoch, ""
         else:
-            epoch, advice = int(self.ensemble.members["epoch"][index]), " Lower the rate, or set the optimiser's clip=."
+            epoch = int(self.ensemble.members["epoch"][index])
+            advice = "" if chatters(cause) else " Lower the rate, or set the optimiser's clip=."
         advice = f" The fit keeps the last good weights.{advice}" * bool(epoch)
         failure = type(cause)(f"Training stopped at epoch {epoch}. {cause}{advice}")
         if isinstance(cause, UnsettledError):
