@@ -63,7 +63,7 @@ class Example:
     def best(self, trials, setting):
         """The best fit from the example's random starts, and a sentence on how many reached it."""
         fits = self.fits(trials, [setting], range(self.file["starts"]))
-        losses = {fit: self.model.loss(fit.params, trials) for fit in fits if not fit.failure}
+        losses = {fit: self.model.loss(fit.params, trials, seed=0) for fit in fits if not fit.failure}
         best = min(losses, key=losses.get)
         reached = sum(loss < losses[best] + 0.05 for loss in losses.values())
         return (

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import secrets
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..dsl import values
+from ..dsl.callers import warn
 from ..dsl.declaration import Declaration
 from ..dsl.dependencies import warn_of_unused
 from ..dsl.description import Description
@@ -222,7 +225,7 @@ class Model:
         params: Mapping[str, Any],
         trials: Trials,
         *,
-        seed: int = 0,
+        seed: int | None = None,
         noise: bool = True,
         last: bool = False,
         strict: bool = True,
@@ -233,7 +236,7 @@ class Model:
         Args:
             params: The parameters, as a dict of arrays by name, from `model.init` or `fit.params`.
             trials: The `Trials` to run. They need no targets.
-            seed: The seed of the noise. Calls with the same seed draw the same noise.
+            seed: The seed of the noise. By default each call draws fresh noise, which `seed=run.seed` repeats.
             noise: If False, run without noise.
             last: If True, keep only the last sample of each trial, which saves memory.
             strict: If False, a trial that diverges is NaN from that sample on, and raises no error.
@@ -250,15 +253,16 @@ class Model:
         """
         choices = (values.flag(last, "last"), values.flag(strict, "strict"))
         packed, bound = self._executor.load(params, trials, scoring=False)
-        run = simulation.simulate(self._executor, packed, bound, Options(seed, noise, threads), *choices)
-        return simulation.as_users_see(run, self._executor.network)
+        options = Options(self._fresh_seed(seed, noise), noise, threads)
+        run = simulation.simulate(self._executor, packed, bound, options, *choices)
+        return simulation.as_users_see(replace(run, seed=int(options.seed)), self._executor.network)
 
     def loss(
         self,
         params: Mapping[str, Any],
         trials: Trials,
         *,
-        seed: int = 0,
+        seed: int | None = None,
         noise: bool = True,
         threads: int | None = None,
     ) -> float:
@@ -267,7 +271,7 @@ class Model:
         Args:
             params: The parameters, as a dict of arrays by name, from `model.init` or `fit.params`.
             trials: The `Trials` to run, with the targets that `net.error` reads.
-            seed: The seed of the noise. Calls with the same seed draw the same noise.
+            seed: The seed of the noise. By default each call draws fresh noise.
             noise: If False, run without noise.
             threads: The maximum number of threads. The default is `DYNAMOLD_THREADS`, or else every available core. It
                 does not affect the result.
@@ -283,7 +287,7 @@ class Model:
             BuildError: If the kernel cannot be compiled.
         """
         self._executor.require_error(for_gradient=False)
-        return self._evaluate(None, params, trials, Options(seed, noise, threads)).loss
+        return self._evaluate(None, params, trials, Options(self._fresh_seed(seed, noise), noise, threads)).loss
 
     def loss_and_grad(
         self,
@@ -291,7 +295,7 @@ class Model:
         trials: Trials,
         method: str = "adjoint",
         *,
-        seed: int = 0,
+        seed: int | None = None,
         noise: bool = True,
         threads: int | None = None,
         memory: float | None = None,
@@ -304,7 +308,7 @@ class Model:
             method: "adjoint" and "forward" give the same gradient. The adjoint costs about three runs, and forward
                 sensitivities cost one run for each trained value. "equilibrium" lets each trial settle, and takes the
                 error at the fixed point only.
-            seed: The seed of the noise. Calls with the same seed draw the same noise.
+            seed: The seed of the noise. By default each call draws fresh noise.
             noise: If False, run without noise.
             threads: The maximum number of threads. The default is `DYNAMOLD_THREADS`, or else every available core. It
                 does not affect the result.
@@ -325,7 +329,7 @@ class Model:
         """
         method = values.one_of(method, METHODS, "method")
         self._executor.require_error(for_gradient=True)
-        result = self._evaluate(method, params, trials, Options(seed, noise, threads, memory))
+        result = self._evaluate(method, params, trials, Options(self._fresh_seed(seed, noise), noise, threads, memory))
         assert result.gradient is not None
         return result.loss, self._executor.packing_for(params, trials).unpack_gradient(result.gradient)
 
@@ -335,7 +339,7 @@ class Model:
         trials: Trials,
         cotangents: Mapping[str, Any],
         *,
-        seed: int = 0,
+        seed: int | None = None,
         noise: bool = True,
         threads: int | None = None,
         memory: float | None = None,
@@ -349,7 +353,8 @@ class Model:
             trials: The `Trials` to run.
             cotangents: Arrays by group name, each in the shape of `run.a[group]`. Groups that are left out count as
                 zero, and values past the end of a trial are ignored.
-            seed: The seed of the noise. Calls with the same seed draw the same noise.
+            seed: The seed of the noise: `run.seed` of the run to differentiate. Without one, a noisy network takes
+                seed 0, with a warning.
             noise: If False, run without noise.
             threads: The maximum number of threads. The default is `DYNAMOLD_THREADS`, or else every available core. It
                 does not affect the result.
@@ -366,14 +371,15 @@ class Model:
             DivergenceError: If the run or a gradient is not finite.
             BuildError: If the kernel cannot be compiled.
         """
-        return run_derivatives.vjp(self._executor, params, trials, cotangents, Options(seed, noise, threads, memory))
+        options = Options(self._seed_of_run(seed, noise, "vjp"), noise, threads, memory)
+        return run_derivatives.vjp(self._executor, params, trials, cotangents, options)
 
     def sensitivities(
         self,
         params: Mapping[str, Any],
         trials: Trials,
         *,
-        seed: int = 0,
+        seed: int | None = None,
         noise: bool = True,
         threads: int | None = None,
     ) -> dict[str, Params]:
@@ -382,7 +388,8 @@ class Model:
         Args:
             params: The parameters, as a dict of arrays by name, from `model.init` or `fit.params`.
             trials: The `Trials` to run.
-            seed: The seed of the noise. Calls with the same seed draw the same noise.
+            seed: The seed of the noise: `run.seed` of the run to differentiate. Without one, a noisy network takes
+                seed 0, with a warning.
             noise: If False, run without noise.
             threads: The maximum number of threads. The default is `DYNAMOLD_THREADS`, or else every available core. It
                 does not affect the result.
@@ -398,7 +405,8 @@ class Model:
             DivergenceError: If the run or a sensitivity is not finite.
             BuildError: If the kernel cannot be compiled.
         """
-        return run_derivatives.sensitivities(self._executor, params, trials, Options(seed, noise, threads))
+        options = Options(self._seed_of_run(seed, noise, "sensitivities"), noise, threads)
+        return run_derivatives.sensitivities(self._executor, params, trials, options)
 
     def jacobian(self, params: Mapping[str, Any], trials: Trials, *, threads: int | None = None) -> np.ndarray:
         """Compute the Jacobian of the dynamics, ∂D/∂A, at each trial's first sample.
@@ -425,6 +433,21 @@ class Model:
             )
         packed, bound = self._executor.load(params, trials, scoring=False)
         return gradients.jacobians(self._executor, packed, bound, Options(0, False, threads), self._true_slopes)
+
+    def _fresh_seed(self, seed: int | None, noise: bool) -> int:
+        if seed is not None:
+            return seed
+        # The system's entropy has no state for forked processes to share.
+        return secrets.randbits(63) if self._executor.network.noisy and values.flag(noise, "noise") else 0
+
+    def _seed_of_run(self, seed: int | None, noise: bool, method: str) -> int:
+        """A derivative belongs to one run, so fresh noise would never be right for it."""
+        if seed is None and self._executor.network.noisy and values.flag(noise, "noise"):
+            warn(
+                f"{method} has no seed=, so it differentiates the run with seed 0, while simulate draws fresh noise. "
+                "Pass seed=run.seed for the run that you mean."
+            )
+        return 0 if seed is None else seed
 
     def _evaluate(self, method: str | None, params: Any, trials: Trials, options: Options) -> gradients.Result:
         """Compute the loss, and also its gradient unless `method` is None."""

@@ -74,7 +74,7 @@ def draw(fit, shares, points):
     curve.set(title="Psychometric curve", xlabel="coherence toward right (%)", ylabel="share of rightward choices")
 
     coherence = np.repeat([-0.256, -0.064, 0.064, 0.256], 4)
-    run = fit.model.simulate(fit.params, make_trials(coherence, np.random.default_rng(4)))
+    run = fit.model.simulate(fit.params, make_trials(coherence, np.random.default_rng(4)), seed=0)
     states = run.a["h"][~np.isnan(run.a["h"][..., 0])]
     centre = states.mean(axis=0)
     plane = np.linalg.svd(states - centre, full_matrices=False)[2][:2].T

@@ -41,7 +41,7 @@ def train(seed=seed):
 
 def remembered(fit, angles, noise=False):
     """The angle in radians between the bump and the cue, after ten times the length of a training trial."""
-    out = fit.model.simulate(fit.params, make_trials(angles, 600), noise=noise, last=True).out["h"][:, -1]
+    out = fit.model.simulate(fit.params, make_trials(angles, 600), seed=0, noise=noise, last=True).out["h"][:, -1]
     return np.angle(out @ np.exp(1j * PREFERRED) / np.exp(1j * angles))
 
 
@@ -52,7 +52,7 @@ def draw(fit):
     degrees, cues = np.degrees(PREFERRED), [200, 45, 120, 280]
     weights.plot(degrees - 180, fit.model.weights(fit.params, "kernel")[SIZE // 2], "o-")
     weights.set(title="The trained kernel", xlabel="from source to target (°)", ylabel="weight")
-    run = fit.model.simulate(fit.params, make_trials(np.radians(cues), 600))
+    run = fit.model.simulate(fit.params, make_trials(np.radians(cues), 600), seed=0)
     figure.colorbar(activity.pcolormesh(run.t, degrees, run.out["h"][0].T), label="output")
     activity.set(title="A cue at 200°, gone at time 2", xlabel="time", ylabel="preferred direction (°)")
     bumps.plot(degrees, run.out["h"][:, -1].T)

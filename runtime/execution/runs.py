@@ -45,6 +45,8 @@ class Run:
         labels: The trials' labels, or None.
         steps: The number of steps that the solver accepted in each trial.
         events: For each event, by name, a DataFrame with the `trial`, `time` and `unit` of each firing.
+        seed: The seed of the noise. Pass it as `seed=` to repeat the run, or to differentiate it. It is 0 if none was
+            given and the run has no noise.
     """
 
     t: np.ndarray
@@ -56,6 +58,7 @@ class Run:
     labels: tuple[str, ...] | None = None
     steps: np.ndarray | None = None
     events: dict[str, pd.DataFrame] = field(default_factory=ByGroup)
+    seed: int = 0
 
     @property
     def final(self) -> dict[str, np.ndarray]:

@@ -91,7 +91,9 @@ class Layer:
         """Return the shapes of the results of `forward` for inputs of these shapes, by running a single step."""
         params, trials = self._split([np.broadcast_to(1.0, shape) for shape in given])
         brief = trials.replace(end=End(time=np.finfo(float).tiny), t0=None)
-        run = self.model.simulate(params, brief, noise=self.noise, last=True, strict=False, threads=self.threads)
+        run = self.model.simulate(
+            params, brief, seed=0, noise=self.noise, last=True, strict=False, threads=self.threads
+        )
         return {name: (trials.count, trials.samples, *a.shape[2:]) for name, a in run.a.items()}
 
     def forward(self, arrays: Sequence[np.ndarray], seed: int) -> dict[str, np.ndarray]:

@@ -21,7 +21,7 @@ def trained(tmp_path, monkeypatch):
         names = runpy.run_path(str(example_path(name)), run_name="__main__")
         assert plt.imread(f"out/{name}.png").std() > 0
         fit = fits[0]
-        return SimpleNamespace(**names, fit=fit, simulate=lambda trials: fit.model.simulate(fit.params, trials))
+        return SimpleNamespace(**names, fit=fit, simulate=lambda trials: fit.model.simulate(fit.params, trials, seed=0))
 
     yield run
     plt.close("all")

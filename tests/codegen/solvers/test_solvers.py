@@ -27,7 +27,7 @@ def equations(solver, substeps=1):
 
 
 def final(model, trials, **params):
-    return model.simulate(model.init(0) | params, trials).final
+    return model.simulate(model.init(0) | params, trials, seed=0).final
 
 
 def steady(samples, duration=1.0, **more):

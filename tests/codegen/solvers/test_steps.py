@@ -49,15 +49,15 @@ def test_exponential_euler_holds_fixed_what_comes_from_other_units(leaks):
 
 
 def test_exponential_euler_gives_noise_the_variance_of_the_exact_leak(leaks):
-    final = leaks.simulate(leaks.init(0), leak_trials(0.2, 6, count=20_000), last=True).final
+    final = leaks.simulate(leaks.init(0), leak_trials(0.2, 6, count=20_000), seed=0, last=True).final
     assert final["noisy"].var() == pytest.approx(1, abs=0.03)
 
 
 @pytest.mark.parametrize("method", ["adjoint", "forward"])
 def test_the_gradient_passes_through_the_rates(leaks, method):
     params, trials = leaks.init(0), leak_trials(0.2, 5, count=3)
-    for name, slopes in leaks.loss_and_grad(params, trials, method)[1].items():
-        along = finite_difference(lambda p: leaks.loss(p, trials), params, name, np.ones_like(slopes))
+    for name, slopes in leaks.loss_and_grad(params, trials, method, seed=0)[1].items():
+        along = finite_difference(lambda p: leaks.loss(p, trials, seed=0), params, name, np.ones_like(slopes))
         assert slopes.sum() == pytest.approx(along, rel=1e-6), name
 
 

@@ -55,7 +55,7 @@ SOLVERS = [("euler", 1), ("rk4", 2), ("exponential-euler", 1)]
 def test_vjp_agrees_with_finite_differences(settings):
     net, trials, rng = model(*settings), make_trials(), np.random.default_rng(2)
     params = net.init(0)
-    cotangent = cotangents(net.simulate(params, trials))
+    cotangent = cotangents(net.simulate(params, trials, seed=0))
     found = net.vjp(params, trials, cotangent, seed=5)
 
     def slope(moved):
@@ -93,27 +93,30 @@ def test_sensitivities_agree_with_vjp(settings):
 def test_layouts_threads_and_memory_budgets_agree(monkeypatch):
     net, trials = model(), make_trials()
     params = net.init(0)
-    cotangent = cotangents(net.simulate(params, trials))
-    usual, sensitivities = net.vjp(params, trials, cotangent, threads=1), net.sensitivities(params, trials)
-    frugal = net.vjp(params, trials, cotangent, memory=1e-4, threads=2)
+    cotangent = cotangents(net.simulate(params, trials, seed=0))
+    usual, sensitivities = (
+        net.vjp(params, trials, cotangent, seed=0, threads=1),
+        net.sensitivities(params, trials, seed=0),
+    )
+    frugal = net.vjp(params, trials, cotangent, seed=0, memory=1e-4, threads=2)
     for kind in ("params", "data", "start"):
         assert_same_bits(getattr(usual, kind), getattr(frugal, kind))
     for layout in ("ACROSS_TRIALS", "ACROSS_UNITS"):
         monkeypatch.setattr(planning.Planner, "layout", lambda *_, layout=layout: layout)
-        other = net.vjp(params, trials, cotangent)
+        other = net.vjp(params, trials, cotangent, seed=0)
         for kind in ("params", "data", "start"):
             for name, slopes in getattr(usual, kind).items():
                 np.testing.assert_allclose(getattr(other, kind)[name], slopes, atol=1e-12)
-    assert_same_bits(net.sensitivities(params, trials)["h"], sensitivities["h"])
+    assert_same_bits(net.sensitivities(params, trials, seed=0)["h"], sensitivities["h"])
 
 
 def test_trials_that_end_by_themselves_hold_their_samples_fixed():
     net, trials = model(), make_trials().replace(end=dm.End(distance=2.0), lengths=None)
     params = net.init(0)
-    run = net.simulate(params, trials)
+    run = net.simulate(params, trials, seed=0)
     assert run.lengths.max() < SAMPLES
-    found = net.vjp(params, trials, cotangents(run))
-    pushed = net.sensitivities(params, trials)
+    found = net.vjp(params, trials, cotangents(run), seed=0)
+    pushed = net.sensitivities(params, trials, seed=0)
     assert pushed["h"]["first"].shape == run.a["h"].shape
     total = sum(np.nansum(cotangents(run)[group] * pushed[group]["first"]) for group in pushed)
     assert found.params["first"] == pytest.approx(total)
@@ -133,4 +136,4 @@ def test_trials_that_end_by_themselves_hold_their_samples_fixed():
 )
 def test_bad_cotangents_are_refused(cotangent, message):
     with pytest.raises(dm.DataError, match=message):
-        model().vjp(model().init(0), make_trials(), cotangent)
+        model().vjp(model().init(0), make_trials(), cotangent, seed=0)

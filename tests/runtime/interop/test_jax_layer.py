@@ -103,7 +103,9 @@ def test_float64_that_holds_for_this_thread_alone(f, params):
     trials, x = dm.Trials(dt=0.01, samples=200), normal(500, 200, 2)  # large enough for JAX to use another thread
     with jax.enable_x64(True):
         found = jax.jit(lambda x: f(params, trials, {"x": jnp.negative(x)})["h"])(x)
-        np.testing.assert_array_equal(found, f.model.simulate(params, trials.replace(data={"x": -x}, count=500)).a["h"])
+        np.testing.assert_array_equal(
+            found, f.model.simulate(params, trials.replace(data={"x": -x}, count=500), seed=0).a["h"]
+        )
 
 
 def test_vmap_over_parameters_and_keys(f):
@@ -136,7 +138,7 @@ def test_seeds(f, params):
 @pytest.mark.parametrize("ending", [{"lengths": [6, 2, 4]}, {"end": dm.End(time=2.5 * DT)}])
 def test_past_the_end_is_zero_and_its_cotangent_is_ignored(f, params, ending):
     trials, x = driven(**ending), normal(TRIALS, SAMPLES, 2)
-    inside = (np.arange(SAMPLES) < f.model.simulate(params, trials).lengths[:, None])[..., None]
+    inside = (np.arange(SAMPLES) < f.model.simulate(params, trials, seed=0).lengths[:, None])[..., None]
     assert not inside.all()
     ours, pull = jax.vjp(jax.jit(lambda p, x: f(p, trials, {"x": x}, noise=False)["type"]), params, x)
     want, by_jax = jax.vjp(lambda p, x: by_hand(jnp, p, x, jnp.zeros((TRIALS, 3)))["type"] * inside, params, x)

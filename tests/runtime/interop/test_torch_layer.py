@@ -108,7 +108,7 @@ def test_training_keeps_every_constraint():
     assert losses[-1] < losses[0] / 2
     assert (found["u"] * SIGNS).min() == 0 and found["tau"].min() == 0.5 and found["training"] == 1
     assert torch.equal(m.w, m.w.T) and not found["w"][MASK == 0].any()
-    np.testing.assert_array_equal(m(trials)["h"].detach(), m.model.simulate(found, trials).a["h"])
+    np.testing.assert_array_equal(m(trials)["h"].detach(), m.model.simulate(found, trials, seed=0).a["h"])
     np.testing.assert_equal(params, layered().init(0))
 
 
