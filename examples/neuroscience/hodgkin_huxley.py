@@ -46,7 +46,7 @@ def read_trials(path):
     return dm.Trials.read(path, data={"current": "current", "trace": "voltage"}, time="time")
 
 
-solver, optimizer, epochs = "adaptive", dm.LBFGS(), 100
+optimizer, epochs = dm.LBFGS(), 100
 
 
 def synthetic(model):
@@ -60,7 +60,7 @@ def synthetic(model):
 def main():
     import matplotlib.pyplot as plt
 
-    model = net.compile(solver)
+    model = net.compile()
     trials, first = synthetic(model), model.init(0)
     pulled = dm.train(model, trials, optimizer, epochs, params=first | {"pull": 2.0})
     fit = dm.train(model, trials, optimizer, epochs, params=pulled.params | {"pull": 0.0})

@@ -29,7 +29,6 @@ def read_trials(path):
     return dm.Trials.read(path, data={"hare_pelts": "Hare", "lynx_pelts": "Lynx"}, time="Year")
 
 
-solver = "adaptive"
 optimizer = dm.LevenbergMarquardt()
 epochs = 100
 
@@ -38,7 +37,7 @@ def main(path):
     import matplotlib.pyplot as plt
     import numpy as np
 
-    model, trials = net.compile(solver), read_trials(path)
+    model, trials = net.compile(), read_trials(path)
     fit = dm.train(model, trials, optimizer, epochs)
     found = dm.analysis.uncertainty(fit)
     for name in ("alpha", "beta", "gamma", "delta"):

@@ -59,7 +59,6 @@ def read_trials(path):
     return dm.Trials.read(path, {name: name for name in MEASURES}, **columns)
 
 
-solver = "stiff"
 optimizer = dm.LBFGS()
 epochs = 500
 starts = 128
@@ -70,7 +69,7 @@ def main(path, starts=starts):
 
     from dynamold.analysis import plots
 
-    fits = dm.train_many(net.compile(solver), read_trials(path), optimizer, epochs, seeds=range(starts))
+    fits = dm.train_many(net.compile(), read_trials(path), optimizer, epochs, seeds=range(starts))
     losses = {fit: fit.model.loss(fit.params, fit.trials) for fit in fits if not fit.failure}
     best = min(losses, key=losses.get)
     print(f"{sum(loss < losses[best] + 0.05 for loss in losses.values())} of {starts} starts reach {losses[best]:.3f}")

@@ -68,7 +68,6 @@ def read_trials(path, record="Est"):
     return dm.Trials.read(path, data={"pump": f"u{record}", "measured": f"y{record}"}, dt=4.0)
 
 
-solver = "adaptive"
 optimizer = dm.LevenbergMarquardt(tolerance=1e-6)  # smaller changes of the loss are below the solver's accuracy
 epochs = 60
 starts = 8
@@ -77,7 +76,7 @@ starts = 8
 def main(path, starts=starts):
     import matplotlib.pyplot as plt
 
-    model = net.compile(solver)
+    model = net.compile()
     fits = dm.train_many(model, read_trials(path), optimizer, epochs, seeds=range(starts))
     fit = min((fit for fit in fits if not fit.failure), key=lambda fit: fit.losses[-1])
     for name, value in fit.params.items():

@@ -31,7 +31,6 @@ def read_trials(path):
 
 
 net = declare()
-solver = "adaptive"
 optimizer = dm.LevenbergMarquardt()
 epochs = 100
 
@@ -40,7 +39,7 @@ def main(path):
     import matplotlib.pyplot as plt
 
     trials = read_trials(path)
-    pooled, own = (dm.train(each.compile(solver), trials, optimizer, epochs) for each in (net, declare("subject")))
+    pooled, own = (dm.train(each.compile(), trials, optimizer, epochs) for each in (net, declare("subject")))
     for fit, row in ((pooled, "{}"), (own, f"{{}}[{trials.labels[0]}]")):
         found = dm.analysis.uncertainty(fit)
         for name in NAMES:
