@@ -20,7 +20,7 @@ from decimal import Decimal
 
 from project import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXTRAS = ("jax", "torch")  # a block that needs one imports it, and no other block builds on that block
 NUMBER = r"-?\d+(?:\.(?!\.)\d*)?(?:e[-+]?\d+)?"
 EXCERPT = re.compile(r"# From (\S+)\n")
