@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import secrets
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..dsl import values
+from ..dsl.callers import warn
 from ..dsl.declaration import Declaration
 from ..dsl.dependencies import warn_of_unused
 from ..dsl.description import Description
@@ -22,7 +25,7 @@ from .execution.equilibrium import at_equilibrium
 from .execution.executor import Executor, Options, checked_seed
 from .execution.inputs import require_trials
 from .execution.packing import Params
-from .execution.recipes import checked_recipe
+from .execution.recipes import DEFAULT_SOLVER, checked_recipe
 from .execution.run_derivatives import Cotangents
 from .execution.runs import Run
 
@@ -61,7 +64,7 @@ class Network(Declaration):
 
     def compile(
         self,
-        solver: str = "euler",
+        solver: str = DEFAULT_SOLVER,
         substeps: int = 1,
         dtype: Any = "float64",
         *,
@@ -72,8 +75,11 @@ class Network(Declaration):
         """Make a model of the network as it is now. Later edits of the network do not affect the model.
 
         Args:
-            solver: "euler", "heun", "rk4" or "exponential-euler" for fixed steps, or "adaptive" or "stiff" for error
-                control. docs/guides/solvers.md helps to choose.
+            solver: "auto" controls the error, with explicit steps, or implicit ones where a trial is stiff. "adaptive"
+                and "stiff" take only the one kind. "euler", "heun", "rk4" and "exponential-euler" take fixed steps,
+                which noise, `surrogate=`, `substeps=`, `window=` and `step_distance=` need. Name "euler" for a
+                recurrent network whose step is part of the model. A discrete network is always its map.
+                docs/guides/solvers.md helps to choose.
             substeps: The number of fixed steps between two samples.
             dtype: "float64" or "float32", or the NumPy type.
             rtol: With error control, the relative tolerance. Each step keeps its estimated error within
@@ -126,7 +132,7 @@ class Model:
 
     @property
     def solver(self) -> str:
-        """The name of the solver, such as "euler"."""
+        """The name of the solver, such as "auto". It is "euler" for a discrete network."""
         return self._recipe.solver
 
     @property
@@ -219,7 +225,7 @@ class Model:
         params: Mapping[str, Any],
         trials: Trials,
         *,
-        seed: int = 0,
+        seed: int | None = None,
         noise: bool = True,
         last: bool = False,
         strict: bool = True,
@@ -230,7 +236,7 @@ class Model:
         Args:
             params: The parameters, as a dict of arrays by name, from `model.init` or `fit.params`.
             trials: The `Trials` to run. They need no targets.
-            seed: The seed of the noise. Calls with the same seed draw the same noise.
+            seed: The seed of the noise. By default each call draws fresh noise, which `seed=run.seed` repeats.
             noise: If False, run without noise.
             last: If True, keep only the last sample of each trial, which saves memory.
             strict: If False, a trial that diverges is NaN from that sample on, and raises no error.
@@ -247,15 +253,16 @@ class Model:
         """
         choices = (values.flag(last, "last"), values.flag(strict, "strict"))
         packed, bound = self._executor.load(params, trials, scoring=False)
-        run = simulation.simulate(self._executor, packed, bound, Options(seed, noise, threads), *choices)
-        return simulation.as_users_see(run, self._executor.network)
+        options = Options(self._fresh_seed(seed, noise), noise, threads)
+        run = simulation.simulate(self._executor, packed, bound, options, *choices)
+        return simulation.as_users_see(replace(run, seed=int(options.seed)), self._executor.network)
 
     def loss(
         self,
         params: Mapping[str, Any],
         trials: Trials,
         *,
-        seed: int = 0,
+        seed: int | None = None,
         noise: bool = True,
         threads: int | None = None,
     ) -> float:
@@ -264,7 +271,7 @@ class Model:
         Args:
             params: The parameters, as a dict of arrays by name, from `model.init` or `fit.params`.
             trials: The `Trials` to run, with the targets that `net.error` reads.
-            seed: The seed of the noise. Calls with the same seed draw the same noise.
+            seed: The seed of the noise. By default each call draws fresh noise.
             noise: If False, run without noise.
             threads: The maximum number of threads. The default is `DYNAMOLD_THREADS`, or else every available core. It
                 does not affect the result.
@@ -280,7 +287,7 @@ class Model:
             BuildError: If the kernel cannot be compiled.
         """
         self._executor.require_error(for_gradient=False)
-        return self._evaluate(None, params, trials, Options(seed, noise, threads)).loss
+        return self._evaluate(None, params, trials, Options(self._fresh_seed(seed, noise), noise, threads)).loss
 
     def loss_and_grad(
         self,
@@ -288,7 +295,7 @@ class Model:
         trials: Trials,
         method: str = "adjoint",
         *,
-        seed: int = 0,
+        seed: int | None = None,
         noise: bool = True,
         threads: int | None = None,
         memory: float | None = None,
@@ -301,7 +308,7 @@ class Model:
             method: "adjoint" and "forward" give the same gradient. The adjoint costs about three runs, and forward
                 sensitivities cost one run for each trained value. "equilibrium" lets each trial settle, and takes the
                 error at the fixed point only.
-            seed: The seed of the noise. Calls with the same seed draw the same noise.
+            seed: The seed of the noise. By default each call draws fresh noise.
             noise: If False, run without noise.
             threads: The maximum number of threads. The default is `DYNAMOLD_THREADS`, or else every available core. It
                 does not affect the result.
@@ -322,7 +329,7 @@ class Model:
         """
         method = values.one_of(method, METHODS, "method")
         self._executor.require_error(for_gradient=True)
-        result = self._evaluate(method, params, trials, Options(seed, noise, threads, memory))
+        result = self._evaluate(method, params, trials, Options(self._fresh_seed(seed, noise), noise, threads, memory))
         assert result.gradient is not None
         return result.loss, self._executor.packing_for(params, trials).unpack_gradient(result.gradient)
 
@@ -332,7 +339,7 @@ class Model:
         trials: Trials,
         cotangents: Mapping[str, Any],
         *,
-        seed: int = 0,
+        seed: int | None = None,
         noise: bool = True,
         threads: int | None = None,
         memory: float | None = None,
@@ -346,7 +353,8 @@ class Model:
             trials: The `Trials` to run.
             cotangents: Arrays by group name, each in the shape of `run.a[group]`. Groups that are left out count as
                 zero, and values past the end of a trial are ignored.
-            seed: The seed of the noise. Calls with the same seed draw the same noise.
+            seed: The seed of the noise: `run.seed` of the run to differentiate. Without one, a noisy network takes
+                seed 0, with a warning.
             noise: If False, run without noise.
             threads: The maximum number of threads. The default is `DYNAMOLD_THREADS`, or else every available core. It
                 does not affect the result.
@@ -363,14 +371,15 @@ class Model:
             DivergenceError: If the run or a gradient is not finite.
             BuildError: If the kernel cannot be compiled.
         """
-        return run_derivatives.vjp(self._executor, params, trials, cotangents, Options(seed, noise, threads, memory))
+        options = Options(self._seed_of_run(seed, noise, "vjp"), noise, threads, memory)
+        return run_derivatives.vjp(self._executor, params, trials, cotangents, options)
 
     def sensitivities(
         self,
         params: Mapping[str, Any],
         trials: Trials,
         *,
-        seed: int = 0,
+        seed: int | None = None,
         noise: bool = True,
         threads: int | None = None,
     ) -> dict[str, Params]:
@@ -379,7 +388,8 @@ class Model:
         Args:
             params: The parameters, as a dict of arrays by name, from `model.init` or `fit.params`.
             trials: The `Trials` to run.
-            seed: The seed of the noise. Calls with the same seed draw the same noise.
+            seed: The seed of the noise: `run.seed` of the run to differentiate. Without one, a noisy network takes
+                seed 0, with a warning.
             noise: If False, run without noise.
             threads: The maximum number of threads. The default is `DYNAMOLD_THREADS`, or else every available core. It
                 does not affect the result.
@@ -395,7 +405,8 @@ class Model:
             DivergenceError: If the run or a sensitivity is not finite.
             BuildError: If the kernel cannot be compiled.
         """
-        return run_derivatives.sensitivities(self._executor, params, trials, Options(seed, noise, threads))
+        options = Options(self._seed_of_run(seed, noise, "sensitivities"), noise, threads)
+        return run_derivatives.sensitivities(self._executor, params, trials, options)
 
     def jacobian(self, params: Mapping[str, Any], trials: Trials, *, threads: int | None = None) -> np.ndarray:
         """Compute the Jacobian of the dynamics, ∂D/∂A, at each trial's first sample.
@@ -422,6 +433,21 @@ class Model:
             )
         packed, bound = self._executor.load(params, trials, scoring=False)
         return gradients.jacobians(self._executor, packed, bound, Options(0, False, threads), self._true_slopes)
+
+    def _fresh_seed(self, seed: int | None, noise: bool) -> int:
+        if seed is not None:
+            return seed
+        # The system's entropy has no state for forked processes to share.
+        return secrets.randbits(63) if self._executor.network.noisy and values.flag(noise, "noise") else 0
+
+    def _seed_of_run(self, seed: int | None, noise: bool, method: str) -> int:
+        """A derivative belongs to one run, so fresh noise would never be right for it."""
+        if seed is None and self._executor.network.noisy and values.flag(noise, "noise"):
+            warn(
+                f"{method} has no seed=, so it differentiates the run with seed 0, while simulate draws fresh noise. "
+                "Pass seed=run.seed for the run that you mean."
+            )
+        return 0 if seed is None else seed
 
     def _evaluate(self, method: str | None, params: Any, trials: Trials, options: Options) -> gradients.Result:
         """Compute the loss, and also its gradient unless `method` is None."""
