@@ -254,7 +254,7 @@ class Model:
         choices = (values.flag(last, "last"), values.flag(strict, "strict"))
         packed, bound = self._executor.load(params, trials, scoring=False)
         options = Options(self._fresh_seed(seed, noise), noise, threads)
-        run = simulation.simulate(self._executor, packed, bound, options, *choices)
+        run = simulation.simulate(self._executor, packed, bound, options, *choices, values_only=True)
         return simulation.as_users_see(replace(run, seed=int(options.seed)), self._executor.network)
 
     def loss(
