@@ -10,6 +10,8 @@ import json
 import operator
 import os
 import shutil
+import sys
+import time
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -25,6 +27,7 @@ from . import locks
 FORMAT, VERSION = "dynamold fit", 2
 MOST_JSON_BYTES, MOST_DEPTH = 64 * 2**20, 100
 _BYTES_A_JSON_BYTE = 50  # the most memory that one byte of JSON takes once it is parsed
+_WAIT_FOR_READERS = 5  # seconds
 _INDEX, _ARRAY = "fit.json", "$array"
 _DTYPES = ("<f4", "<f8", "<i8", "|b1")
 
@@ -62,18 +65,32 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     try:
         if target.exists() and not target.is_file():
             raise OSError(0, "it is not a regular file")
-        with locks.partial_file(target) as (partial, file):
-            yield file
-            file.flush()
-            with contextlib.suppress(OSError):
-                shutil.copymode(target, partial)
-            os.fsync(file.fileno())
-            locks.move_into_place(partial, file, target)
+        if target.exists() and not os.access(target, os.W_OK):  # renaming needs only the folder's permission
+            raise DataError(f"Cannot write {path}: Permission denied. Make the file writable, or choose another path.")
+        with locks.partial_file(local_path(path)) as partial:
+            with partial.open("xb") as file:
+                yield file
+                file.flush()
+                with contextlib.suppress(OSError):
+                    shutil.copymode(target, partial)
+                os.fsync(file.fileno())
+            _move(partial, target)
     except OSError as problem:
         raise DataError(
             f"Cannot write {path}: {problem.strerror or problem}. What was there is unchanged. "
             "Make sure that the folder exists and has room, or choose another path."
         ) from problem
+
+
+def _move(partial: Path, target: Path) -> None:
+    # Windows cannot replace a file that is open. A reader or a virus scanner usually closes it soon.
+    deadline = time.monotonic() + _WAIT_FOR_READERS
+    while sys.platform == "win32" and time.monotonic() < deadline:
+        with contextlib.suppress(PermissionError):
+            partial.replace(target)
+            return
+        time.sleep(0.05)
+    partial.replace(target)
 
 
 def write(path: str | os.PathLike[str], content: dict[str, Any]) -> None:

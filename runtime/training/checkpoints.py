@@ -36,7 +36,8 @@ class Checkpoint:
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
         """Lock the file, check that it has not changed since this run first saw it, and save on SIGTERM."""
-        with exiting_on_sigterm(), locks.claimed(self._claim):
+        # What a callback saved here would be overwritten, so it is refused like any other writer.
+        with exiting_on_sigterm(), locks.claimed(self._claim, writable=False):
             if self._version() != self._found:
                 raise DataError(
                     f"Another run wrote {self.path} while this one was starting. Pass resume=True to continue from "
@@ -47,18 +48,23 @@ class Checkpoint:
     def _version(self) -> tuple[int, int] | None:
         with contextlib.suppress(OSError):
             status = self.path.stat()
-            return status.st_ino, status.st_mtime_ns
+            return status.st_size, status.st_mtime_ns  # some shares give a new inode each time
         return None
 
     @property
     def due(self) -> bool:
         return time.monotonic() - self._written >= self.interval
 
+    def save(self, fit: Fit) -> None:
+        """Save the fit, while the file is `held`."""
+        with locks.claimed(locks.Claim(self.path)):
+            fit.save(self.path)
+
     def write(self, fit: Fit) -> None:
         """Save the fit. If that fails, warn and let training continue, since the previous checkpoint is intact."""
         try:
             with signals_deferred():
-                fit.save(self.path)
+                self.save(fit)
         except DataError as problem:
             warnings.warn(f"No checkpoint was written at epoch {fit.epochs}. {problem}", DynamoldWarning, stacklevel=2)
         self._written = time.monotonic()

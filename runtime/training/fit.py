@@ -126,7 +126,8 @@ class Fit:
             trials: If False, leave the training and held-out trials out of the file.
 
         Raises:
-            DataError: If the file cannot be written, or `params` were edited and no longer match the model.
+            DataError: If the file cannot be written, is read-only or is the checkpoint of a running fit. Also if
+                `params` were edited and no longer match the model.
         """
         model, progress = self.model, self._progress
         packing = model._executor.packing_for(self.params)

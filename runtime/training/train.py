@@ -141,7 +141,7 @@ def train(
         saver.held() if saver else contextlib.nullcontext(),
     ):
         if saver:
-            loop.fit(0).save(saver.path)  # fail now, and not hours later, if the path cannot be written
+            saver.save(loop.fit(0))  # fail now, and not hours later, if the path cannot be written
 
         def after_call() -> None:
             _show(bar, loop, 0)

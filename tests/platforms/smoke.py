@@ -95,9 +95,9 @@ with locks.claimed(pathlib.Path("fit")), archive.replacing("fit"):
         assert writer.stdout.readline() == "writing\n", writer.stderr.read()
         with pytest.raises(dm.DataError, match="Another run is writing"), locks.claimed(path):
             pass
-        with archive.replacing(path) as file:
-            file.write(b"first")
-        assert sorted(left.suffix for left in tmp_path.iterdir()) == ["", ".lock", ".partial"]
+        with pytest.raises(dm.DataError, match="Another run is writing"), archive.replacing(path):
+            pass
+        assert sorted(left.suffix for left in tmp_path.iterdir()) == [".lock", ".partial"]
         writer.kill()
     with locks.claimed(path), archive.replacing(path) as file:
         file.write(b"second\n")

@@ -1,8 +1,12 @@
 """Of two writers on one checkpoint or folder, one is refused, and a killed one blocks nobody."""
 
 import errno
+import itertools
 import os
 import signal
+import stat
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -127,13 +131,103 @@ def test_racing_writers_never_hold_a_claim_together(tmp_path):
     assert contents(tmp_path) == {"count": b"600"}
 
 
-def test_a_file_system_without_locks_still_trains(xor_model, xor_trials, tmp_path, monkeypatch):
-    def unsupported(*arguments):
-        raise OSError(errno.ENOLCK, "No locks available")
+def failing_locks(monkeypatch, number):
+    def flock(*arguments):
+        raise OSError(number, os.strerror(number))
 
-    monkeypatch.setattr(locks.fcntl, "flock", unsupported)
+    monkeypatch.setattr("fcntl.flock", flock)
+
+
+@pytest.mark.parametrize("number", [errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP])
+def test_a_file_system_without_locks_still_trains(xor_model, xor_trials, tmp_path, monkeypatch, number):
+    failing_locks(monkeypatch, number)
     dm.train(xor_model, xor_trials, epochs=2, checkpoint=tmp_path / "fit")
     assert contents(tmp_path).keys() == {"fit"}
+
+
+def test_a_lock_held_over_smb_refuses_the_second_writer(xor_model, xor_trials, tmp_path, monkeypatch):
+    failing_locks(monkeypatch, errno.EACCES)
+    with pytest.raises(dm.DataError, match="Another run is writing"):
+        dm.train(xor_model, xor_trials, epochs=2, checkpoint=tmp_path / "fit")
+    assert not (tmp_path / "fit").exists()
+
+
+def test_a_share_that_gives_a_new_inode_each_time_saves_and_resumes(xor_model, xor_trials, tmp_path, monkeypatch):
+    fit, inodes = dm.train(xor_model, xor_trials, epochs=2), itertools.count(1)
+
+    def renumbered(real):
+        def call(*arguments, **options):
+            fields, named = real(*arguments, **options).__reduce__()[1]
+            inode = next(inodes)
+            assert inode < 10_000, "the writer is in an endless loop"
+            return os.stat_result((fields[0], inode, *fields[2:]), named)
+
+        return call
+
+    with monkeypatch.context() as share:
+        for name in ("stat", "lstat", "fstat"):
+            share.setattr(os, name, renumbered(getattr(os, name)))
+        fit.save(tmp_path / "fit")
+        dm.train(xor_model, xor_trials, epochs=4, checkpoint=tmp_path / "fit", resume=True)
+    assert dm.load(tmp_path / "fit").epochs == 4 and contents(tmp_path).keys() == {"fit"}
+
+
+@pytest.mark.parametrize("saver", ["callback", "thread", "process"])
+def test_saving_onto_the_checkpoint_of_a_running_fit_is_refused(xor_model, xor_trials, tmp_path, saver):
+    path, other = tmp_path / "fit", dm.train(xor_model, xor_trials, epochs=1, seed=5)
+
+    def refused():
+        with pytest.raises(dm.DataError, match="Another run is writing"):
+            other.save(path)
+
+    def callback(fit):
+        if saver == "callback":
+            refused()
+        elif saver == "thread":
+            with ThreadPoolExecutor() as pool:
+                pool.submit(refused).result()
+        else:
+            with forked(refused) as process:
+                process.join()
+            assert process.exitcode == 0
+        assert dm.load(path).seed == 0
+        fit.save(tmp_path / "copy")
+
+    dm.train(xor_model, xor_trials, epochs=1, checkpoint=path, callback=callback)
+    other.save(path)
+    assert dm.load(path).seed == 5 and contents(tmp_path).keys() == {"fit", "copy"}
+
+
+def test_a_file_without_write_permission_is_not_replaced(xor_model, xor_trials):
+    fit = dm.train(xor_model, xor_trials, epochs=1)
+
+    def as_a_user():
+        if os.getuid() == 0:  # root may write any file
+            os.setuid(65534)
+        fit.save(folder / "new")
+        with pytest.raises(PermissionError):
+            (folder / "kept").open("wb")
+        with pytest.raises(dm.DataError, match="Permission denied"):
+            fit.save(folder / "kept")
+
+    with tempfile.TemporaryDirectory() as name:  # only its owner can reach tmp_path
+        (folder := Path(name)).chmod(0o777)
+        dm.train(xor_model, xor_trials, epochs=2).save(folder / "kept")
+        (folder / "kept").chmod(0o444)
+        with forked(as_a_user) as user:
+            user.join()
+        assert user.exitcode == 0 and dm.load(folder / "kept").epochs == 2
+        assert contents(folder).keys() == {"kept", "new"}
+
+
+def test_a_new_file_has_the_usual_permissions_and_no_folder_is_made_for_it(tmp_path):
+    (tmp_path / "usual").touch()
+    with archive.replacing(tmp_path / "fit"):
+        pass
+    assert len({stat.S_IMODE(path.stat().st_mode) for path in tmp_path.iterdir()}) == 1
+    with pytest.raises(dm.DataError, match="folder exists"), archive.replacing(tmp_path / "missing" / "fit"):
+        pass
+    assert not (tmp_path / "missing").exists()
 
 
 def test_what_killed_writers_leave_does_not_pile_up(tmp_path):
@@ -145,7 +239,7 @@ def test_what_killed_writers_leave_does_not_pile_up(tmp_path):
     for _ in range(3):
         with forked(die_writing) as writer:
             writer.join()
-        assert [path.suffix for path in tmp_path.iterdir()] == [".partial"]
+        assert sorted(path.suffix for path in tmp_path.iterdir()) == [".lock", ".partial"]
     with archive.replacing(tmp_path / "fit") as file:
         file.write(b"whole")
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"fit": b"whole"}
