@@ -7,6 +7,7 @@ import functools
 import importlib.util
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -157,6 +158,9 @@ def _checked(command: tuple[str, ...]) -> Toolchain:
         )
     if "__GNUC__" not in macros:
         raise BuildError(f"{command[0]} is not GCC or Clang, whose vector types the kernels use. {_INSTALL}")
+    # The kernels need __builtin_convertvector. Clang has it, although it calls itself GCC 4.
+    if "__clang__" not in macros and (old := re.search(r"define __GNUC__ (\d)\b", macros)) and int(old[1]) < 9:
+        raise BuildError(f"{command[0]} is GCC {old[1]}, and the kernels need GCC 9 or later. {_INSTALL}")
     if _CPU_MACROS.get(_cpu(), "") not in macros or ("_WIN64" in macros) != (sys.platform == "win32"):
         raise BuildError(
             f"{command[0]} builds for another platform than this Python's, which is {_cpu()} on {sys.platform}. "

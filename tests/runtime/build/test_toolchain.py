@@ -45,6 +45,18 @@ def test_a_working_compiler_comes_before_ziglang_and_a_broken_one_is_passed_over
     assert toolchain.find().command[0] == str(bare / "clang")
 
 
+def test_gcc_8_gives_way_to_ziglang_and_without_it_gcc_9_is_asked_for(bare, monkeypatch):
+    for version in (8, 9):
+        program(bare / f"gcc-{version}", f'exec {CC} -U__clang__ -U__GNUC__ -D__GNUC__={version} "$@"')
+    (bare / "cc").symlink_to("gcc-8")
+    assert toolchain.find().command[0] == str(bare.parent / "ziglang" / "zig")
+    monkeypatch.setattr(toolchain, "_zig", lambda: None)
+    with pytest.raises(dm.BuildError, match="is GCC 8, and the kernels need GCC 9"):
+        toolchain.find()
+    monkeypatch.setenv("CC", "gcc-9")
+    assert toolchain.find().command[0] == str(bare / "gcc-9")
+
+
 def test_ziglang_does_not_stand_in_for_the_compiler_that_cc_names(bare, monkeypatch):
     monkeypatch.setenv("CC", "gcc")
     with pytest.raises(dm.BuildError, match="CC names 'gcc'"):
