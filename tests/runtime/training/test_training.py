@@ -259,6 +259,7 @@ def test_a_thread_that_is_refused_is_an_error_and_no_loss_of_zero(xor_model, xor
 
     many = xor_trials[np.arange(20_000) % 4]
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: {0, 1, 2}, raising=False)
+    monkeypatch.setattr("dynamold.runtime.resources._cpu_quota", lambda: 3)
     monkeypatch.setattr(_thread, "start_new_thread", scarce)
     with pytest.raises(dm.DataError, match="thread could not be started"):
         xor_model.loss(xor_model.init(0), many, threads=3)
