@@ -9,7 +9,6 @@ import copyreg
 import functools
 import hashlib
 import sys
-import sysconfig
 import types
 from collections.abc import Iterator
 from pathlib import Path
@@ -39,12 +38,13 @@ def is_users(namespace: dict[str, Any]) -> bool:
     if name.partition(".")[0] == _PACKAGE or not isinstance(file, str):
         return False
     installed = {"site-packages", "dist-packages"} & set(Path(file).parts)
-    return not (installed or file.startswith(_standard_library()))
+    return not (installed or _is_standard(file))
 
 
 @functools.cache
-def _standard_library() -> str:
-    return sysconfig.get_path("stdlib")
+def _is_standard(file: str) -> bool:
+    # Homebrew's standard library lies behind a link, so it has more than one path.
+    return Path(file).resolve().is_relative_to(Path(functools.__file__).resolve().parent)
 
 
 class Fingerprints:

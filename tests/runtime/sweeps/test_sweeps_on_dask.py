@@ -6,11 +6,13 @@ import json
 import os
 import signal
 import socket
+import statistics
 import subprocess
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import cohort
 import numpy as np
@@ -134,6 +136,20 @@ def test_a_model_files_functions_reach_the_workers(cluster, tmp_path):
     assert main([*words, str(tmp_path / "there"), "--scheduler", str(cluster.file)]) == 0
     here, there = ({path.name: path.read_bytes() for path in (tmp_path / side).iterdir()} for side in ("here", "there"))
     assert here == there and len(here) == 7
+
+
+def test_a_standard_library_behind_a_link_is_not_sent_to_the_workers(
+    cluster, xor_model, xor_trials, tmp_path, monkeypatch
+):
+    library = Path(statistics.__file__).parent
+    (tmp_path / "linked").symlink_to(library)
+    for module in list(sys.modules.values()):
+        file = vars(module).get("__file__") if type(module) is type(sys) else None
+        if file and Path(file).is_relative_to(library):
+            monkeypatch.setattr(module, "__file__", str(tmp_path / "linked" / Path(file).relative_to(library)))
+    settings = {"epochs": 2, "score": lambda fit: statistics.fmean(fit.losses)}
+    here, there = (dm.sweep(xor_model, xor_trials, **settings, scheduler=where) for where in (None, cluster.client))
+    assert_same_sweep(there, here)
 
 
 def test_what_cannot_travel_is_named(cluster, xor_model, xor_trials):
