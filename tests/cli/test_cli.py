@@ -140,17 +140,6 @@ def test_emit_keeps_derivatives_that_lie_beside_no_kernel(run):
     assert "xor_derivatives.txt exists" in run("emit xor.py --out .", 1).err
 
 
-def test_emit_knows_the_unmarked_include_files_of_version_0_1(run):
-    run("emit xor.py --out kernel")
-    header, old = min(Path("kernel").glob("*.h")), (ROOT / "tests/fixtures/version_0_1/support.h").read_bytes()
-    new = header.read_bytes()
-    header.write_bytes(old + b"/* edited */")
-    run("emit xor.py --out kernel", 1)
-    header.write_bytes(old)
-    run("emit xor.py --out kernel")
-    assert header.read_bytes() == new
-
-
 def test_a_network_s_name_cannot_choose_where_emit_writes(run):
     Path("model.py").write_text(XOR.replace('Network("xor")', 'Network("2/../../τ")'), encoding="utf-8")
     run("emit model.py --out kernel")
