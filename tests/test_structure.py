@@ -49,6 +49,18 @@ def test_imports_run_one_way():
     assert [(name, other) for name, others in IMPORTS.items() for other in others if rank(other) > rank(name)] == []
 
 
+def test_every_warning_of_the_library_is_a_dynamold_warning():
+    """The command line prints its own warnings, whatever their class."""
+    calls = [
+        (path.name, ast.unparse(node))
+        for path in SOURCES
+        if path.parent.name != "cli" and path.name != "callers.py"
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if isinstance(node, ast.Call) and ast.unparse(node.func) == "warnings.warn"
+    ]
+    assert [call for call in calls if "DynamoldWarning" not in call[1] and "AccuracyWarning" not in call[1]] == []
+
+
 def test_no_folder_has_over_16_python_files():
     tops = [*LAYERS, "tests", "benchmarks", "experiments", "examples"]
     counts = collections.Counter(path.parent for top in tops for path in (ROOT / top).rglob("*.py"))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import os
-import warnings
 from collections.abc import Iterator
 from functools import partial
 from importlib import resources
@@ -15,6 +14,7 @@ import numpy as np
 
 from ..._version import __version__
 from ...dsl import values
+from ...dsl.callers import warn
 from ...dsl.exceptions import DataError
 from ...dsl.weights.structure import Structure
 from ...runtime.execution.recipes import CONTROL
@@ -111,7 +111,7 @@ def report(
         )
         file.write(page.encode(errors="xmlcharrefreplace"))
     if failures := [block.text for blocks in sections.values() for block in blocks if isinstance(block, Failure)]:
-        warnings.warn(f"{target} lacks {counted(len(failures), 'part')}. {failures[0]}", stacklevel=2)
+        warn(f"{target} lacks {counted(len(failures), 'part')}. {failures[0]}")
     return target
 
 

@@ -19,7 +19,7 @@ from ...dsl import values
 from ...dsl.declaration import Declaration
 from ...dsl.dependencies import warn_of_unused
 from ...dsl.description import Description
-from ...dsl.exceptions import DataError, DynamoldError
+from ...dsl.exceptions import DataError, DynamoldError, DynamoldWarning
 from ...dsl.records import to_record
 from ..arguments import listed
 from ..data.rows import TRIAL, labelled, labels_of
@@ -249,7 +249,7 @@ class SweepPlanner:
                     f"A function of the sweep reads a value whose content cannot be fingerprinted ({problem}). Its "
                     "runs are saved, but will be trained again if the sweep is repeated. To avoid that, let it read "
                     "only data and other functions.",
-                    RuntimeWarning,
+                    DynamoldWarning,
                     stacklevel=2,
                 )
             return self._opaque.setdefault(id(value), (value, secrets.token_hex()))[1]

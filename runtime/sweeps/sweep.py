@@ -246,11 +246,12 @@ def _reported(result: Sweep, faulty: dict[str, str]) -> Sweep:
             stacklevel=3,
         )
     if len(failures):
-        warnings.warn(
-            f"{len(failures)} of {len(table)} runs diverged or failed. Run {failures.index[0]}: {failures.iloc[0]}",
-            RuntimeWarning,
-            stacklevel=3,
-        )
+        with attaching(sweep=result):
+            warnings.warn(
+                f"{len(failures)} of {len(table)} runs diverged or failed. Run {failures.index[0]}: {failures.iloc[0]}",
+                DynamoldWarning,
+                stacklevel=3,
+            )
     return result
 
 

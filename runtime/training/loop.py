@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import math
 import time
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -125,11 +124,9 @@ class TrainingLoop:
         if self._validation is not None and (noted := self._held_out[0].best):
             now = self._score(0, self._validation, best).loss
             if not math.isclose(now, noted[0], rel_tol=1e-4):  # another CPU may round differently
-                warnings.warn(
+                warn(
                     f"The best weights had a held-out loss of {noted[0]:.6g}, and now have {now:.6g}. If the held-out "
-                    "trials have changed, the losses are not comparable. Begin a new run with params=fit.params.",
-                    RuntimeWarning,
-                    stacklevel=3,
+                    "trials have changed, the losses are not comparable. Begin a new run with params=fit.params."
                 )
 
     def run(self, after_call: Callable[[], None]) -> None:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from ...dsl import values
+from ...dsl.callers import warn
 from ...dsl.exceptions import DataError, DynamoldWarning
 from .. import resources
 from ..arguments import listed
@@ -263,13 +263,10 @@ def train_many(
         except BaseException as interruption:
             interruption.fits = fits  # type: ignore[attr-defined]
             raise
-    if failed := [index for index, fit in enumerate(fits) if fit.failure]:
-        warnings.warn(
-            f"{len(failed)} of {len(fits)} fits diverged: those at {values.shown(failed)}. {fits[failed[0]].failure}",
-            RuntimeWarning,
-            stacklevel=2,
-        )
     with attaching(fits=fits):
+        if failed := [index for index, fit in enumerate(fits) if fit.failure]:
+            first = fits[failed[0]].failure
+            warn(f"{len(failed)} of {len(fits)} fits diverged: those at {values.shown(failed)}. {first}")
         diagnostics.check_fits(model._executor.network, settings, starts, fits, callable(trials))
         diagnostics.check_joined(gaps, len(fits))
         warn_of_coarse_steps([fit.step_error for fit in fits])

@@ -296,6 +296,7 @@ def test_simulate_takes_other_trials(run, fit, xor_model, xor_trials):
     assert_shows(printed.out, xor_model.simulate(fit.params, trials))
 
 
+@pytest.mark.filterwarnings("default:.*runs diverged or failed")
 def test_a_sweep_fails_for_a_fault_and_not_for_divergence(run):
     model_file("def broken(fit):\n    return fit.nope")
     assert "1 diverged" in run("sweep model.py --out out --epochs 9 --vary optimizer.rate=0.1,1e300").out

@@ -159,7 +159,7 @@ def test_parts_that_fail_say_so_and_the_rest_appears(tmp_path, monkeypatch):
 
     monkeypatch.setattr(report_dynamics, "fixed_points", broken)
     monkeypatch.setattr(plots, "weights", broken)
-    with pytest.warns(UserWarning, match="lacks 3 parts"):
+    with pytest.warns(dm.DynamoldWarning, match="lacks 3 parts"):
         path = report(rotor.fit(), tmp_path / "report.html")
     assert "The search for fixed points failed. RuntimeError: <out of luck>" in section(path, "dynamics")
     assert "<out of luck>" not in path.read_text("utf-8")

@@ -70,7 +70,7 @@ def test_a_failed_start_does_not_stop_the_others():
     model, growing = troubled("adaptive"), trials(1, growth=1)
     gains = {seed: model.init(seed)["gain"] for seed in range(8)}
     seeds = [max(gains, key=gains.get), min(gains, key=gains.get)]
-    with pytest.warns(RuntimeWarning, match="1 of 2 fits diverged.*in trial 1"):
+    with pytest.warns(dm.DynamoldWarning, match="1 of 2 fits diverged.*in trial 1"):
         failed, sound = dm.train_many(model, growing, epochs=3, seeds=seeds)
     assert (failed.status, sound.status) == ("diverged", "finished")
     assert_same_bits(failed.params, model.init(seeds[0]))

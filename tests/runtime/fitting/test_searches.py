@@ -78,7 +78,7 @@ def test_many_starts_have_the_bits_of_one(optimizer):
 
 @both
 def test_a_start_that_fails_stops_no_other(optimizer):
-    with pytest.warns(RuntimeWarning, match="1 of 2 fits diverged.*epoch 0"):
+    with pytest.warns(dm.DynamoldWarning, match="1 of 2 fits diverged.*epoch 0"):
         fits = dm.train_many(rise(), TRIALS, optimizer, params=[{"rate": 1e6, "top": 1}, {"rate": 1, "top": 1}])
     assert [fit.status for fit in fits] == ["diverged", "converged"]
 

@@ -77,7 +77,7 @@ def test_functions_take_the_settings_that_they_name(xor_trials):
         return net
 
     vary = [{"hidden": 3, "spread": 0.0, "epochs": 4}, {"hidden": 3, "spread": 0.3}, {"hidden": 0}]
-    with pytest.warns(RuntimeWarning, match="1 of 3 runs"):
+    with pytest.warns(dm.DynamoldWarning, match="1 of 3 runs"):
         result = dm.sweep(network, trials, epochs=6, vary=vary)
     assert made == [3, 0] and list(result.table["epochs_done"][:2]) == [4, 6]
     alone = dm.train(result.fit(1).model, functools.partial(trials, spread=0.3), epochs=6)
@@ -106,7 +106,7 @@ def test_a_run_that_diverges_or_fails_ends_alone(xor_model, xor_trials, tmp_path
 
     settings = {"seeds": range(3), "vary": {"optimizer.rate": [0.1, 1e300]}, "until": until, "every": 10}
     for reused in (0, 5):
-        with pytest.warns(RuntimeWarning, match="5 of 6 runs"):
+        with pytest.warns(dm.DynamoldWarning, match="5 of 6 runs"):
             result = dm.sweep(xor_model, xor_trials, dm.SGD(), 20, **settings, score=score, out=tmp_path)
         table = result.table
         assert list(table["status"]) == ["finished", "failed", "finished", *["diverged"] * 3]
@@ -235,7 +235,7 @@ def test_what_cannot_be_known_is_never_reused(xor_model, xor_trials, tmp_path):
             return xor_trials
 
     for _ in range(2):
-        with pytest.warns(RuntimeWarning, match="will be trained again"):
+        with pytest.warns(dm.DynamoldWarning, match="will be trained again"):
             assert dm.sweep(xor_model, trials, epochs=2, out=tmp_path).reused == 0
 
 

@@ -108,7 +108,7 @@ def test_a_cluster_gives_the_local_results(cluster, xor_model, xor_trials):
     vary = [{"optimizer.rate": 0.5}, {"optimizer.rate": 1e300}, {"batch": 2, "w": 0.3}, {"trials": many, "epochs": 1}]
     settings = {"seeds": range(6), "vary": vary, "until": "goal", "score": lambda fit: fit.params["v"].sum()}
     settings["check_step"] = False  # some of these weights grow large
-    with pytest.warns(RuntimeWarning, match="6 of 24 runs"):
+    with pytest.warns(dm.DynamoldWarning, match="6 of 24 runs"):
         here, there = (
             dm.sweep(xor_model, xor_trials, dm.DeltaBarDelta(), 200, **settings, scheduler=scheduler)
             for scheduler in (None, cluster.client)
@@ -253,7 +253,7 @@ def test_a_file_that_one_worker_lacks_fails_no_run(own_cluster, xor_model, xor_t
         return 1 / (fit.seed - 3) > 9
 
     cluster = own_cluster([{}, {"FAULTY": "yes"}])
-    with pytest.warns((dm.DynamoldWarning, RuntimeWarning)) as caught:
+    with pytest.warns(dm.DynamoldWarning) as caught:
         table = dm.sweep(xor_model, xor_trials, epochs=2, seeds=range(32), until=until, scheduler=cluster.client).table
     assert list(table["seed"][table["status"] != "finished"]) == [3]
     told = str(caught.pop(dm.DynamoldWarning).message)
@@ -269,7 +269,7 @@ def test_a_seed_that_kills_its_worker_fails_alone(own_cluster, xor_model, xor_tr
 
     held_out = xor_trials[np.arange(50_000) % 4].replace(samples=2)  # large enough to be sent on its own
     settings = {"epochs": 2, "seeds": range(16), "until": until, "validation": held_out}
-    with pytest.warns(RuntimeWarning, match="1 of 16 runs.*Run 5: Its worker died"):
+    with pytest.warns(dm.DynamoldWarning, match="1 of 16 runs.*Run 5: Its worker died"):
         there = dm.sweep(xor_model, xor_trials, **settings, scheduler=own_cluster([{}, {}], nanny=True).client)
     here = dm.sweep(xor_model, xor_trials, **settings)
     assert there.table["loss"].dropna().equals(here.table["loss"].drop(5))

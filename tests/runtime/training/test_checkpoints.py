@@ -167,7 +167,7 @@ def test_a_checkpoint_stays_put_when_the_folder_changes(xor_model, tmp_path, mon
 
 def test_other_held_out_trials_are_noticed(xor_model):
     fit = dm.train(xor_model, SOME, epochs=3, validation=HELD_OUT)
-    with pytest.warns(RuntimeWarning, match="not comparable"):
+    with pytest.warns(dm.DynamoldWarning, match="not comparable"):
         dm.train(xor_model, SOME, epochs=6, validation=CONTRARY, resume=fit)
 
 

@@ -163,7 +163,7 @@ def test_training_that_diverges_keeps_its_last_good_weights(xor_model, xor_trial
 
 def test_one_member_that_diverges_leaves_the_others_alone(xor_model, xor_trials):
     good = xor_model.init(0)
-    with pytest.warns(RuntimeWarning, match="1 of 3"):
+    with pytest.warns(dm.DynamoldWarning, match="1 of 3"):
         fits = dm.train_many(xor_model, xor_trials, epochs=20, params=[good, good | {"y.bias": [1e200]}, good])
     assert [fit.status for fit in fits] == ["finished", "diverged", "finished"]
     assert_same_bits(fits[0].params, dm.train(xor_model, xor_trials, epochs=20).params)
@@ -263,3 +263,13 @@ def test_a_thread_that_is_refused_is_an_error_and_no_loss_of_zero(xor_model, xor
     monkeypatch.setattr(_thread, "start_new_thread", scarce)
     with pytest.raises(dm.DataError, match="thread could not be started"):
         xor_model.loss(xor_model.init(0), many, threads=3)
+
+
+@pytest.mark.filterwarnings("error::dynamold.DynamoldWarning")
+def test_a_warning_of_divergence_that_is_raised_carries_the_results(xor_model, xor_trials):
+    with pytest.raises(dm.DynamoldWarning, match="2 of 2 fits diverged") as raised:
+        dm.train_many(xor_model, xor_trials, dm.DeltaBarDelta(1e300), epochs=200, seeds=[0, 1])
+    assert [fit.status for fit in raised.value.fits] == ["diverged"] * 2
+    with pytest.raises(dm.DynamoldWarning, match="1 of 2 runs diverged") as raised:
+        dm.sweep(xor_model, xor_trials, dm.DeltaBarDelta(), 200, vary={"optimizer.rate": [0.5, 1e300]})
+    assert len(raised.value.sweep.table) == 2
