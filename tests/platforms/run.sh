@@ -77,15 +77,12 @@ windows)
         wine "$prefix/python.exe" -m pytest -r fEs "${@:-$smoke}" </dev/null 2>&1 | cat
     ;;
 oldest)
-    # JAX needs a later SciPy than dynamold does, so its tests run last, after it has raised that version.
     "$uv" venv --quiet --clear --python 3.11 "$prefix"
-    install --python "$prefix" --resolution lowest-direct --requirements pyproject.toml --extra dask --extra compiler
+    install --python "$prefix" --resolution lowest-direct --requirements pyproject.toml --extra dask --extra compiler --extra jax
     install --python "$prefix" "$wheel" pytest
     PATH=$prefix/bin:$PATH pytest -r fEs "$@"
     if [ $# = 0 ]; then
         PATH=$prefix/bin pytest -r fEs "$smoke"
-        install --python "$prefix" --resolution lowest-direct --requirements pyproject.toml --extra jax
-        PATH=$prefix/bin:$PATH pytest -r fEs tests/runtime/interop/test_jax_layer.py
     fi
     ;;
 newest)

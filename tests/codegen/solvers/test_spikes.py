@@ -151,7 +151,7 @@ def test_vjp_reaches_ramps_doses_and_starts(params):
 def test_jax_differentiates_through_spikes(params):
     jax, model = pytest.importorskip("jax"), spiking("adaptive")
     cotangent, run = np.ones((COUNT, SAMPLES, 2)) * INSIDE[..., None], dm.as_jax(model)
-    with jax.enable_x64():
+    with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True):
         gradient = jax.jit(jax.grad(lambda p: run(p, TRIALS)["trace"][INSIDE].sum()))(dict(params))
     assert_same_bits(gradient, model.vjp(params, TRIALS, {"trace": cotangent}).params)
 
@@ -231,7 +231,7 @@ def test_a_surrogate_under_rk4_agrees_with_jax(params):
         a = jnp.vstack([first[None], jax.lax.scan(step, (first, first[:, :4] > 1), given)[1][1::2]])
         return (((a[..., 8:] - 1) ** 2).sum(-1) + (a[..., :4] ** 2).sum(-1)).mean()
 
-    with jax.enable_x64():
+    with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True):
         want, slopes = jax.jit(jax.value_and_grad(loss))(dict(params))
     for method in ("adjoint", "forward"):
         got, gradient = model.loss_and_grad(params, trials, method, noise=False)

@@ -101,7 +101,7 @@ def test_each_gradient_has_the_dtype_of_its_array(params):
 def test_float64_that_holds_for_this_thread_alone(f, params):
     jax.config.update("jax_enable_x64", False)
     trials, x = dm.Trials(dt=0.01, samples=200), normal(500, 200, 2)  # large enough for JAX to use another thread
-    with jax.enable_x64(True):
+    with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True):
         found = jax.jit(lambda x: f(params, trials, {"x": jnp.negative(x)})["h"])(x)
         np.testing.assert_array_equal(found, f.model.simulate(params, trials.replace(data={"x": -x}, count=500)).a["h"])
 
