@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import sympy as sp
 from scipy import special
 from systems import FLIP_FLOP, OSCILLATOR, PULSE, REST, UNITS, system
 
@@ -142,3 +143,13 @@ def test_a_discrete_float32_network_is_a_map_in_float64():
     cycle = limit_cycle(model, {"r": 3.2}, start={"x": 0.3})
     assert cycle.period == 2 and isinstance(cycle.period, int) and cycle.stable
     assert cycle.multipliers == pytest.approx([4 + 2 * 3.2 - 3.2**2])
+
+
+def test_units_with_very_different_rates_have_the_same_fixed_points():
+    net = dm.Network("stiff")
+    h = net.units("h", 6, output=sp.tanh, bias=False)
+    net.connect("w", h, h)
+    h.dynamics = h.parameter("rate", 1.0) * (h.net - h.a)
+    model, w = net.compile("euler"), 1.5 * (np.eye(6) + np.random.default_rng(0).normal(size=(6, 6)) / 6**0.5)
+    for rate in (np.ones(6), np.logspace(-5, 5, 6)):
+        assert len(fixed_points(model, {"w": w, "rate": rate})) == 27
