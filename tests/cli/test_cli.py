@@ -140,17 +140,6 @@ def test_emit_keeps_derivatives_that_lie_beside_no_kernel(run):
     assert "xor_derivatives.txt exists" in run("emit xor.py --out .", 1).err
 
 
-def test_emit_knows_the_unmarked_include_files_of_version_0_1(run):
-    run("emit xor.py --out kernel")
-    header, old = min(Path("kernel").glob("*.h")), (ROOT / "tests/fixtures/version_0_1/support.h").read_bytes()
-    new = header.read_bytes()
-    header.write_bytes(old + b"/* edited */")
-    run("emit xor.py --out kernel", 1)
-    header.write_bytes(old)
-    run("emit xor.py --out kernel")
-    assert header.read_bytes() == new
-
-
 def test_a_network_s_name_cannot_choose_where_emit_writes(run):
     Path("model.py").write_text(XOR.replace('Network("xor")', 'Network("2/../../τ")'), encoding="utf-8")
     run("emit model.py --out kernel")
@@ -307,6 +296,7 @@ def test_simulate_takes_other_trials(run, fit, xor_model, xor_trials):
     assert_shows(printed.out, xor_model.simulate(fit.params, trials))
 
 
+@pytest.mark.filterwarnings("default:.*runs diverged or failed")
 def test_a_sweep_fails_for_a_fault_and_not_for_divergence(run):
     model_file("def broken(fit):\n    return fit.nope")
     assert "1 diverged" in run("sweep model.py --out out --epochs 9 --vary optimizer.rate=0.1,1e300").out

@@ -6,11 +6,13 @@ import json
 import os
 import signal
 import socket
+import statistics
 import subprocess
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import cohort
 import numpy as np
@@ -106,7 +108,7 @@ def test_a_cluster_gives_the_local_results(cluster, xor_model, xor_trials):
     vary = [{"optimizer.rate": 0.5}, {"optimizer.rate": 1e300}, {"batch": 2, "w": 0.3}, {"trials": many, "epochs": 1}]
     settings = {"seeds": range(6), "vary": vary, "until": "goal", "score": lambda fit: fit.params["v"].sum()}
     settings["check_step"] = False  # some of these weights grow large
-    with pytest.warns(RuntimeWarning, match="6 of 24 runs"):
+    with pytest.warns(dm.DynamoldWarning, match="6 of 24 runs"):
         here, there = (
             dm.sweep(xor_model, xor_trials, dm.DeltaBarDelta(), 200, **settings, scheduler=scheduler)
             for scheduler in (None, cluster.client)
@@ -134,6 +136,20 @@ def test_a_model_files_functions_reach_the_workers(cluster, tmp_path):
     assert main([*words, str(tmp_path / "there"), "--scheduler", str(cluster.file)]) == 0
     here, there = ({path.name: path.read_bytes() for path in (tmp_path / side).iterdir()} for side in ("here", "there"))
     assert here == there and len(here) == 7
+
+
+def test_a_standard_library_behind_a_link_is_not_sent_to_the_workers(
+    cluster, xor_model, xor_trials, tmp_path, monkeypatch
+):
+    library = Path(statistics.__file__).parent
+    (tmp_path / "linked").symlink_to(library)
+    for module in list(sys.modules.values()):
+        file = vars(module).get("__file__") if type(module) is type(sys) else None
+        if file and Path(file).is_relative_to(library):
+            monkeypatch.setattr(module, "__file__", str(tmp_path / "linked" / Path(file).relative_to(library)))
+    settings = {"epochs": 2, "score": lambda fit: statistics.fmean(fit.losses)}
+    here, there = (dm.sweep(xor_model, xor_trials, **settings, scheduler=where) for where in (None, cluster.client))
+    assert_same_sweep(there, here)
 
 
 def test_what_cannot_travel_is_named(cluster, xor_model, xor_trials):
@@ -237,7 +253,7 @@ def test_a_file_that_one_worker_lacks_fails_no_run(own_cluster, xor_model, xor_t
         return 1 / (fit.seed - 3) > 9
 
     cluster = own_cluster([{}, {"FAULTY": "yes"}])
-    with pytest.warns((dm.DynamoldWarning, RuntimeWarning)) as caught:
+    with pytest.warns(dm.DynamoldWarning) as caught:
         table = dm.sweep(xor_model, xor_trials, epochs=2, seeds=range(32), until=until, scheduler=cluster.client).table
     assert list(table["seed"][table["status"] != "finished"]) == [3]
     told = str(caught.pop(dm.DynamoldWarning).message)
@@ -253,7 +269,7 @@ def test_a_seed_that_kills_its_worker_fails_alone(own_cluster, xor_model, xor_tr
 
     held_out = xor_trials[np.arange(50_000) % 4].replace(samples=2)  # large enough to be sent on its own
     settings = {"epochs": 2, "seeds": range(16), "until": until, "validation": held_out}
-    with pytest.warns(RuntimeWarning, match="1 of 16 runs.*Run 5: Its worker died"):
+    with pytest.warns(dm.DynamoldWarning, match="1 of 16 runs.*Run 5: Its worker died"):
         there = dm.sweep(xor_model, xor_trials, **settings, scheduler=own_cluster([{}, {}], nanny=True).client)
     here = dm.sweep(xor_model, xor_trials, **settings)
     assert there.table["loss"].dropna().equals(here.table["loss"].drop(5))
