@@ -17,7 +17,7 @@ cdef inline const vec* last_slopes(Work* w, bint implicit) noexcept nogil:
 
 
 cdef inline mask is_tiny(Work* w, vec h) noexcept nogil:
-    return less_equal(h, (<real>1e-7 + 64 * rounding()) * w.now.clock.horizon)
+    return less_equal(h, (<real>1e-7 + <real>64 * rounding()) * w.now.clock.horizon)
 
 
 cdef vec step_error(Work* w, vec h, bint implicit) noexcept nogil:

@@ -60,10 +60,12 @@ cdef struct Control:  # everything that a checkpoint must hold, apart from the a
     vec padding  # scales how far past a switch a step aims; doubles while steps fall short
     vec age  # the time since a switch or a restart
     vec wanted_between  # the size up to which an implicit step's dense output is accurate
-    vec peaks[STATE]  # these three are described in tolerance.pxi
-    vec ages[STATE]  # the time for which a young unit has been rising, or -1
+    vec peaks[STATE]  # these five belong to tolerance.pxi
+    vec swings[STATE]  # the peak when the unit last changed sign
     vec debts[STATE]
-    vec votes  # these five are described in stiffness.pxi
+    vec streaks[STATE]  # a young unit's steps of steady growth in a row, or -1 if it is not young
+    vec rising_for  # how long there have been young units that rise
+    vec votes  # these five belong to stiffness.pxi
     vec calm
     vec patience
     vec covered

@@ -92,7 +92,7 @@ cdef vec probe_error(Work* w, const vec* errors, const vec* after) noexcept nogi
     cdef vec worst = wide(0), allowed
     cdef long n, i
     for n in range(VARIABLES):
-        allowed = <real>w.context.atol + 10 * <real>w.context.rtol * probe_peak(w, n, after)
+        allowed = <real>w.context.atol + <real>(10 * w.context.rtol) * probe_peak(w, n, after)
         for i in range(w.p.firsts[n], w.p.firsts[n + 1]):
             worst = vmax(worst, divide(vabs(errors[i]), allowed + w.stepper.slack[i]))
     return choose(not_finite(worst), 0, worst)

@@ -1,8 +1,9 @@
 # How large an error each unit may have in a step, when no absolute tolerance is given.
 #
-# The error is relative to the unit's own magnitude, so units of measure and other units do not matter. Three cases
+# The error is relative to the unit's own magnitude, so units of measure and other units do not matter. Four cases
 # would make that too strict:
 #
+# - A unit that changes sign is often near 0 by chance, so there it may have up to 30 times the error.
 # - Rounding. Where a velocity is the difference of large terms, the error need not be smaller than their rounding.
 # - A unit that has fallen to 1e-20 of its peak is lost, and is followed no further.
 # - A unit that rises from 0, or from being lost, as a high power of the time is excused while it does so. Its later
@@ -32,15 +33,12 @@ cdef inline vec lost_below(Work* w, long i) noexcept nogil:
 
 cdef inline mask is_young(Work* w, long i) noexcept nogil:
     """Whether the unit is 0 or lost, or still in its first rise from there."""
-    return less_equal(0, w.stepper.c.ages[i]) | equal(w.stepper.c.now.y[i], 0)
-
-
-cdef inline vec age_after(Work* w, long i, vec h) noexcept nogil:
-    return choose(equal(w.stepper.c.now.y[i], 0), 0, w.stepper.c.ages[i]) + h
+    return less_equal(0, w.stepper.c.streaks[i]) | equal(w.stepper.c.now.y[i], 0)
 
 
 cdef inline vec allowance(Work* w, long i, vec after) noexcept nogil:
-    return w.stepper.slack[i] + <real>w.context.rtol * at_least(vabs(w.stepper.c.now.y[i]), vabs(after))
+    cdef vec size = at_least(vabs(w.stepper.c.now.y[i]), vabs(after))
+    return w.stepper.slack[i] + <real>w.context.rtol * at_least(size, at_most(30 * size, w.stepper.c.swings[i]))
 
 
 cdef void set_slack(Work* w, vec h, mask lanes) noexcept nogil:
@@ -64,7 +62,7 @@ cdef void set_slack(Work* w, vec h, mask lanes) noexcept nogil:
     magnitudes(&w.p, &w.now, w.v, sizes)
     s.c.noisy = s.c.noisy & ~lanes
     for i in range(STATE):
-        noise = 16 * rounding() * h * flat(sizes)[VELOCITIES + i]
+        noise = h * 16 * rounding() * flat(sizes)[VELOCITIES + i]
         s.noise[i] = choose(noisy & ~not_finite(noise), noise, 0)
         s.c.noisy = s.c.noisy | less(allowance(w, i, wide(0)), 10 * s.noise[i])
 
@@ -89,37 +87,37 @@ cdef vec state_error(Work* w, vec h, bint implicit) noexcept nogil:
 
 cdef inline vec exponent(Work* w, long i, vec h, bint implicit) noexcept nogil:
     """The power of the time as which a young unit grows at the end of the step just tried."""
-    return divide(age_after(w, i, h) * last_slopes(w, implicit)[i], flat(w.v)[NEXT + i])
+    return divide((w.stepper.c.rising_for + h) * last_slopes(w, implicit)[i], flat(w.v)[NEXT + i])
 
 
 cdef mask is_excused(Work* w, long i, vec h, bint implicit) noexcept nogil:
-    """An explicit step must also stay stable, so it excuses only growth. Without credit, only a first tiny step is."""
+    """The far end of a cascade has no right digit at first, so its exponent is unknown. It is excused too."""
     cdef Stepper* s = &w.stepper
-    cdef vec power = exponent(w, i, h, implicit)
-    cdef mask rising = less(<real>2.5, power), at_zero = equal(s.c.now.y[i], 0)
-    cdef mask pushed = at_zero & unequal(flat(w.v)[VELOCITIES + i], 0)
-    cdef mask first = at_zero & is_tiny(w, h), credited = less(s.care, <real>NO_CREDIT) & equal(s.floors[i], 0)
-    if implicit:
-        rising = rising | less(power, <real>-2.5) | less(vabs(flat(w.v)[NEXT + i]), 100 * s.c.debts[i])
-    else:
-        first = first & less(0, power)
-    return is_young(w, i) & ~pushed & (credited & rising | first)
+    cdef vec power = exponent(w, i, h, implicit), doubt = s.c.debts[i] + vabs(flat(w.v)[ESTIMATE + i])
+    cdef mask at_zero = equal(s.c.now.y[i], 0), excused
+    excused = less(<real>2.5, power) | less(vabs(flat(w.v)[NEXT + i]), 100 * doubt)
+    excused = excused & less(s.care, <real>NO_CREDIT) & equal(s.floors[i], 0) | at_zero & is_tiny(w, h)
+    if not implicit:  # the step must stay stable
+        excused = excused & less(0, power)
+    return excused & is_young(w, i) & ~(at_zero & unequal(flat(w.v)[VELOCITIES + i], 0) & equal(s.c.rising_for, 0))
 
 
 cdef void keep_accounts(Work* w, vec h, mask lanes, bint implicit) noexcept nogil:
-    """Update the peaks, ages and debts for a step that is about to be accepted."""
+    """Update the peaks and the debts for a step that is about to be accepted."""
     cdef Control* c = &w.stepper.c
     cdef vec size
-    cdef mask young, lost
+    cdef mask young, lost, rising = no_lanes()
     cdef long i
     for i in range(STATE if w.context.atol == 0 else 0):
         size = at_least(vabs(c.now.y[i]), vabs(flat(w.v)[NEXT + i]))
         c.peaks[i] = choose(lanes, at_least(c.peaks[i], size), c.peaks[i])
+        c.swings[i] = choose(lanes & less(c.now.y[i] * flat(w.v)[NEXT + i], 0), c.peaks[i], c.swings[i])
         young, lost = lanes & is_young(w, i), lanes & less_equal(size, lost_below(w, i))
-        if any_lane(young):
+        if any_lane(young | lost):
             follow_rise(w, i, h, young, lost, implicit)
-        if any_lane(lost):
-            c.ages[i], c.debts[i] = choose(lost, 0, c.ages[i]), choose(lost, size, c.debts[i])
+            c.streaks[i], c.debts[i] = choose(lost, 0, c.streaks[i]), choose(lost, size, c.debts[i])
+            rising = rising | ~lost & less_equal(0, c.streaks[i])
+    c.rising_for = choose(lanes, choose(rising, c.rising_for + h, 0), c.rising_for)
 
 
 cdef void follow_rise(Work* w, long i, vec h, mask young, mask lost, bint implicit) noexcept nogil:
@@ -128,21 +126,22 @@ cdef void follow_rise(Work* w, long i, vec h, mask young, mask lost, bint implic
     cdef vec after = flat(w.v)[NEXT + i], size = vabs(after), error = vabs(flat(w.v)[ESTIMATE + i])
     cdef vec first = divide(flat(w.v)[VELOCITIES + i], c.now.y[i]), last = divide(last_slopes(w, implicit)[i], after)
     cdef vec fall = divide(h, 4 * (w.now.clock.since_start + c.reach + h))
-    cdef vec own = <real>w.context.rtol * size + w.stepper.noise[i]
+    cdef vec own = <real>w.context.rtol * size + w.stepper.noise[i], streak
     cdef mask fast = less(<real>2.5, exponent(w, i, h, implicit)), steady, settled
     c.debts[i] += choose(young & less(own, error), error, 0)
-    steady = young & fast & (lost | less(50 * error, size)) & less(first * (1 - fall), last) & less(last, 2 * first)
+    steady = young & fast & less(first * (1 - fall), last) & less(last, 2 * first)
+    streak = choose(steady & less(c.debts[i], 1000 * own), c.streaks[i] + 1, 0)
     settled = young & ~fast & less(100 * c.debts[i], size)
-    c.multiplied = c.multiplied | steady & less(30 * own, c.debts[i])
+    c.multiplied = c.multiplied | less(2, streak) & less(10 * own, c.debts[i]) | steady & lost & less(2, h * last)
     # An oscillation that grows again has no steady rate. It shows as a lost unit that turns while it is still low.
     c.multiplied = c.multiplied | settled & less(0, c.debts[i]) & less(size, <real>1e8 * lost_below(w, i))
-    c.ages[i] = choose(steady | settled, -1, choose(young, age_after(w, i, h), c.ages[i]))
+    c.streaks[i] = choose(less(2, streak) | settled, <real>-1, choose(young, streak, c.streaks[i]))
 
 
 cdef void begin_accounts(Work* w) noexcept nogil:
     cdef long i
     for i in range(STATE):
-        w.stepper.c.ages[i] = wide(-1)
+        w.stepper.c.streaks[i] = wide(<real>-1)
 
 
 cdef void give_credit(void* work) noexcept nogil:
