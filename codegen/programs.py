@@ -116,7 +116,7 @@ def examining_programs(system: System, values: Programs) -> Programs:
     return {
         "margin_rates": rates(system, conditions, system.states),
         "landmark_rates": rates(system, values["landmarks"], system.landmarks.clocks),
-        "magnitudes": magnitudes(system, dynamics, active_arrays(system, dynamics, system.states)),
+        "magnitudes": magnitudes(system, dynamics, active_arrays(system, dynamics, [*system.states, TIME, ELAPSED])),
     }
 
 

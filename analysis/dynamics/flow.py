@@ -7,7 +7,7 @@ time. `Trajectories` joins the two, by choosing each duration from the step size
 from __future__ import annotations
 
 import weakref
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,9 +25,10 @@ from .field import Field, padded
 
 EPS = float(np.finfo(np.float64).eps)
 _ESCAPE = 1e15  # a trajectory has diverged when it is this many times as large as its start, or as its scale
-_ROUNDING = 1e-14  # errors below this share of a unit's scale are ignored, so that rounding cannot stall the solver
 _COARSE = 1e-6  # the tolerance for a second try
 _LONGEST_STEP = 1e100
+_STEPS_BEFORE_STIFF = 700  # most trajectories settle sooner, and then the stiff solver need not be built
+_MOST_FOR_EIGENVALUES = 2_000
 _SIZE = "characteristic_size_of_{}"
 _QUIET = Options(noise=False)
 _MODELS: weakref.WeakKeyDictionary[Model, dict[str, Model]] = weakref.WeakKeyDictionary()
@@ -58,7 +59,7 @@ class Flow:
     def solve(self, starts: np.ndarray, times: np.ndarray, tolerance: float) -> Solution:
         """The points at `times`, which are `(starts, samples)` and begin at 0."""
         bound, count = self._trials(starts, times), len(starts)
-        done = Simulation(self._model._executor, bound, _QUIET, [ACTIVATIONS], times.shape[1], **self._held(tolerance))
+        done = Simulation(self._model._executor, bound, _QUIET, [ACTIVATIONS], times.shape[1], rtol=tolerance)
         done.run(self._packed)
         points, outcomes = self.field.points_of(done.arrays[ACTIVATIONS][:count]), done.outcomes[:count]
         solution = Solution(points, outcomes["steps"].copy(), outcomes["failure"].astype(int))
@@ -76,8 +77,7 @@ class Flow:
         field, model, bound = self.field, self._model, self._trials(starts, times)
         at_end = np.zeros((bound.trials.count, len(field.free)))
         at_end[: len(starts), field.free] = covectors / field.scale
-        held = self._held(tolerance)
-        found = start_gradient(model._executor, self._packed, bound, _QUIET, model._true_slopes, at_end, **held)
+        found = start_gradient(model._executor, self._packed, bound, _QUIET, model._true_slopes, at_end, rtol=tolerance)
         return found[: len(starts), field.free] * field.scale
 
     def _trials(self, starts: np.ndarray, times: np.ndarray) -> BoundTrials:
@@ -86,12 +86,12 @@ class Flow:
         start = {name: states[:, span] for name, span in self.field.spans.items()}
         return self._model._executor.bind(self.field.trials(times[rows], start), scoring=False)
 
-    def _held(self, tolerance: float) -> dict[str, Any]:
-        return {"rtol": tolerance, "atol": _ROUNDING * self.field.scale.min()}
-
 
 class Trajectories:
-    """Many trajectories that advance together by about the same number of steps, each with its own clock."""
+    """Many trajectories that advance together by about the same number of steps, each with its own clock.
+
+    They change to the stiff solver if explicit steps are too short. Each call is too brief for "auto" to notice that.
+    """
 
     def __init__(self, field: Field, starts: np.ndarray, tolerance: float) -> None:
         self.field, self.tolerance = field, tolerance
@@ -100,6 +100,7 @@ class Trajectories:
         self.step_sizes, self.taken = np.ones(len(starts)), np.zeros(len(starts))  # in the last call of `advance`
         if self.flow:
             self.step_sizes *= 0.1 / np.median(fastest_rate(field, starts[:16]))
+        self._spent, self._next_check = 0.0, _STEPS_BEFORE_STIFF
         # A trajectory that has diverged, or that is stuck on a switch, does not move again.
         self.diverged, self.stuck = ~np.isfinite(field.states(starts)).all(axis=1), np.zeros(len(starts), bool)
         self._limits = _ESCAPE * np.maximum(np.abs(starts).max(axis=1), 1)
@@ -114,6 +115,8 @@ class Trajectories:
         They are `(trajectories, samples + 1)` and `(trajectories, samples + 1, n)`, and include both ends. The times
         begin at 0. For a map, `samples` must divide `steps`.
         """
+        self._look_for_stiffness()
+        self._spent += steps
         times = np.outer(self.step_sizes, steps * np.arange(samples + 1) / samples)
         paths = np.full((*times.shape, self.field.size), np.nan)
         moving = np.flatnonzero(~self.diverged & ~self.stuck)
@@ -136,6 +139,15 @@ class Trajectories:
         self.diverged |= lost[:, -1] & ~self.stuck
         self.points = np.where(lost[:, :1], self.points, paths[np.arange(len(paths)), (~lost).sum(axis=1) - 1])
         return times, paths
+
+    def _look_for_stiffness(self) -> None:
+        """Stability limits the explicit steps if they are not well below 1 / the largest eigenvalue."""
+        if not self.flow or self.flow.stiff or self._spent < self._next_check or self.field.size > _MOST_FOR_EIGENVALUES:
+            return
+        self._next_check, some = 1.5 * self._spent, np.flatnonzero(~self.diverged & ~self.stuck)[:3]
+        slopes = np.nan_to_num(self.field.slope(self.points[some]), posinf=0, neginf=0) if len(some) else []
+        if any(h * np.abs(np.linalg.eigvals(slope)).max() > 1.5 for h, slope in zip(self.step_sizes[some], slopes, strict=True)):
+            self.flow = Flow(self.field, stiff=True)
 
     def require_bounded(self) -> None:
         """Raise a `DivergenceError` if any trajectory has failed."""

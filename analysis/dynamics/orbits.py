@@ -9,12 +9,11 @@ import numpy as np
 
 from ...dsl.exceptions import DivergenceError, UnsettledError
 from .field import Field
-from .flow import EPS, Flow, Trajectories, failure, iterate
+from .flow import EPS, Trajectories, failure, iterate
 
 # The solver's tolerances: while it looks for an attractor, for one turn of a cycle, and for that turn's multipliers.
 _SEARCH, _TURN, _RESPONSE = 1e-7, 1e-11, 1e-9
-_SAMPLES, _STIFF_SAMPLES, _MOST_SAMPLES = 128, 64, 20_000
-_STEPS_BEFORE_STIFF = 700  # most trajectories settle sooner, and then the stiff solver need not be built
+_SAMPLES, _MOST_SAMPLES = 128, 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +34,7 @@ def extent(points: np.ndarray) -> np.ndarray:
 
 
 class Orbit:
-    """Follows one start within a budget of steps. It changes to the stiff solver if explicit steps are too short."""
+    """Follows one start within a budget of steps."""
 
     def __init__(self, field: Field, start: np.ndarray, budget: int) -> None:
         self.field, self._budget, self._spent = field, budget, 0.0
@@ -46,12 +45,9 @@ class Orbit:
         trajectory = self._trajectory
         if not np.isfinite(self.field.flow(trajectory.points)).all():
             raise DivergenceError("The dynamics are not finite at the start. Give another start=.")
-        if self._spent > _STEPS_BEFORE_STIFF and self._is_stiff():
-            trajectory.flow = Flow(self.field, stiff=True)
         self._require_budget()
-        # The stiff solver ends a step at every sample, so it gets few.
         flow = trajectory.flow
-        (times,), (points,) = trajectory.advance(steps, _STIFF_SAMPLES if flow and flow.stiff else steps)
+        (times,), (points,) = trajectory.advance(steps, steps)
         trajectory.require_bounded()
         self._spent += min(trajectory.taken[0], steps)
         return self._path(times if flow else times.astype(int), points, _SEARCH)
@@ -91,14 +87,6 @@ class Orbit:
                 "quasi-periodic, which dm.analysis.lyapunov can tell, or it may drift. If it is only slow, "
                 "raise steps=."
             )
-
-    def _is_stiff(self) -> bool:
-        """Whether stability limits the explicit steps. An accurate step is well below 1 / the largest eigenvalue."""
-        trajectory = self._trajectory
-        if not trajectory.flow or trajectory.flow.stiff or len(self.field.free) > 2000:
-            return False
-        slope = np.nan_to_num(self.field.slope(trajectory.points)[0], posinf=0, neginf=0)
-        return bool(trajectory.step_sizes[0] * np.abs(np.linalg.eigvals(slope)).max() > 1.5)
 
     def _path(self, times: np.ndarray, points: np.ndarray, tolerance: float) -> Path:
         """A path through these samples, with more of them wherever it moves far between two."""

@@ -95,7 +95,7 @@ def _declared(lines: Any) -> dict[str, Type]:
 
 def _as_python(code: str) -> str:
     """`**` binds as tightly as C's casts and `&` do, and kernels never use it."""
-    return re.sub(r"&(?=\w)", "address ** ", re.sub(rf"<({_TYPE})>", r'cast("\1") ** ', code))
+    return re.sub(r"&(?=[\w(])", "address ** ", re.sub(rf"<({_TYPE})>", r'cast("\1") ** ', code))
 
 
 def value_of(node: ast.expr, known: Mapping[str, float]) -> float | None:

@@ -159,7 +159,7 @@ def operation_facts(system: System, solver: Solver) -> dict[str, int]:
         "IMPULSES": int(bool(system.impulses)),
         "SURROGATES": int(any(event.surrogate for event in system.events.values())),
         "TIMED": int(bool(system.delays or {TIME, ELAPSED} & system.sources(system.parts(MARGINS)))),
-        "TOGETHER": int(_order_matters(system)),
+        "TOGETHER": int(_order_matters(system) or any(len(event.wraps) > 1 for event in system.events.values())),
     }
 
 

@@ -105,6 +105,7 @@ cdef void attempt(Work* w, mask lanes, bint implicit, vec attempts) noexcept nog
         watch_implicit(w, h, accepted, lanes)
     c.wanted = next_size(c.wanted, h, size, lanes, implicit)
     c.noisy, c.retrying = c.noisy | lanes & ~accurate, (c.retrying | lanes) & ~accepted
+    rejuvenate(w, lanes & less(1, size) & is_near_resolution(w, h))
     fail(w, lanes & ~accurate & less_equal(h, rounding() * (4 * c.reach + rounding() * left)), STEP_VANISHED)
     if not any_lane(accepted):
         return

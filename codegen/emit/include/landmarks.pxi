@@ -59,6 +59,6 @@ cdef vec to_landmark(Work* w, vec h, mask lanes) noexcept nogil:
         before, after = choose(searching & ~passed, middle, before), choose(searching & passed, middle, after)
         searching = searching & less(2 * blur, after - before)
     # At a kink the slopes jump. So that every stage sees one side, a step ends before it, and a tiny one crosses it.
-    if KINKS > 0 and w.context.probing and any_lane(lanes):
+    if KINKS > 0 and any_lane(lanes):
         after = choose(passes_landmark(w, after, KINKS) & less(8 * blur, before), before - 4 * blur, after)
     return choose(lanes, vmin(after + blur, h), h)

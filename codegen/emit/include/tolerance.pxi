@@ -59,6 +59,7 @@ cdef void set_slack(Work* w, vec h, mask lanes) noexcept nogil:
     velocity(w, w.v)
     for i in range(STATE):
         flat(sizes)[ACTIVATIONS + i] = vabs(s.c.now.y[i])
+    sizes.t, sizes.elapsed = vabs(w.v.t), s.c.reach
     magnitudes(&w.p, &w.now, w.v, sizes)
     s.c.noisy = s.c.noisy & ~lanes
     for i in range(STATE):
@@ -96,7 +97,8 @@ cdef mask is_excused(Work* w, long i, vec h, bint implicit) noexcept nogil:
     cdef vec power = exponent(w, i, h, implicit), doubt = s.c.debts[i] + vabs(flat(w.v)[ESTIMATE + i])
     cdef mask at_zero = equal(s.c.now.y[i], 0), excused
     excused = less(<real>2.5, power) | less(vabs(flat(w.v)[NEXT + i]), 100 * doubt)
-    excused = excused & less(s.care, <real>NO_CREDIT) & equal(s.floors[i], 0) | at_zero & is_tiny(w, h)
+    excused = excused & less(s.care, <real>NO_CREDIT) & equal(s.floors[i], 0)
+    excused = excused | at_zero & is_tiny(w, h) | is_near_resolution(w, h)
     if not implicit:  # the step must stay stable
         excused = excused & less(0, power)
     return excused & is_young(w, i) & ~(at_zero & unequal(flat(w.v)[VELOCITIES + i], 0) & equal(s.c.rising_for, 0))
@@ -105,7 +107,7 @@ cdef mask is_excused(Work* w, long i, vec h, bint implicit) noexcept nogil:
 cdef void keep_accounts(Work* w, vec h, mask lanes, bint implicit) noexcept nogil:
     """Update the peaks and the debts for a step that is about to be accepted."""
     cdef Control* c = &w.stepper.c
-    cdef vec size
+    cdef vec size, share, growth = wide(0), total = wide(0)
     cdef mask young, lost, rising = no_lanes()
     cdef long i
     for i in range(STATE if w.context.atol == 0 else 0):
@@ -116,7 +118,12 @@ cdef void keep_accounts(Work* w, vec h, mask lanes, bint implicit) noexcept nogi
         if any_lane(young | lost):
             follow_rise(w, i, h, young, lost, implicit)
             c.streaks[i], c.debts[i] = choose(lost, 0, c.streaks[i]), choose(lost, size, c.debts[i])
+            share = choose(lost & less(0, size), divide(1, lost_below(w, i)), 0)
+            growth += (share * flat(w.v)[NEXT + i]) * (share * last_slopes(w, implicit)[i])
+            total += square(share * flat(w.v)[NEXT + i])
             rising = rising | ~lost & less_equal(0, c.streaks[i])
+    # A step that is too long to show growth may still find the lost units, taken together, heading outward.
+    c.multiplied = c.multiplied | less(2 * total, h * growth)
     c.rising_for = choose(lanes, choose(rising, c.rising_for + h, 0), c.rising_for)
 
 
@@ -136,6 +143,22 @@ cdef void follow_rise(Work* w, long i, vec h, mask young, mask lost, bint implic
     # An oscillation that grows again has no steady rate. It shows as a lost unit that turns while it is still low.
     c.multiplied = c.multiplied | settled & less(0, c.debts[i]) & less(size, <real>1e8 * lost_below(w, i))
     c.streaks[i] = choose(less(2, streak) | settled, <real>-1, choose(young, streak, c.streaks[i]))
+
+
+cdef inline mask is_near_resolution(Work* w, vec h) noexcept nogil:
+    """Whether the step is so short that the time could not resolve a much shorter one."""
+    cdef real most = <real>(1e4 if sizeof(real) == sizeof(double) else 64)
+    return less(h, most * rounding() * (vabs(w.now.clock.t) + w.stepper.c.reach))
+
+
+cdef void rejuvenate(Work* w, mask lanes) noexcept nogil:
+    """A unit that grows tenfold even in such a step was as good as 0, and begins a new rise."""
+    cdef Control* c = &w.stepper.c
+    cdef mask reborn
+    cdef long i
+    for i in range(STATE if any_lane(lanes) else 0):
+        reborn = lanes & less(10 * vabs(c.now.y[i]), vabs(flat(w.v)[NEXT + i])) & ~is_young(w, i)
+        c.streaks[i] = choose(reborn, 0, c.streaks[i])
 
 
 cdef void begin_accounts(Work* w) noexcept nogil:

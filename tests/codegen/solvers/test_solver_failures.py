@@ -151,7 +151,7 @@ def test_a_gradient_through_a_fixed_step_event_needs_a_surrogate():
     net, v = leaky()
     net.event("spike", v.a > 1, {v: 0})
     model = net.compile("euler")
-    with pytest.raises(dm.DeclarationError, match=r"'spike'.*solver='adaptive'.*surrogate="):
+    with pytest.raises(dm.DeclarationError, match=r"'spike'.*solver='auto'.*surrogate="):
         model.loss_and_grad(model.init(0), dm.Trials(dt=1, samples=3, count=2))
 
 

@@ -56,14 +56,15 @@ def test_a_tableau_has_its_order(name, order):
     weights = np.array(solver.rows[-1])
     assert order_of(solver, weights) == order
     if solver.controlled:
-        assert order_of(solver, weights - solver.estimate) == solver.estimate_order == order - 1
+        assert order_of(solver, weights - solver.estimate) == order - 1
 
 
-def test_the_dense_output_has_order_four_and_ends_at_the_step():
-    solver = SOLVERS["adaptive"]
+@pytest.mark.parametrize(("name", "order"), [("adaptive", 4), ("stiff", 3)])
+def test_the_dense_output_has_its_order_and_ends_at_the_step(name, order):
+    solver = SOLVERS[name]
     for theta in (Fraction(n, 6) for n in range(1, 6)):
         weights = sum(theta**power * np.array(row) for power, row in enumerate(solver.dense, 1))
-        assert order_of(solver, weights, theta) == 4
+        assert order_of(solver, weights, theta) == order
     assert np.abs(np.sum(solver.dense, axis=0) - solver.rows[-1]).max() < ROUNDED
 
 

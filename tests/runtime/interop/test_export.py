@@ -71,8 +71,8 @@ def test_float32_stays_in_float32(tmp_path):
 def test_every_example_matches_simulate(path, tmp_path):
     example, rng = runpy.run_path(str(path)), np.random.default_rng(0)
     net = example["net"]
-    solver = example.get("solver", "euler")
-    controlled = solver in ("adaptive", "stiff")  # the C then takes other steps, so it agrees only to the tolerance
+    solver = example.get("solver", "euler" if net.discrete else "auto")
+    controlled = solver in ("auto", "adaptive", "stiff")  # the C ends a step at every sample, and the kernel need not
     model = net.compile(solver, rtol=1e-9) if controlled else net.compile(solver, example.get("substeps", 1))
     data = {name: rng.uniform(0.2, 1, (1, 100, group.size)) for name, group in net._data.items()}
     trials = dm.Trials(dt=1 if net.discrete else 0.05, samples=100, count=1, data=data)

@@ -1,0 +1,76 @@
+"""No kink or pulse in time is stepped over, even with only two samples."""
+
+import numpy as np
+import pytest
+import sympy as sp
+from networks import scalar_network
+from numpy.testing import assert_allclose
+from scipy.special import i0e
+
+import dynamold as dm
+
+t, ROOT_PI = dm.t, np.sqrt(np.pi)
+SOAK = pytest.mark.soak
+
+# Each is a function of the centre, with its integral from 0 to 1,000 for a centre of 690.
+PULSES = {
+    "gaussian": (lambda c: sp.exp(-(((t - c) / 0.01) ** 2)), 0.01 * ROOT_PI),
+    "expanded": (lambda c: sp.exp(sp.expand(-((t - c) ** 2))), ROOT_PI),
+    "two sigmoids": (lambda c: dm.logistic((t - c) / 0.01) - dm.logistic((t - c - 0.2) / 0.01), 0.2),
+    "triangle": (lambda c: sp.Max(0, 1 - 10 * sp.Abs(t - c)), 0.1),
+    "alpha": (lambda c: sp.Piecewise(((t - c) * sp.exp(-(t - c) / 0.01), t > c), (0, True)), 1e-4),
+    "gate": (lambda c: sp.Piecewise((1, sp.exp(-((t - c) ** 2)) > 0.5), (0, True)), 2 * np.sqrt(np.log(2))),
+    "periodic": (lambda c: sp.exp(1e4 * (sp.cos(2 * sp.pi * (t - c) / 200) - 1)), 1000 * i0e(1e4)),
+    "daylight": (lambda c: dm.relu(sp.sin(2 * sp.pi * (t - c) / 25) - 0.5), 500 / np.pi * (3**0.5 - np.pi / 3)),
+    "train": (lambda c: sp.exp(-(((sp.Mod(t - c, 100) - 50) / 0.1) ** 2)), ROOT_PI),
+    "lognormal": (lambda c: sp.exp(-((sp.log((t + 10) / (c + 10)) / 1e-4) ** 2)), 0.07 * ROOT_PI),
+    "sech": (lambda c: 1 / sp.cosh((t - c) / 2) ** 2, 4),
+    "named": (lambda c: sp.exp(-dm.named("square", dm.named("since", t - c) ** 2) * 100), 0.1 * ROOT_PI),
+    "at the start": (lambda c: t**2 * sp.exp(-t * c), 2 / 690**3),
+    "hill": (lambda c: (t / c) ** 400 / (1 + (t / c) ** 400) ** 2, 690 / 400),
+}
+
+
+@pytest.mark.parametrize("solver", ["auto", pytest.param("stiff", marks=SOAK)])
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[SOAK] * (n > 7)) for n, name in enumerate(PULSES)])
+def test_a_pulse_is_found(name, solver):
+    (pulse, area), (net, y) = PULSES[name], scalar_network("y")
+    y.dynamics = pulse(net.parameter("centre", 690.0))
+    trials = dm.Trials(times=[0, 1000], start={"y": [[0], [area]]})
+    run = net.compile(solver).simulate({"centre": 690.0}, trials)
+    assert_allclose(run.final["y"].ravel(), [area, 2 * area], rtol=2e-4)
+    assert run.steps.max() < 3000
+
+
+@pytest.mark.parametrize("solver", ["adaptive", "stiff"])
+def test_trained_centres_have_their_gradients(solver):
+    net = dm.Network("pulses")
+    y, z = (net.units(name, 3, output=dm.identity, bias=False) for name in "yz")
+    centre = y.parameter("centre", 1.0)
+    y.dynamics = sp.exp(-(((t - centre) / 0.1) ** 2)) - y.a / 50
+    z.dynamics = sp.Max(0, 1 - sp.Abs(t - 2 - centre)) - z.a / 50
+    net.error, net.integrate = dm.sum(y.a + z.a), "final"
+    centres = np.array([13.0, 69, 91])
+    gaussian = 0.1 * ROOT_PI * np.exp((centres - 100) / 50 + 1e-6)
+    triangle = 5000 * (np.cosh(0.02) - 1) * np.exp((centres - 98) / 50)
+    loss, gradient = net.compile(solver).loss_and_grad({"centre": centres}, dm.Trials(times=[0, 100]))
+    assert loss == pytest.approx((gaussian + triangle).sum(), rel=1e-5)
+    assert_allclose(gradient["centre"], (gaussian + triangle) / 50, rtol=1e-3)
+
+
+def test_a_clock_and_a_ramp_count_as_time():
+    net, clock, y, z = scalar_network("clock y z")
+    clock.dynamics, y.dynamics, y.start, z.start = 2, sp.exp(-((clock.a - 1380) ** 2)), 1, 1
+    z.dynamics = sp.exp(-((net.inputs("u", 1, interpolate="linear").a - 200) ** 2))
+    run = net.compile().simulate({}, dm.Trials(times=[0, 1000], data={"u": [[[0], [1000]]]}))
+    assert_allclose([run.final["y"].item(), run.final["z"].item()], [1 + ROOT_PI / 2, 1 + ROOT_PI], rtol=1e-4)
+
+
+@pytest.mark.parametrize("solver", ["adaptive", "stiff"])
+def test_a_delayed_pulse_is_found(solver):
+    net, y, z = scalar_network("y z")
+    y.dynamics = dm.delay(net.inputs("u", 1, interpolate="linear").a, 300)
+    z.dynamics, y.start, z.start = dm.delay(sp.exp(-(((t - 90) / 0.1) ** 2)), 500), 1, 1
+    trials = dm.Trials(times=[0, 10, 10.1, 10.2, 1000], data={"u": np.reshape([0, 0, 10, 0, 0], (1, -1, 1))})
+    run = net.compile(solver).simulate({}, trials)
+    assert_allclose([run.final["y"].item(), run.final["z"].item()], [2, 1 + 0.1 * ROOT_PI], rtol=1e-4)
