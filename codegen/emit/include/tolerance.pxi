@@ -10,25 +10,26 @@
 #   growth usually dwarfs these errors.
 #
 # The last two are taken on credit. The unit keeps the errors as a debt, and `review` has the trial solved again if that
-# mattered: with a floor under each unit if a debt is large for the unit's peak, and with no credit at all if a unit
-# in debt grew exponentially, since that multiplies the debt too.
+# mattered: with a floor under each unit if a debt is large for the unit's peak, and with no excuses, and then no
+# losses, if a unit in debt grew exponentially, since that multiplies the debt too.
 
 cdef enum Care:
     ON_CREDIT
     WITH_FLOORS
-    NO_CREDIT
+    NO_EXCUSES
+    NO_LOSSES
 
 
 cdef inline real least_error() noexcept nogil:
-    """Near underflow, numbers have no relative accuracy."""
-    return <real>1e-304 if sizeof(real) == sizeof(double) else <real>1e-35
+    """Near underflow, a velocity's terms have no relative accuracy."""
+    return <real>1e-270 if sizeof(real) == sizeof(double) else <real>1e-32
 
 
 cdef inline vec lost_below(Work* w, long i) noexcept nogil:
     """An exported run cannot go back to an earlier call, so it never lets a unit be lost."""
     if EXPORTED:
         return wide(0)
-    return choose(less(w.stepper.care, <real>NO_CREDIT), <real>1e-20 * w.stepper.c.peaks[i], 0)
+    return choose(less(w.stepper.care, <real>NO_LOSSES), <real>1e-20 * w.stepper.c.peaks[i], 0)
 
 
 cdef inline mask is_young(Work* w, long i) noexcept nogil:
@@ -97,7 +98,7 @@ cdef mask is_excused(Work* w, long i, vec h, bint implicit) noexcept nogil:
     cdef vec power = exponent(w, i, h, implicit), doubt = s.c.debts[i] + vabs(flat(w.v)[ESTIMATE + i])
     cdef mask at_zero = equal(s.c.now.y[i], 0), excused
     excused = less(<real>2.5, power) | less(vabs(flat(w.v)[NEXT + i]), 100 * doubt)
-    excused = excused & less(s.care, <real>NO_CREDIT) & equal(s.floors[i], 0)
+    excused = excused & less(s.care, <real>NO_EXCUSES) & equal(s.floors[i], 0)
     excused = excused | at_zero & is_tiny(w, h) | is_near_resolution(w, h)
     if not implicit:  # the step must stay stable
         excused = excused & less(0, power)
@@ -107,8 +108,8 @@ cdef mask is_excused(Work* w, long i, vec h, bint implicit) noexcept nogil:
 cdef void keep_accounts(Work* w, vec h, mask lanes, bint implicit) noexcept nogil:
     """Update the peaks and the debts for a step that is about to be accepted."""
     cdef Control* c = &w.stepper.c
-    cdef vec size, share, growth = wide(0), total = wide(0)
-    cdef mask young, lost, rising = no_lanes()
+    cdef vec size
+    cdef mask young, lost, rising = no_lanes(), any_lost = no_lanes()
     cdef long i
     for i in range(STATE if w.context.atol == 0 else 0):
         size = at_least(vabs(c.now.y[i]), vabs(flat(w.v)[NEXT + i]))
@@ -118,13 +119,24 @@ cdef void keep_accounts(Work* w, vec h, mask lanes, bint implicit) noexcept nogi
         if any_lane(young | lost):
             follow_rise(w, i, h, young, lost, implicit)
             c.streaks[i], c.debts[i] = choose(lost, 0, c.streaks[i]), choose(lost, size, c.debts[i])
-            share = choose(lost & less(0, size), divide(1, lost_below(w, i)), 0)
-            growth += (share * flat(w.v)[NEXT + i]) * (share * last_slopes(w, implicit)[i])
-            total += square(share * flat(w.v)[NEXT + i])
+            any_lost = any_lost | lost & less(0, size)
             rising = rising | ~lost & less_equal(0, c.streaks[i])
-    # A step that is too long to show growth may still find the lost units, taken together, heading outward.
-    c.multiplied = c.multiplied | less(2 * total, h * growth)
+    if (IMPLICIT or SWITCHING) and implicit and any_lane(any_lost):
+        c.multiplied = c.multiplied | any_lost & suppresses_growth(w, h)
     c.rising_for = choose(lanes, choose(rising, c.rising_for + h, 0), c.rising_for)
+
+
+cdef mask suppresses_growth(Work* w, vec h) noexcept nogil:
+    """A long implicit step damps even what should grow. The lost units then head outward, but do not get there."""
+    cdef vec share, before = wide(0), after = wide(0), growth = wide(0)
+    cdef long i
+    for i in range(STATE):
+        share = divide(1, lost_below(w, i))
+        share = choose(less(share * at_least(vabs(w.stepper.c.now.y[i]), vabs(flat(w.v)[NEXT + i])), 1), share, 0)
+        before += square(share * w.stepper.c.now.y[i])
+        after += square(share * flat(w.v)[NEXT + i])
+        growth += (share * flat(w.v)[NEXT + i]) * (share * last_slopes(w, True)[i])
+    return less(2 * after, h * growth) & less(after, 100 * before)
 
 
 cdef void follow_rise(Work* w, long i, vec h, mask young, mask lost, bint implicit) noexcept nogil:
@@ -181,9 +193,9 @@ cdef bint review(void* work) noexcept nogil:
     cdef long i
     for i in range(STATE):
         owing = owing | less(30 * (<real>w.context.rtol * s.c.peaks[i] + least_error()), s.c.debts[i])
-    strict = (s.c.multiplied | owing & less(0, s.c.failure)) & less(s.care, <real>NO_CREDIT)
+    strict = (s.c.multiplied | owing & less(0, s.c.failure)) & less(s.care, <real>NO_LOSSES)
     owing = owing & ~strict & equal(s.care, <real>ON_CREDIT)
     for i in range(STATE):
         s.floors[i] = choose(owing, <real>1e-3 * s.c.peaks[i], choose(strict, 0, s.floors[i]))
-    s.care = choose(strict, <real>NO_CREDIT, choose(owing, <real>WITH_FLOORS, s.care))
+    s.care = choose(strict, vmax(s.care + 1, <real>NO_EXCUSES), choose(owing, <real>WITH_FLOORS, s.care))
     return any_lane(strict | owing)

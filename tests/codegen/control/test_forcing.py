@@ -74,3 +74,12 @@ def test_a_delayed_pulse_is_found(solver):
     trials = dm.Trials(times=[0, 10, 10.1, 10.2, 1000], data={"u": np.reshape([0, 0, 10, 0, 0], (1, -1, 1))})
     run = net.compile(solver).simulate({}, trials)
     assert_allclose([run.final["y"].item(), run.final["z"].item()], [2, 1 + 0.1 * ROOT_PI], rtol=1e-4)
+
+
+@pytest.mark.parametrize("solver", ["adaptive", "stiff"])
+def test_a_variable_that_dies_away_between_pulses_is_not_followed_to_underflow(solver):
+    net, y, area = scalar_network("y area")
+    y.dynamics, area.dynamics = sp.exp(-((sp.Mod(t, 100) - 50) ** 2)) - 5 * y.a, y.a
+    run = net.compile(solver).simulate({}, dm.Trials(times=[0, 2000]))
+    assert run.final["area"].item() == pytest.approx(4 * ROOT_PI, rel=1e-4)
+    assert run.steps[0] < 20 * 500
