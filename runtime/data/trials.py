@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from ...dsl import values
-from ...dsl.callers import warn
 from ...dsl.exceptions import DataError
 from .. import resources
 from ..arguments import listed
@@ -18,7 +17,7 @@ from .rows import TRIAL, Rows, checked_rows
 
 MOST_SAMPLES = MOST_TRIALS = 10**9
 _KINDS = ("data", "clamp", "start")
-_FEW_SAMPLES = 4  # so few samples often equal the number of trials by chance, so they give no warning
+_SHAPES = "Arrays are (trials, samples, units), (trials, units) if constant in time, or (samples,) for one recording."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,12 +62,14 @@ class Trials:
         dt: The interval between evenly spaced samples, starting at time 0.
         samples: The number of samples. It is needed only if no array shows it.
         data: Inputs and targets by name, each of shape `(trials, samples, units)`, or `(trials, units)` if it is
-            constant in time. For one recording, pass `array[None]`. NaN in a target marks a missing value.
-        start: Initial values by state variable, each of shape `(trials, units)`. They override the declared start.
+            constant in time. A vector is one recording of one unit, and a number is a constant. For one recording of
+            several units, pass `array[None]`. NaN in a target marks a missing value.
+        start: Initial values by state variable, each of shape `(trials, units)`, or a number for one unit in all
+            trials. They override the declared start.
         clamp: Values at which state variables are held, in the same shapes as `data`. NaN leaves a unit free.
         lengths: The number of samples in each trial. Values past the end of a trial are ignored.
-        count: The number of trials. It is needed only if no array shows it, or to confirm that there are as many
-            constant trials as samples.
+        count: The number of trials. It is needed only if no array shows it, or if a two-dimensional array has as many
+            rows as there are samples, and could be one recording or that many constant trials.
         labels: A name for each trial.
         end: A `dm.End`, which lets trials end before their last sample.
         step_distance: Shorten each step so that the state moves by at most this distance. The data and clamps must then
@@ -80,7 +81,7 @@ class Trials:
 
     Raises:
         DataError: If the arrays disagree on the number of trials or samples, the times decrease, a value is infinite,
-            or the arguments cannot be combined.
+            an array could be one recording or many trials, or the arguments cannot be combined.
     """
 
     def __init__(
@@ -109,11 +110,13 @@ class Trials:
         }
         times = None if times is None else _times(times)
         lengths = None if lengths is None else _lengths(lengths)
-        self._shapes = {kind: {name: x.shape for name, x in given[kind].items()} for kind in _KINDS}
-        given["start"] = {name: x.reshape(len(x), -1) for name, x in given["start"].items()}
         rows = checked_rows(by)
         t0 = None if t0 is None else values.frozen_copy(values.real_array(t0, "t0").astype(np.float64).ravel())
-        self._count, self._samples = _sizes(given, times, lengths, count, samples, rows, t0)
+        self._count, self._samples = _sizes(given, times, lengths, count, samples, rows, t0, labels is not None)
+        for kind, arrays in given.items():
+            given[kind] = {name: x.reshape(_full_shape(kind, x, self._count)) for name, x in arrays.items()}
+        self._shapes = {kind: {name: x.shape for name, x in given[kind].items()} for kind in _KINDS}
+        given["start"] = {name: x.reshape(len(x), -1) for name, x in given["start"].items()}
         self._rows = {
             name: own if len(own.index) == self._count else own[np.zeros(self._count, int)]
             for name, own in rows.items()
@@ -137,33 +140,34 @@ class Trials:
         self._end, self._step_distance = end, step_distance
         self._t0, self._leads_in = t0, t0 is not None and self._starts_early(t0)
         self._check_ending()
-        if self._count == self._samples > _FEW_SAMPLES and count is None and labels is None and not rows:
-            _warn_of_recordings(given, times, lengths)
 
     @classmethod
     def read(cls, source: Any, data: Any = None, **options: Any) -> Trials:
         """Read trials from a table. docs/reference/files.md has examples.
 
-        A column is given by its name, or by its position from 0. Give exactly one of `time` and `dt`. The options from
-        `header` on are needed only when the table is ambiguous, and the error then names the one to pass.
+        A string is a column's name, and an integer is its position from 0. Give exactly one of `time` and `dt`. The
+        options from `header` on are needed only when the table is ambiguous, and the error then names the one to pass.
 
         Args:
             source: The path of a CSV, TSV, text, `.xlsx` or `.npz` file, or a pandas DataFrame.
             data: The columns of each data array, one for each unit, as in `{"target": ["left", "right"]}`. A single
-                column needs no list.
+                column needs no list. A list of names, as in `["cases"]`, reads each column under its own name.
             **options: Any of the keyword arguments below.
 
         Keyword Args:
             clamp: The columns of each clamp, as for `data`.
             start: The columns of each initial state, which is read from each trial's first row.
-            time: The column of times. Timestamps become seconds from each trial's first row.
+            time: The column of times, or a list such as `["date", "clock"]`. Durations become seconds, and dates become
+                seconds from each trial's first row.
             dt: The time between rows.
             t0: The time of the start, if that is before the first row, as in `Trials`.
-            trial: The column of trial labels. Without it, the table is one trial.
+            trial: The column of trial labels, or a list of columns that together give the label. Without it, the table
+                is one trial.
             by: The column of labels for each `by=` name, as in `{"subject": "id"}`.
             quantity: For a table in long form, the column that names what was measured. `data`, `clamp` and `start`
             then list quantities instead of columns.
             value: For a table in long form, the column of measured values.
+            transpose: If True, the samples run across the page, and the names and positions are those of rows.
             header: Whether the first row is a header.
             sheet: The name of the workbook's sheet.
             encoding: The text encoding, if it is not UTF-8.
@@ -173,7 +177,7 @@ class Trials:
             missing: A list of further texts or numbers that mean a missing value.
             dayfirst: Whether a date such as 01/02/2024 begins with the day.
             time_format: The format of the timestamps, in the codes of `strptime`.
-            time_unit: The unit to convert timestamps to: "ms", "s", "min", "h" or "d".
+            time_unit: The unit to convert dates and durations to: "ms", "s", "min", "h" or "d".
             exact_labels: If True, labels that look alike, such as "left" and "Left", are distinct.
             replicates: True if rows are meant to repeat a time, or False to refuse any repeat.
 
@@ -470,13 +474,26 @@ def _arrays(kind: str, given: Any) -> dict[str, np.ndarray]:
     arrays = {}
     for name, value in given.items():
         array = values.real_array(value, f"The {kind} {name!r}")
-        if array.ndim not in ((2, 3, 4) if kind == "start" else (2, 3)) or not array.size:
-            wanted = (
-                "(trials, units)" if kind == "start" else "(trials, samples, units), or (trials, units) if constant"
+        found = f"The {kind} {name!r} has shape {array.shape}."
+        if kind == "start" and array.ndim == 1 and array.size > 1:
+            raise DataError(
+                f"{found} It needs shape (trials, units): pass array[None] for the units of one trial, or "
+                "array[:, None] for one unit in several trials."
             )
-            raise DataError(f"The {kind} {name!r} has shape {array.shape}. It needs shape {wanted}.")
+        if array.ndim > (4 if kind == "start" else 3) or not array.size:
+            raise DataError(f"{found} {'It needs shape (trials, units).' if kind == 'start' else _SHAPES}")
         arrays[name] = array
     return arrays
+
+
+def _full_shape(kind: str, array: np.ndarray, count: int | None) -> tuple[int, ...]:
+    """Add the axes that a number or a single recording leaves out."""
+    if array.ndim == 0 or (array.ndim == 1 and kind == "start"):
+        return 1, 1
+    if array.ndim == 1:
+        return 1, len(array), 1
+    is_recording = kind != "start" and array.ndim == 2 and len(array) > 1 and count == 1
+    return (1, *array.shape) if is_recording else array.shape
 
 
 def _times(times: Any) -> np.ndarray:
@@ -510,6 +527,7 @@ def _sizes(
     samples: int | None,
     rows: dict[str, Rows],
     t0: np.ndarray | None,
+    labelled: bool,
 ) -> tuple[int, int]:
     """Find the numbers of trials and samples, and check that all arguments agree on them."""
     counts: list[tuple[int, Any]] = []
@@ -528,37 +546,31 @@ def _sizes(
     counts += [
         (len(own.index), f"by[{name!r}]") for name, own in rows.items() if len(own.index) > 1 and not own.implicit
     ]
+    constant: list[tuple[int, Any]] = []  # these rows could be samples instead
     for kind, arrays in given.items():
         for name, array in arrays.items():
-            source = f"the {kind} {name!r} of shape {array.shape}"
-            counts += [(len(array), source)] * (len(array) > 1)
-            durations += [(array.shape[1], source)] * (array.ndim == 3 and array.shape[1] > 1)
+            source, shape = f"the {kind} {name!r} of shape {array.shape}", _full_shape(kind, array, count)
+            if shape[0] > 1:
+                (constant if kind != "start" and len(shape) == 2 else counts).append((shape[0], source))
+            if kind != "start" and len(shape) == 3 and shape[1] > 1:
+                durations.append((shape[1], source))
+    if not durations:
+        raise DataError(
+            "The number of samples is unknown, since no array has a samples axis. Pass samples= with dt=."
+            + (f" If {constant[0][1]} is one recording, pass array[None]." if constant else "")
+        )
+    for size, source in constant:
+        if size == durations[0][0] and not counts and not labelled:
+            raise DataError(
+                f"There are {size} samples, so {source} could be one recording, or {size} trials that are each "
+                f"constant in time. Pass array[None] for one recording, or count={size} for {size} trials."
+            )
+    counts += constant
     for axis, claims in (("trials", counts), ("samples", durations)):
         for size, source in claims:
             if size != claims[0][0]:
-                raise DataError(
-                    f"There are {claims[0][0]} {axis} by {claims[0][1]}, but {size} by {source}. "
-                    "Arrays are (trials, samples, units), or (trials, units) if constant in time."
-                )
-    if not durations:
-        raise DataError("The number of samples is unknown, since no array has a samples axis. Pass samples= with dt=.")
+                raise DataError(f"There are {claims[0][0]} {axis} by {claims[0][1]}, but {size} by {source}. {_SHAPES}")
     return counts[0][0] if counts else 1, durations[0][0]
-
-
-def _warn_of_recordings(
-    given: dict[str, dict[str, np.ndarray]], times: np.ndarray | None, lengths: np.ndarray | None
-) -> None:
-    """Warn if an array of shape `(trials, units)` may be one recording of shape `(samples, units)`."""
-    arrays = [(kind, name, x) for kind in ("data", "clamp") for name, x in given[kind].items() if len(x) > 1]
-    by_trial = [*given["start"].values(), *(x for _, _, x in arrays if x.ndim == 3)]
-    by_trial += [x for x, axes in ((times, 2), (lengths, 1)) if x is not None and x.ndim == axes]
-    if arrays and all(len(x) == 1 for x in by_trial):
-        kind, name, array = arrays[0]
-        warn(
-            f"The {kind} {name!r} has shape {array.shape}, which means {len(array)} trials that are each constant in "
-            f"time, and there are {len(array)} samples too. For one recording, pass array[None], of shape "
-            f"{(1, *array.shape)}. If {len(array)} trials are meant, say so with count={len(array)}."
-        )
 
 
 def _compact(array: np.ndarray) -> np.ndarray:

@@ -131,7 +131,7 @@ class Layer:
             if kind == "params" and (parameter := _symmetric(self.model, name)):
                 diagonal = parameter.upper() & parameter.transposed(parameter.upper())
                 found = np.where(diagonal, found, found / 2)  # the two halves share G + Gᵀ
-            return np.asarray(found, array.dtype)
+            return np.asarray(found, array.dtype).reshape(array.shape)
 
         return [gradient(*key, x) if want else None for key, x, want in zip(self.keys, arrays, wanted, strict=True)]
 

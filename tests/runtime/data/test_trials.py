@@ -24,8 +24,11 @@ NAN = np.nan
         ({"times": [[0, 1], [2, 1]]}, "sample 1 of trial 1"),
         ({"times": [0, NAN]}, "finite"),
         ({"times": [0, 1], "data": {"x": np.zeros((4, 3, 1))}}, r"\(2,\).*\(4, 3, 1\)"),
-        ({"times": [0, 1], "data": {"x": np.zeros((4, 1))}, "start": {"h": np.zeros((3, 1))}}, r"\(4, 1\).*\(3, 1\)"),
-        ({"times": [0, 1], "data": {"x": [1, 2]}}, r"\(trials, samples, units\)"),
+        ({"times": [0, 1], "data": {"x": np.zeros((4, 1))}, "start": {"h": np.zeros((3, 1))}}, r"\(3, 1\).*\(4, 1\)"),
+        ({"times": [0, 1], "data": {"x": [1, 2, 3]}}, r"3 by the data 'x' of shape \(3,\)"),
+        ({"times": [0, 1], "data": {"x": np.zeros((1, 2, 1, 1))}}, r"\(trials, samples, units\)"),
+        ({"times": [0, 1], "start": {"h": [1, 2]}}, r"array\[None\].*array\[:, None\]"),
+        ({"dt": 1, "data": {"x": np.zeros((9, 2))}}, r"samples=.*array\[None\]"),
         ({"times": [0, 1], "data": {"x": [[1, 2], [3]]}}, "equally long"),
         ({"times": [0, 1], "data": {"x": [["1"]]}}, "real numbers"),
         ({"times": [0, 1], "data": {"x": [[1j]]}}, "real numbers"),
@@ -60,6 +63,32 @@ def test_bad_trials_are_refused(arguments, message):
 def test_trials_that_do_not_fit_the_model_are_refused(xor_model, xor_trials, changes, message):
     with pytest.raises(dm.DataError, match=message):
         xor_model.loss(xor_model.init(0), xor_trials.replace(**changes))
+
+
+@pytest.mark.parametrize("size", [2, 4, 50])
+@pytest.mark.parametrize("kind", ["data", "clamp"])
+def test_as_many_rows_as_samples_need_the_number_of_trials(size, kind):
+    rows = np.arange(3.0 * size).reshape(size, 3)
+    given = {"dt": 1, "samples": size, kind: {"x": rows, "y": rows, "z": rows[:, 0]}}
+    for silent in ({}, {"by": {"subject": ["ann"]}}, {"start": {"h": 1}}, {"t0": 0}, {"lengths": [1]}):
+        with pytest.raises(dm.DataError, match=rf"array\[None\].*count={size}"):
+            dm.Trials(**given, **silent)
+    each = np.ones(size, int)
+    for telling in ({"count": size}, {"labels": each}, {"by": {"k": each}}, {"start": {"h": rows}}, {"t0": -each}):
+        trials = dm.Trials(**given, **telling)
+        for same in (trials, trials[:], trials.replace(**{kind: {"x": rows}}), copy.deepcopy(trials)):
+            np.testing.assert_array_equal(getattr(same, kind)["x"][:, -1], rows)
+    np.testing.assert_array_equal(getattr(dm.Trials(**given, count=1), kind)["x"], rows[None])
+
+
+def test_a_vector_is_one_recording_and_a_number_serves_all_trials():
+    trials = dm.Trials(dt=1, data={"x": [1, 2, NAN], "dose": 5}, clamp={"v": np.arange(3)}, start={"h": 4})
+    assert (trials.count, trials.samples) == (1, 3)
+    np.testing.assert_array_equal(trials.data["x"], [[[1], [2], [NAN]]])
+    several = trials.replace(count=3)
+    np.testing.assert_array_equal(several.data["dose"], np.full((3, 3, 1), 5.0), strict=True)
+    np.testing.assert_array_equal(several.clamp["v"][2], [[0], [1], [2]])
+    np.testing.assert_array_equal(several.start["h"], [[4], [4], [4]])
 
 
 def test_a_simulation_needs_no_targets(xor_model, xor_trials):
