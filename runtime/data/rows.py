@@ -92,7 +92,13 @@ def matched(by: str, rows: Rows | None, trials: int, count: int, labels: Labels 
             label = rows.labels[rows.index[index.argmin()]]
             raise DataError(f"The {by} {label!r} has no row. The parameters have {values.shown(labels)}. {remedy}")
         return index
-    if (rows.labels or rows.implicit) and rows.count != count:
+    if rows.labels:
+        raise DataError(
+            f"The trials name each {by}, as in {values.shown(rows.labels)}, but the parameters' rows have no labels. "
+            "Use a fit's params as they are, or label the rows with model.init(0, trials) | params, where the trials "
+            f"name each {by} in the order of the rows."
+        )
+    if rows.implicit and rows.count != count:
         raise DataError(f"The parameters have {count} rows by {by!r}, and these trials need {rows.count}. {remedy}")
     if rows.index.max() >= count:
         raise DataError(
@@ -140,6 +146,21 @@ def labelled(array: np.ndarray, labels: Labels | None) -> np.ndarray:
 
 def labels_of(array: object) -> Labels | None:
     return array.labels if isinstance(array, LabelledRows) else None
+
+
+class LabelledParams(dict[str, Any]):
+    """Parameters in which `self | other` gives each label to the row that replaces its own, unless that has one."""
+
+    def __or__(self, other: Any) -> Any:
+        if not isinstance(other, dict):
+            return NotImplemented
+        merged = LabelledParams({**self, **other})
+        for name, rows in other.items():
+            labels = labels_of(self.get(name))
+            if labels and isinstance(rows, np.ndarray | list | tuple) and not labels_of(rows):
+                array = values.real_array(rows, f"The parameter {name!r}")
+                merged[name] = labelled(array, labels) if array.shape[:1] == (len(labels),) else rows
+        return merged
 
 
 class RowNeeded(DataError):

@@ -17,7 +17,7 @@ from ...dsl import values
 from ...dsl.exceptions import DataError
 from ...dsl.parameters import Parameter
 from .. import resources
-from ..data.rows import TRIAL, Labels, labelled, labels_of
+from ..data.rows import TRIAL, LabelledParams, Labels, labelled, labels_of
 from ..data.trials import Trials
 
 Params = dict[str, np.ndarray]
@@ -55,8 +55,8 @@ def row_axes(parameters: Mapping[str, Parameter], params: Any = None, trials: Tr
             how = "Pass the trials, as in model.init(seed, trials)" if trials is None else f"Give each trial's {by}"
             how += f", with dm.Trials(by={{{by!r}: [...]}})" * (by != TRIAL)
             raise DataError(f"Some parameters have a row for each {by}. {how}.")
-        if needed and (by not in axes or (axes[by].labels is None and axes[by].rows == needed.rows)):
-            axes[by] = needed
+        if needed:
+            axes.setdefault(by, needed)
     return axes
 
 
@@ -78,7 +78,7 @@ def initial(parameters: Mapping[str, Parameter], seed: int, dtype: np.dtype, axe
         params[name] = labelled(
             parameter.first_value(rng, axis[:1] if axis else ()).astype(dtype), axis.labels if axis else None
         )
-    return params
+    return LabelledParams(params) if any(axis.labels for axis in axes.values()) else params
 
 
 class Packing:
@@ -130,6 +130,8 @@ class Packing:
         """Pack each dict of parameters into one row."""
         for params in members:
             self._check_names(params)
+        for params in members[1:] if self._labels else ():
+            self._check_labelled(params)
         packed = np.zeros((len(members), self.size), self._dtype)
         with np.errstate(over="ignore", invalid="ignore"):
             for name, span in self._spans.items():
@@ -158,6 +160,16 @@ class Packing:
                     f"params has {values.shown(name)}, which the model lacks. It has "
                     f"{values.listed(self.parameters)}.{values.suggestion(name, self.parameters)}"
                 )
+
+    def _check_labelled(self, params: Mapping[str, Any]) -> None:
+        """The first set of params gives the labels, and another's rows must not be matched to them by order."""
+        given = [name for name in self._labels if name in params]
+        known = {self.parameters[name].by for name in given if labels_of(params[name])}
+        if plain := [name for name in given if self.parameters[name].by not in known]:
+            raise DataError(
+                f"The rows of {plain[0]!r} have labels in only some of the sets of params. Label the others with "
+                "model.init(0, trials) | params."
+            )
 
     def _stacked(self, members: Sequence[Any], given: list[Any], parameter: Parameter) -> np.ndarray:
         shape = self._shapes[parameter.name]

@@ -12,13 +12,17 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 from ...dsl import values
-from ...dsl.callers import warn
 from ...dsl.exceptions import DataError, DynamoldError
-from ..data.rows import Labels
+from ..data.rows import LabelledParams, Labels
 from ..data.trials import Trials
 from ..execution.executor import checked_seed
 from ..model import Model
 from .layer import Layer, arguments, bounds, row_labels, symmetrised
+
+# JAX would take a subclass of dict for a single array.
+jax.tree_util.register_pytree_node(
+    LabelledParams, lambda params: ((dict(params),), None), lambda _, inner: LabelledParams(inner[0])
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +69,7 @@ class JaxLayer:
         layer = Layer(
             self.model, trials, tuple(given), self._labels | row_labels(params), noise, self._threads, self._memory
         )
-        _warn_of_lost_labels(layer)
+        _require_labels(layer)
         arrays = [_array(value, f"{kind}[{name!r}]") for (kind, name), value in given.items()]
         dtype = jax.dtypes.canonicalize_dtype(self.model.dtype)
         shapes = layer.shapes([array.shape for array in arrays])
@@ -89,17 +93,17 @@ class JaxLayer:
         for name, ends in bounds(self.model).items():
             if name in result:
                 result[name] = jnp.clip(result[name], *(jnp.asarray(end, result[name].dtype) for end in ends))
-        return result
+        return LabelledParams(result) if isinstance(params, LabelledParams) else result
 
 
-def _warn_of_lost_labels(layer: Layer) -> None:
+def _require_labels(layer: Layer) -> None:
     parameters = layer.model._executor.network.parameters
     known = {parameters[name].by for name in layer.labels if name in parameters}
     for by, rows in layer.trials._rows.items():
         if rows.labels and by not in known and any(parameter.by == by for parameter in parameters.values()):
-            warn(
-                f"The trials name each {by}, but JAX's arrays have no labels, so rows are matched in order of "
-                "appearance. Use dm.as_jax(model, labels=params), with params from model.init(seed, trials) or a fit."
+            raise DataError(
+                f"The trials name each {by}, but JAX's arrays have no labels to match them with. "
+                "Use dm.as_jax(model, labels=params), with params from model.init(seed, trials) or a fit."
             )
 
 

@@ -72,7 +72,10 @@ def _initial_values(recipe: Recipe, seed: int, given: dict[str, Any]) -> dict[st
     has_rows = any(parameter.by for parameter in parameters.values())
     first = recipe.model.init(seed, draw(recipe.trials, seed, 0) if has_rows else None)
     for name, value in given.items():
-        first[name] = value if value.ndim > len(parameters[name].shape) else np.broadcast_to(value, first[name].shape)
+        if value.ndim > len(parameters[name].shape):
+            first[name] = value
+        else:
+            first = first | {name: np.broadcast_to(value, first[name].shape)}  # this keeps the rows' labels
     return first
 
 

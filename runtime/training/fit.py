@@ -179,6 +179,10 @@ def _from_content(content: dict[str, Any]) -> Fit:
     recipe, history, params = content["model"], content["history"], content["params"]
     model = Model(recipe.pop("network"), **recipe)
     executor = model._executor
+    trials = None if content["trials"] is None else _trials(content["trials"])
+    held_out = _trials(content["held_out"]) if "held_out" in content else None
+    # Rows that were saved without labels are in the order of the fit's own trials.
+    own = {by: rows.labels for each in (held_out, trials) if each for by, rows in each._rows.items() if rows.labels}
     # Check the declared shapes against the stored arrays first, so that a small file cannot allocate a large model.
     if params.keys() != executor.network.parameters.keys():
         raise DataError("Its parameters do not match its network.")
@@ -186,7 +190,8 @@ def _from_content(content: dict[str, Any]) -> Fit:
         rows = np.shape(params[name])[:1] if parameter.by else ()
         _array(params[name], f"parameter {name!r}", executor.dtype, rows + parameter.shape)
         if rows:
-            params[name] = labelled(params[name], checked_labels(content["labels"].get(parameter.by), *rows))
+            labels, implied = checked_labels(content["labels"].get(parameter.by), *rows), own.get(str(parameter.by), ())
+            params[name] = labelled(params[name], labels or (implied if (len(implied),) == rows else None))
     packing = executor.packing_for(params)
     progress, epochs = _progress(executor, packing, **content["progress"]), values.whole(history["epochs"], "epochs", 0)
     if not isinstance(history["failure"], str | None):
@@ -204,12 +209,12 @@ def _from_content(content: dict[str, Any]) -> Fit:
         epochs,
         values.one_of(history["status"], STATUSES, "status"),
         values.whole(history["seed"], "seed", 0, 2**63 - 1),
-        None if content["trials"] is None else _trials(content["trials"]),
+        trials,
         dict(zip(scored.tolist(), scores.tolist(), strict=True)),
         history["failure"],
         float(_array(history["step_error"], "step error", np.float64, ())) if "step_error" in history else None,
         _progress=progress,
-        _held_out=_trials(content["held_out"]) if "held_out" in content else None,
+        _held_out=held_out,
     )
 
 

@@ -141,6 +141,48 @@ def test_bad_rows_and_names_are_refused(call, message):
         call()
 
 
+def test_rows_without_labels_are_never_matched_by_order():
+    ordered, other = by_subject("ann", "bo"), by_subject("bo", "ann")
+    plain = {name: np.array(value) for name, value in model(False).init(0, ordered).items()}
+    plain["drive"] = [[1, 2], [3, 4]]
+    for call in (
+        lambda: run(other, plain),
+        lambda: dm.train(model(False), other, params=plain),
+        lambda: dm.train_many(model(False), other, params=[model(False).init(0, other), plain]),
+    ):
+        with pytest.raises(dm.DataError, match=r"labels.*model.init\(0, trials\) \| params"):
+            call()
+    named = model(False).init(0, ordered) | {"gain": 0.5} | plain | {"gain": 0.5}
+    np.testing.assert_array_equal(run(other, pickle.loads(pickle.dumps(named))).final["h"], [[3, 4], [1, 2]])
+    np.testing.assert_array_equal(run(ordered, model(False).init(0, other) | named).final["h"], [[1, 2], [3, 4]])
+    np.testing.assert_array_equal(run(by_subject(1, 0), plain | {"gain": 0.5}).final["h"], [[3, 4], [1, 2]])
+
+
+def test_a_sweep_gives_one_value_to_every_labelled_row():
+    given = {"drive": 1.0, "dose": 3.0}
+    fit = dm.sweep(model(False), TRIALS, epochs=1, params=given).fit(0)
+    assert fit.labels == {"subject": tuple(dict.fromkeys(WHO))}
+
+
+def test_rows_that_were_saved_without_labels_take_those_of_the_saved_trials(tmp_path):
+    fit = dm.train(model(False), TRIALS, epochs=1, check_step=False)
+    fit.params.update({name: np.array(value) for name, value in fit.params.items()})
+    fit.save(tmp_path / "fit")
+    assert dm.load(tmp_path / "fit").labels == {"subject": tuple(dict.fromkeys(WHO))}
+
+
+def test_labelled_parameters_are_a_tree_for_jax():
+    jax = pytest.importorskip("jax")
+    trials = by_subject("ann", "bo")
+    params = model(False).init(0, trials)
+    layer = dm.as_jax(model(False), labels=params)
+    slopes = jax.grad(lambda given: layer(given, trials[[1]])["h"].sum())(params)
+    np.testing.assert_allclose(slopes["drive"], [[0, 0], [1.4, 1.4]], rtol=1e-6)
+    assert jax.tree.structure(layer.project(params)) == jax.tree.structure(slopes)
+    with pytest.raises(dm.DataError, match="labels=params"):
+        dm.as_jax(model(False))(slopes, trials)
+
+
 def test_rows_by_trial_need_trials_that_stay():
     with pytest.raises(dm.DataError, match="new in every epoch"):
         dm.train(model(), lambda rng: TRIALS, epochs=1)

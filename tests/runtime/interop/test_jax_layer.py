@@ -85,7 +85,7 @@ def test_ties_sparse_masks_rows_and_states_on_connections():
     plain = jax.tree.map(jnp.asarray, params)
     check_grads(run, (plain, start), order=1, modes=["rev"], eps=1e-6)
     assert (f.project(plain | {"leak": -plain["leak"]})["leak"] == np.full((2, 3), 0.1)).all()
-    with pytest.warns(dm.DynamoldWarning, match="labels=params"):
+    with pytest.raises(dm.DataError, match="labels=params"):
         dm.as_jax(wired())(plain, trials)
     with pytest.raises(dm.DataError, match="made for the rows"):
         f(plain | {"leak": jnp.ones((3, 3))}, trials)
