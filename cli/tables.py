@@ -14,29 +14,38 @@ if TYPE_CHECKING:
 
 
 def _column(word: str) -> str | int:
-    """Parse a column. A plain integer may be a position, but any other spelling, such as 01, is a name."""
-    return int(word) if re.fullmatch("0|[1-9][0-9]{0,17}", word) else word
+    """Parse a column. A plain integer is a position. Any other spelling, such as 01 or "1", is a name."""
+    return int(word) if re.fullmatch("0|[1-9][0-9]{0,17}", word) else re.sub(r'^"(.*)"$', r"\1", word)
 
 
-def _columns(word: str) -> tuple[str, list[str | int]]:
-    name, _, columns = word.partition("=")
+def _parts(word: str) -> list[str | int]:
+    """Parse the columns of one time or label. A comma before a space is part of a name, as in `Time, s`."""
+    return [_column(part) for part in re.split(r",(?! )", word)]
+
+
+def _columns(word: str) -> list[tuple[str, list[str | int]]]:
+    name, equals, columns = word.partition("=")
+    if not equals and all(each.isidentifier() for each in word.split(",")):
+        return [(each, [each]) for each in word.split(",")]
     if not (name and columns):
-        raise argparse.ArgumentTypeError(f"{word!r} is not NAME=COLUMNS, such as x=left,right")
-    return name, [_column(column) for column in columns.split(",")]
+        raise argparse.ArgumentTypeError(f"{word!r} is not NAME=COLUMNS, such as x=left,right, or a list of names")
+    return [(name, [_column(column) for column in columns.split(",")])]
 
 
-_BY_NAME = {"action": "append", "type": _columns, "metavar": "NAME=COLUMNS"}
+_BY_NAME = {"action": "extend", "type": _columns, "metavar": "NAME[=COLUMNS]"}
 _COLUMN = {"type": _column, "metavar": "COLUMN"}
+_PARTS = {"action": "extend", "type": _parts, "metavar": "COLUMNS"}
 _ROLES = {"input": "data", "clamp": "clamp", "start": "start", "by": "by"}
 _FLAGS: dict[str, dict[str, Any]] = {
     "input": _BY_NAME | {"help": "inputs or other data, with one column per unit, as in x=left,right"},
     "clamp": _BY_NAME | {"help": "clamped values, with empty cells where a unit is free"},
     "start": _BY_NAME | {"help": "initial states, from each trial's first row"},
-    "time": _COLUMN | {"help": "the column of times, instead of --dt"},
-    "trial": _COLUMN | {"help": "the column of trial labels"},
-    "by": _BY_NAME | {"metavar": "NAME=COLUMN", "help": "each trial's label for by= parameters, as in subject=id"},
+    "time": _PARTS | {"help": "the column of times, or several as in date,clock, instead of --dt"},
+    "trial": _PARTS | {"help": "the column of trial labels, or several as in region,age"},
+    "by": _BY_NAME | {"help": "each trial's label for by= parameters, as in subject=id"},
     "quantity": _COLUMN | {"help": "in long form, the column that names what each row measures"},
     "value": _COLUMN | {"help": "in long form, the column of values"},
+    "transpose": {"action": "store_const", "const": True, "help": "the samples run across the page"},
     "header": {"action": argparse.BooleanOptionalAction, "help": "whether the first row is a header"},
     "sheet": {"metavar": "NAME", "help": "the sheet of a workbook"},
     "encoding": {"metavar": "NAME", "help": "the text encoding, if it is not UTF-8"},
@@ -52,14 +61,16 @@ _FLAGS: dict[str, dict[str, Any]] = {
     },
     "dayfirst": {"action": argparse.BooleanOptionalAction, "help": "whether 01/02/2024 is in February"},
     "time_format": {"metavar": "CODES", "help": "the format of timestamps, as for strptime"},
-    "time_unit": {"metavar": "UNIT", "help": "the unit to convert timestamps to: ms, s, min, h or d"},
+    "time_unit": {"metavar": "UNIT", "help": "the unit to convert dates and durations to: ms, s, min, h or d"},
     "exact_labels": {"action": "store_const", "const": True, "help": "treat labels such as left and Left as distinct"},
     "replicates": {"action": argparse.BooleanOptionalAction, "help": "whether rows of a trial may share a time"},
 }
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("with --table", "A column is given by its name, or by its position from 0.")
+    group = parser.add_argument_group(
+        "with --table", """A column is a name, or a position from 0. Quote a name that is an integer: '"405"'."""
+    )
     for name, options in _FLAGS.items():
         group.add_argument(_flag(name), **options)
 

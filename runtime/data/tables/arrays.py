@@ -18,11 +18,10 @@ _FILE_OPTIONS = ("header", "sheet", "encoding", "comment", "skip_rows")
 def read_frame(frame: pd.DataFrame, request: Request) -> Table:
     """Read columns and named index levels. Messages identify a row by its index."""
     request.refuse("a DataFrame", *_FILE_OPTIONS)
-    # Without a column of times or trials, an empty row is a sample.
-    if (request.time is not None or request.trial is not None) and frame.index.names == [None]:
-        frame = frame.dropna(how="all")
+    frame = _transposed(frame) if request.transpose else frame
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    found = find_columns("The DataFrame", [*frame.columns, *levels], request.columns)
+    names = [*frame.columns, *levels]
+    found = find_columns("The DataFrame", names, request.columns, bool(request.transpose))
     width = frame.shape[1]
     columns = {
         name: _values(frame.iloc[:, at] if at < width else frame.index.get_level_values(levels[at - width]))
@@ -31,10 +30,23 @@ def read_frame(frame: pd.DataFrame, request: Request) -> Table:
     return Table(
         "The DataFrame",
         columns,
-        lambda row: f"index {frame.index[row]}",
+        lambda row: f"{'column' if request.transpose else 'index'} {frame.index[row]}",
         dropping="with its .drop()",
         width=width + len(levels),
+        empty=frame.isna().to_numpy().all(axis=1) & (frame.index.names == [None]),
+        headings={name: names[at] for name, at in found.items()},
+        transposed=bool(request.transpose),
     )
+
+
+def _transposed(frame: pd.DataFrame) -> pd.DataFrame:
+    """Swap rows and columns. The old header comes last, as an index with the name in the frame's corner."""
+    if frame.index.names == [None] and frame.index.dtype.kind in "iu" and frame.size:
+        first = frame.iloc[:, 0]
+        frame = frame if pd.api.types.is_numeric_dtype(first) else frame.iloc[:, 1:].set_axis(pd.Index(first))
+    if frame.columns.names == [None]:
+        frame = frame.rename_axis(columns=frame.index.name or "columns")
+    return frame.T
 
 
 def _values(column: Any) -> np.ndarray:
@@ -48,8 +60,8 @@ def _values(column: Any) -> np.ndarray:
 
 
 def read_npz(path: Path, request: Request) -> Table:
-    request.refuse("an .npz", *_FILE_OPTIONS)
-    source, time, trial = str(path), request.time, request.trial
+    request.refuse("an .npz", *_FILE_OPTIONS, *["transpose"] * bool(request.transpose))
+    source = str(path)
     arrays = {}
     with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
         width = len(archive.files)
@@ -69,7 +81,7 @@ def read_npz(path: Path, request: Request) -> Table:
     stack = next((name for name, values in arrays.items() if values.ndim == 3), None)
     if stack is None:
         first = next(iter(arrays))
-        rows, single = len(arrays[first]), (time, trial, *request.by.values())
+        rows, single = len(arrays[first]), (*request.timing, *request.grouping)
         for name, values in arrays.items():
             if name in single and values.size == rows == len(values):
                 arrays[name] = values.reshape(rows)
@@ -79,11 +91,12 @@ def read_npz(path: Path, request: Request) -> Table:
                 raise _shape_error(source, name, values, f"{rows} samples on its first axis, like {shown(first)}")
         return Table(source, arrays, lambda row: f"index {row}", width=width)
 
-    if trial is not None:
+    if request.trial:
         raise DataError(f"{source}: the first axis of {shown(stack)} gives the trials. Leave trial= out.")
     trials, samples = arrays[stack].shape[:2]
+    varying = request.used_as("data", "clamp")
     spread = {
-        name: _spread(source, name, values, trials, samples, name == time, name not in request.used_as("data", "clamp"))
+        name: _spread(source, name, values, trials, samples, name in request.timing, name not in varying)
         for name, values in arrays.items()
     }
     check_cells(source, sum(values.size for values in spread.values()))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
@@ -13,8 +14,24 @@ from .columns import SPREADSHEET_ERROR, Column, Table, folded, shown, tidy
 _NO_LABEL = {"na", "n/a", "#n/a", "nan"}
 
 
-def read_labels(table: Table, name: Column, *, exact: bool, of: str = "trial") -> tuple[np.ndarray, list[str]]:
-    """Return each row's index among the labels, and the labels in order of first appearance."""
+def read_labels(table: Table, names: Sequence[Column], *, exact: bool, of: str) -> tuple[np.ndarray, list[str]]:
+    """Return each row's index among the labels, and the labels in order of first appearance.
+
+    A label in several columns is their cells joined by slashes.
+    """
+    label_of_row, labels = _read_column(table, names[0], exact, of)
+    for name in names[1:]:
+        codes, parts = _read_column(table, name, exact, of)
+        label_of_row, pairs = pd.factorize(label_of_row * len(parts) + codes)
+        labels = [f"{labels[pair // len(parts)]}/{parts[pair % len(parts)]}" for pair in pairs]
+        if (again := pd.Index(labels).duplicated()[label_of_row]).any():
+            row = int(again.argmax())
+            label = shown(labels[label_of_row[row]])
+            raise table.error(row, name, f"different cells join to the same label, {label}. Replace their slashes.")
+    return label_of_row, labels
+
+
+def _read_column(table: Table, name: Column, exact: bool, of: str) -> tuple[np.ndarray, list[str]]:
     column = table.columns[name]
     try:
         codes, cells = pd.factorize(column)

@@ -13,8 +13,8 @@ import numpy as np
 
 from .columns import Column, Table, folded, named, shown
 
-_DASHES = {"-", "--", "–", "—"}
-_MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "?", ".", *_DASHES}
+DASHES = {"-", "--", "–", "—"}
+_MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "?", ".", *DASHES}
 _WORDS = dict.fromkeys(_MISSING, math.nan) | {"true": 1.0, "false": 0.0}
 _OTHER_MARK = {".": ",", ",": "."}
 _MARK_NAME = {".": "point", ",": "comma"}
@@ -47,25 +47,10 @@ def read_numbers(
     table: Table, names: Sequence[Column], *, decimal: str | None, missing: Sequence[str | float]
 ) -> dict[Column, np.ndarray]:
     """Return each column as float64, with NaN where a value is missing."""
-    if not missing:
-        _check_units_row(table, names)
     mark = decimal or _decimal_mark(table, names)
     words = _WORDS | {folded(word): math.nan for word in missing if isinstance(word, str)}
     codes = [code for each in missing if (code := _number(each, mark, {})) is not None]
     return {name: _column(table, name, mark, words, codes) for name in names}
-
-
-def _check_units_row(table: Table, names: Sequence[Column]) -> None:
-    """Refuse a first row of dashes, which could be a row of units for dimensionless columns."""
-    cells = {name: table.columns[name].flat[0] for name in names}
-    dashed = [name for name, cell in cells.items() if folded(cell) in _DASHES]
-    if dashed and all(map(is_missing, cells.values())):
-        raise table.error(
-            0,
-            dashed[0],
-            f"a first row of dashes could hold units or be a sample. Leave it out {table.dropping}, or "
-            "keep it with missing=['-'].",
-        )
 
 
 def _decimal_mark(table: Table, names: Sequence[Column]) -> str:

@@ -17,17 +17,13 @@ def select_quantities(table: Table, request: Request) -> Table:
     """Keep the rows of the requested quantities. The other rows may hold anything."""
     if table.stacked_trials > 1 or any(column.ndim > 1 for column in table.columns.values()):
         raise DataError(f"{table.source}: with quantity=, each array must have the shape (measurements,).")
-    codes, labels = read_labels(table, request.quantity, exact=bool(request.exact_labels), of="quantity")
+    codes, labels = read_labels(table, [request.quantity], exact=bool(request.exact_labels), of="quantity")
     asked = [tidy(quantity) for quantity in request.used_as(*ROLES)]
     if absent := [quantity for quantity in asked if quantity not in labels]:
         raise DataError(f"{table.source} has no quantity {shown(absent[0])}. Its quantities are: {listed(labels)}.")
     rows = np.flatnonzero(np.isin(labels, asked)[codes])
     columns = table.columns | {request.quantity: np.array(labels, object)[codes]}
-    return dataclasses.replace(
-        table,
-        columns={column: cells[rows] for column, cells in columns.items()},
-        row_name=lambda row: table.row_name(rows[row]),
-    )
+    return dataclasses.replace(table, columns=columns).take(rows)
 
 
 def pivot(

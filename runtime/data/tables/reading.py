@@ -18,7 +18,8 @@ from .labels import read_labels
 from .numbers import read_numbers
 from .quantities import pivot, select_quantities
 from .request import Request
-from .times import TIME_UNITS, holds_numbers, read_moments
+from .strays import check_one_table, check_units, without_empty_rows
+from .times import TIME_UNITS, holds_numbers, joined_times, read_moments
 
 MAX_PADDING = 50_000_000
 
@@ -32,15 +33,28 @@ def read_table(source: str | os.PathLike[str] | pd.DataFrame, data: Any = None, 
     if not isinstance(source, str | os.PathLike | pd.DataFrame):
         raise DataError(f"Expected the path of a table, or a DataFrame, but got {type(source).__name__}.")
     table = read_frame(source, request) if isinstance(source, pd.DataFrame) else read_file(source, request)
-    if not table.rows:
+    if not table.rows or (table.empty is not None and table.empty.all()):
         raise DataError(f"{table.source} has a header, but no rows of data.")
+    check_units(table, request)
+    try:
+        arguments = _arguments(without_empty_rows(table, request), request)
+    except DataError:
+        check_one_table(table, request)  # a second table fails in many ways, none of which shows the cause
+        raise
+    for message in request.warnings:
+        warnings.warn(message, DynamoldWarning, stacklevel=3)
+    return arguments
 
+
+def _arguments(table: Table, request: Request) -> dict[str, Any]:
     if request.quantity is not None:
         table = select_quantities(table, request)
-    if request.trial is None:
+    if len(request.timing) > 1:
+        table.columns[request.time] = joined_times([table.columns[column] for column in request.timing])
+    if not request.trial:
         trial_of_row, labels = np.arange(table.rows) // (table.rows // table.stacked_trials), None
     else:
-        trial_of_row, labels = read_labels(table, request.trial, exact=bool(request.exact_labels))
+        trial_of_row, labels = read_labels(table, request.trial, exact=bool(request.exact_labels), of="trial")
     by = {name: _owners(table, request, name, trial_of_row, labels) for name in request.by}
     numbers, times = _numbers_and_times(table, request, trial_of_row)
     if times is not None:
@@ -56,15 +70,13 @@ def read_table(source: str | os.PathLike[str] | pd.DataFrame, data: Any = None, 
         if np.isnan(numbers[column]).all()
     ][:1]
     arguments = _arranged(table.source, request, numbers, times, trial_of_row)
-    for message in request.warnings:
-        warnings.warn(message, DynamoldWarning, stacklevel=3)
     return (
         arguments | {"labels": labels} | ({} if request.t0 is None else {"t0": request.t0}) | ({"by": by} if by else {})
     )
 
 
 def _owners(table: Table, request: Request, by: str, trial_of_row: np.ndarray, trials: list[str] | None) -> list[str]:
-    """Return each trial's label from the column of one `by=` name."""
+    """Return each trial's label from the columns of one `by=` name."""
     label_of_row, labels = read_labels(table, request.by[by], exact=bool(request.exact_labels), of=by)
     first_rows = np.unique(trial_of_row, return_index=True)[1]
     if (wrong := label_of_row != label_of_row[first_rows][trial_of_row]).any():
@@ -74,7 +86,7 @@ def _owners(table: Table, request: Request, by: str, trial_of_row: np.ndarray, t
         remedy = "Give no two trials the same label." if trials else "Name the column of trials with trial=."
         raise table.error(
             row,
-            request.by[by],
+            request.by[by][0],
             f"the {by} is {shown(labels[label_of_row[row]])}, but {trial} began with "
             f"{shown(labels[label_of_row[first]])} in {table.row_name(first)}. A trial has one {by}. {remedy}",
         )
@@ -93,13 +105,15 @@ def _numbers_and_times(
     numbers = read_numbers(table, columns, decimal=request.decimal, missing=request.missing)
     if time is None:
         return numbers, None
-    times = numbers[time] if not stamped else read_moments(table, time, request.dayfirst, request.time_format)
+    times = (
+        read_moments(table, time, request.dayfirst, request.time_format, request.decimal) if stamped else numbers[time]
+    )
     if (absent := np.isnan(times)).any():
         raise table.error(int(absent.argmax()), time, "the time is missing. Give every row one, or use dt=.")
-    if stamped:
+    if times.dtype.kind == "M":
         origins = pd.Series(times.astype(np.int64)).groupby(trial_of_row).transform("min")
-        times = (times - origins.to_numpy().astype(times.dtype)) / TIME_UNITS[request.time_unit or "s"]
-    return numbers, times
+        times = times - origins.to_numpy().astype(times.dtype)
+    return numbers, times / TIME_UNITS[request.time_unit or "s"] if stamped else times
 
 
 def _check_order(
@@ -120,7 +134,7 @@ def _check_order(
 
 def _check_repeats(table: Table, request: Request, times: np.ndarray, trial_of_row: np.ndarray) -> None:
     """Flag a table in which most times repeat, since an unread column may hold its trials or quantities."""
-    if request.replicates or (request.replicates is None and table.width <= len(table.columns)):
+    if request.replicates or (request.replicates is None and table.width <= len(request.columns)):
         return
     keys = pd.DataFrame({"trial": trial_of_row, "time": times})
     if request.quantity is not None:
@@ -136,10 +150,10 @@ def _check_repeats(table: Table, request: Request, times: np.ndarray, trial_of_r
         raise table.error(row, request.time, f"{found}. Correct the rows, or leave out replicates=False.")
     if 2 * len(keys[again].drop_duplicates()) <= (~again).sum():
         return
-    remedies = ["If the rows are of several trials, name their column with trial=."] * (request.trial is None)
+    remedies = ["If the rows are of several trials, name their column with trial=."] * (not request.trial)
     remedies += ["If each row holds one quantity, pass quantity= and value=."] * (request.quantity is None)
     problem = f"{found}, and most times repeat. {' '.join(remedies)} If they are replicates, pass replicates=True."
-    if request.trial is None:
+    if not request.trial:
         raise table.error(row, request.time, problem)
     if remedies:
         request.warnings.append(str(table.error(row, request.time, problem)))

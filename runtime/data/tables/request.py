@@ -19,6 +19,7 @@ ROLES = ("data", "clamp", "start")
 _COLUMN = str | Real | tuple  # a DataFrame's labels may be numbers, or have several levels
 _SWITCH = (True, False)
 _CHOICES = {
+    "transpose": _SWITCH,
     "header": _SWITCH,
     "dayfirst": _SWITCH,
     "exact_labels": _SWITCH,
@@ -54,6 +55,9 @@ class Request:
     by: Any = None
     t0: Any = None
     replicates: bool | None = None
+    transpose: bool | None = None
+    # The columns that together give the time. If there are several, `time` is the name of their joined text.
+    timing: list[Column] = field(default_factory=list, init=False)
     # Warnings about what was read. They are issued together at the end, so that each points at the user's line.
     warnings: list[str] = field(default_factory=list, init=False)
 
@@ -78,18 +82,18 @@ class Request:
             raise DataError(f"skip_rows must list the rows to leave out, as in [{self.skip_rows}]; it is not a count.")
         self.skip_rows = set(_items("skip_rows", self.skip_rows, Integral, "row numbers"))
         self.missing = _items("missing", self.missing, str | Real, "texts or numbers")
-        for option in ("time", "trial", "quantity", "value"):
+        for option in ("quantity", "value"):
             if (column := getattr(self, option)) is not None:
                 setattr(self, option, _column(option, column))
-        for role in ROLES:
+        self.trial = [] if self.trial is None else _parts("trial", self.trial)
+        if self.time is not None:
+            self.timing = _parts("time", self.time)
+            self.time = self.timing[0] if len(self.timing) == 1 else " + ".join(map(str, self.timing))
+        for role in (*ROLES, "by"):
             setattr(self, role, _groups(role, getattr(self, role)))
-        by = _groups("by", self.by)
-        if several := [name for name, columns in by.items() if len(columns) > 1]:
-            raise DataError(f"by[{several[0]!r}] has several columns. Give the one that holds its labels.")
-        self.by = {name: columns[0] for name, columns in by.items()}
         if (self.quantity is None) != (self.value is None) or (self.value is not None and self.time is None):
             raise DataError("A table in long form needs three columns: quantity=, value= and time=. Give all three.")
-        if self.quantity is not None and self.quantity in (self.value, self.time, self.trial, *self.by.values()):
+        if self.quantity is not None and self.quantity in (self.value, *self.timing, *self.grouping):
             raise DataError(f"quantity= needs a column of its own, but {shown(self.quantity)} is given twice.")
         if not self.columns or (self.value is not None and not self.used_as(*ROLES)):
             raise DataError("No column is asked for. Name some, as in data={'input': ['x1', 'x2']}.")
@@ -105,19 +109,32 @@ class Request:
         return list(dict.fromkeys(self.used_as(*ROLES))) if self.value is None else [self.value]
 
     @property
-    def labelling(self) -> list[Column]:
-        """The columns that hold labels."""
-        return [column for column in (self.trial, self.quantity, *self.by.values()) if column is not None]
+    def measured(self) -> list[Column]:
+        """The columns that hold values or times."""
+        return [*self.numeric, *self.timing]
+
+    @property
+    def grouping(self) -> list[Column]:
+        """The columns that say which trial a row belongs to, or which subject."""
+        return [*self.trial, *(column for columns in self.by.values() for column in columns)]
 
     @property
     def columns(self) -> list[Column]:
-        columns = [*self.numeric, self.time, *self.labelling]
+        columns = [*self.measured, *self.grouping, self.quantity]
         return [column for column in dict.fromkeys(columns) if column is not None]
 
     @property
     def names(self) -> list[Column]:
         """The columns that only a header can give."""
         return [column for column in self.columns if isinstance(column, str)]
+
+    def place(self, number: int) -> str:
+        """Name the row of the file, or the column if it is transposed, that holds a sample."""
+        return f"{'column' if self.transpose else 'row'} {number}"
+
+    def dropping(self, rows: object = "") -> str:
+        """Say how to leave a sample out of a file."""
+        return "by deleting its column" if self.transpose else f"with skip_rows={rows}"
 
     def refuse(self, subject: str, *options: str) -> None:
         for option in options:
@@ -139,11 +156,30 @@ def _column(option: str, column: Any) -> Column:
     return int(column) if isinstance(column, Integral) and not isinstance(column, bool) else str(column)
 
 
+def _parts(option: str, given: Any) -> list[Column]:
+    """One column, or a list of them. A tuple is one column with several levels."""
+    columns = [given] if isinstance(given, tuple) else _items(option, given, _COLUMN, "column names or positions")
+    if not columns or isinstance(given, set | frozenset):
+        raise DataError(f"{option} must be a column, or a list of columns in order, but got {given!r}.")
+    return [_column(option, column) for column in columns]
+
+
 def _groups(role: str, groups: Any) -> dict[str, list[Column]]:
     if groups is None:
         return {}
+    if not isinstance(groups, Mapping):
+        names = list(groups) if isinstance(groups, Iterable) and not isinstance(groups, str) else [groups]
+        groups = {name: name for name in names} if all(isinstance(name, str) for name in names) else names
     if not isinstance(groups, Mapping) or not all(isinstance(group, str) for group in groups):
-        raise DataError(f"{role} must map names to columns, as in {{'x': ['a', 'b']}}, but got {shown(groups)}.")
+        raise DataError(
+            f"{role} must list the names of columns, or map names to columns as in {{'x': ['a', 2]}}, "
+            f"but got {shown(groups)}."
+        )
+    if wrong := [group for group in groups if not group.isidentifier()]:
+        raise DataError(
+            f"{role} has the name {shown(wrong[0])}, and a network's names are Python identifiers. "
+            f"Give the column another name, as in {role}={{'x': {shown(wrong[0])}}}."
+        )
     checked = {}
     for group, given in groups.items():
         place = f"{role}[{group!r}]"

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from array import array
-from collections.abc import Iterable, Sequence
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,13 +14,14 @@ from ....dsl.exceptions import DataError
 from .columns import SPREADSHEET_ERROR, Column, Table, check_cells, find_columns, folded, shown, tidy
 from .numbers import is_missing, is_number
 from .request import ROLES, Request
+from .times import is_duration
 
 MAX_HEADER_ROW = 1000
 
 _SUMMARY = re.compile(r"((grand |sub)?totals?|sum|mean|average):?", re.IGNORECASE)
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE = rf"\d+[-/.]\d+[-/.]\d+|\d+\W{_MONTH}\W+\d+|{_MONTH}\W+\d+"
-_OTHER_VALUE = re.compile(rf"true|false|[+-]?inf|({_DATE}|(\d+ days?,? )?\d+:\d\d)[^;|]*")
+_OTHER_VALUE = re.compile(rf"true|false|[+-]?inf|({_DATE}|[+-]?\d+:\d\d)[^;|]*")
 
 
 class Row(NamedTuple):
@@ -34,7 +35,7 @@ def is_comment(text: str, mark: str) -> bool:
 
 def is_value(cell: Any) -> bool:
     """Whether a cell looks like a number, a truth value, a date or a time."""
-    return is_number(cell) or bool(_OTHER_VALUE.fullmatch(folded(cell)))
+    return is_number(cell) or bool(_OTHER_VALUE.fullmatch(folded(cell))) or is_duration(tidy(cell))
 
 
 def filled_width(cells: Sequence[Any]) -> int:
@@ -52,15 +53,24 @@ def header_likeness(cells: Sequence[Any], columns: Sequence[Column]) -> tuple[in
     return sum(folded(column) in present for column in columns), words
 
 
-def header_of_positions(source: str, head: Sequence[Row], request: Request, labelled: Row | None) -> Row:
-    """Find the last row above the samples, when only integers are requested. It has no cells if it is not a header.
+def likeliest_header(head: Sequence[Row], names: Sequence[Column]) -> Row | None:
+    """Return the first row that holds every name, or else the row that is most like a header."""
+    filled = [row for row in head if filled_width(row.cells)]
+    # Below the first row, numbers that equal the names are data.
+    rows = filled[:1] + [row for row in filled[1:] if header_likeness(row.cells, names)[1]]
+    whole = (row for row in rows if holds(row.cells, names))
+    return next(whole, None) or max(rows, key=lambda row: header_likeness(row.cells, names), default=None)
 
-    `head` has the first rows that are not empty, and `labelled` is a row that holds all those integers, if any does.
+
+def header_of_positions(source: str, head: Sequence[Row], request: Request) -> Row:
+    """Find the last row above the samples, when no column is named. It has no cells if it is not a header.
+
+    `head` has the first rows that are not empty.
     """
-    if request.header is not None:
-        return (labelled or head[0]) if request.header else Row(0, [])
+    if request.header is False:
+        return Row(0, [])
     marks = set(map(folded, request.missing))
-    measured = set(request.columns) - set(request.labelling)
+    measured = set(request.measured)
 
     def words(row: Row) -> set[int]:
         present = {at for at, cell in enumerate(row.cells) if not (is_missing(cell) or folded(cell) in marks)}
@@ -69,13 +79,20 @@ def header_of_positions(source: str, head: Sequence[Row], request: Request, labe
     def below(row: Row) -> Row:
         return next((other for other in head if other.number > row.number), row)
 
-    def heads_values(row: Row, unnamed: set[int]) -> bool:
-        """A header has words where the samples have values, or an empty first cell above an index."""
-        return bool((words(row) | (set() if tidy(row.cells[0]) else unnamed)) & _values(below(row)))
-
     def opens_like_title(row: Row) -> bool:
         """Whether the row's first cell is a word that does not also label other rows."""
         return 0 in words(row) and sum(tidy(other.cells[0]) == tidy(row.cells[0]) for other in head) == 1
+
+    # A description, with a number here and there, ends at an empty row above a header that is all words.
+    typical = next(filter(None, map(_values, reversed(head))), set())
+    start = next(at for at, row in enumerate(head) if _values(row) >= typical or not words(row))
+    if start > 1 and not _values(head[start - 1]) and head[start - 1].number > head[start - 2].number + 1:
+        description, width = head[: start - 1], filled_width(head[start].cells)
+        like_samples = sum(filled_width(row.cells) <= width for row in description if _values(row) & measured)
+        if 2 * like_samples < len(description) > 2:
+            head = head[start - 1 :]
+    if request.header:
+        return head[0]
 
     first = next((row for row in head if _values(row) & (measured or _values(row))), head[-1])
     above = [row for row in head if row.number < first.number]
@@ -89,24 +106,10 @@ def header_of_positions(source: str, head: Sequence[Row], request: Request, labe
     headings = [row for row in headings if not _values(row) or row.number > last_words]
     header = next((row for row in headings if filled_width(row.cells) == filled_width(first.cells)), None)
 
-    if labelled:
-        could_be_positions = all(column in range(len(labelled.cells)) for column in request.columns)
-        if not could_be_positions or (heads_values(labelled, {0}) and 0 not in _values(labelled)):
-            return labelled
-        if _holds_once(labelled, request) and not (header and labelled.number > first.number):
-            request.warnings.append(
-                f"{source}, row {labelled.number} holds the integers that were asked for, so it was taken for the "
-                "header. Pass header=True if it is, or header=False if they are positions."
-            )
-            return labelled
     if header:
         return header
     if headings and len(headings[-1].cells) > 1 and len(headings[-1].cells) >= len(first.cells):
         return headings[-1]
-    # Elsewhere in the row, a word above a number could be a sample's note, such as "<0.05".
-    names_its_index = words(first) & _values(below(first)) & {0, request.time}
-    if names_its_index and any(holds(first.cells, [column]) for column in request.columns):
-        return first
 
     # No row is clearly the header, so refuse the table unless the first sample is unambiguous.
     def could_be_title(row: Row) -> bool:
@@ -120,13 +123,14 @@ def header_of_positions(source: str, head: Sequence[Row], request: Request, labe
         row for row in above if row not in headings and words(row) and (not _values(row) or could_be_title(row))
     ]
     doubtful += filter(is_lone_date, above)
-    could_be_labels = headings and headings[-1] == above[-1] and _holds_once(first, request)
-    if heads_values(first, {0} - measured) or could_be_title(first) or could_be_labels:
+    # A header has words where the samples have values, or an empty first cell above an index.
+    unnamed = set() if tidy(first.cells[0]) else {0} - set(request.numeric)
+    if (words(first) | unnamed) & _values(below(first)) or could_be_title(first):
         doubtful.append(first)
     if doubtful:
         raise DataError(
-            f"{source}, row {doubtful[0].number} could be a header or a sample. Pass header=True or header=False, "
-            "and leave out any title with skip_rows=."
+            f"{source}, {request.place(doubtful[0].number)} could be a header or a sample. Pass header=True or "
+            f"header=False, and leave out any title {request.dropping()}."
         )
     return Row(headings[-1].number if headings else 0, [])
 
@@ -135,44 +139,67 @@ def _values(row: Row) -> set[int]:
     return {at for at, cell in enumerate(row.cells) if is_value(cell)}
 
 
-def _holds_once(row: Row, request: Request) -> bool:
-    return all(list(map(folded, row.cells)).count(str(column)) == 1 for column in request.columns)
+def transposed(source: str, rows: Iterable[Row]) -> Iterator[Row]:
+    """Turn a file's columns into rows. Row 1 takes position 0, whichever rows were left out."""
+    grid: list[Sequence[Any]] = []
+    width = 0
+    for number, cells in rows:
+        grid += [*[()] * (number - len(grid) - 1), cells]
+        width = max(width, len(cells))
+        check_cells(source, width * len(grid))
+    for number, cells in enumerate(zip_longest(*grid), 1):
+        yield Row(number, cells if filled_width(cells) else [])
 
 
 def collect(source: str, header: Row, body: Iterable[Row], request: Request) -> Table:
-    """Keep the requested columns. A row that ends early has missing values in the remaining columns."""
-    place = f"{source} (header in row {header.number})" if filled_width(header.cells) else source
-    found = find_columns(place, header.cells, request.columns)
+    """Keep the requested columns, down to the last row that is not empty. The cells that a row lacks are missing."""
+    place = f"{source} (header in {request.place(header.number)})" if filled_width(header.cells) else source
+    found = find_columns(place, header.cells, request.columns, bool(request.transpose))
     positions = list(found.values())
     width = max(positions) + 1
     cells: list[Any] = []
-    numbers, gaps = array("q"), array("q")
+    numbers, empty, count = array("q"), array("b"), 0
     previous: Sequence[Any] = ()
     last: Sequence[Any] = ()
     for number, row in body:
         check_cells(source, number * len(positions))
+        whole = row if len(row) >= width else [*row, *[None] * (width - len(row))]
+        cells += [whole[position] for position in positions]
+        numbers.append(number)
+        empty.append(not row)
         if row:
-            whole = row if len(row) >= width else [*row, *[None] * (width - len(row))]
-            cells += [whole[position] for position in positions]
-            numbers.append(number)
-            previous, last = last, row
-        else:
-            gaps.append(number)
+            previous, last, count = last, row, len(numbers)
+    del cells[count * len(positions) :], numbers[count:], empty[count:]
     opening = next(filter(None, map(tidy, last)), "")
     quantities = [] if request.quantity is None else request.used_as(*ROLES)
     earlier = chain(previous, islice(cells, max(len(cells) - len(positions), 0)), quantities)
     if previous and _SUMMARY.fullmatch(opening) and opening not in map(tidy, earlier):
         raise DataError(
-            f"{source}, row {numbers[-1]}: {shown(opening)} begins what looks like a summary, not a sample. "
-            f"Leave it out with skip_rows=[{numbers[-1]}]."
+            f"{source}, {request.place(numbers[-1])}: {shown(opening)} begins what looks like a summary, not a "
+            f"sample. Leave it out {request.dropping([numbers[-1]])}."
         )
-    # Without a column of times or trials, only a row's position gives its time, so empty rows matter.
-    if request.time is None and request.trial is None and gaps and numbers and gaps[0] < numbers[-1]:
-        place = f"{source}, row {gaps[0]} is empty"
-        remedy = f"Write NaN there if it is a sample, or pass skip_rows=[{gaps[0]}] if it is not."
-        if len(header.cells) == 1 or len(positions) == sum(bool(tidy(cell)) for cell in header.cells) == 1:
-            raise DataError(f"{place}, which in a table of one column could be a missing value. {remedy}")
-        request.warnings.append(f"{place} and was left out, so the next row is one step later, not two. {remedy}")
     grid = np.fromiter(cells, object, len(cells)).reshape(-1, len(positions))
-    columns = dict(zip(found, grid.T, strict=True))
-    return Table(source, columns, lambda row: f"row {numbers[row]}", width=filled_width(header.cells or last))
+    return Table(
+        source,
+        dict(zip(found, grid.T, strict=True)),
+        lambda row: request.place(numbers[row]),
+        dropping=request.dropping(),
+        width=filled_width(header.cells or last),
+        empty=np.array(empty, bool),
+        headings={column: header.cells[position] for column, position in found.items()},
+        numbers=numbers,
+        transposed=bool(request.transpose),
+    )
+
+
+def collect_grid(source: str, head: Sequence[Row], rest: Iterable[Row], header: Row, request: Request) -> Table:
+    """Collect from a grid, which need not store the empty cells at the end of a row. `header` is the likeliest."""
+    filled = [row for row in head if row.cells]
+    if filled and not request.names:
+        header = header_of_positions(source, filled, request)
+    # With no header, the empty rows above the first sample are a margin.
+    first = next((row.number for row in filled if row.number > header.number), header.number + 1)
+    top = header.number if header.cells else first - 1
+    unnamed = max((filled_width(row.cells) for row in filled), default=0) - len(header.cells)
+    body = (row for row in chain(head, rest) if row.number > top)
+    return collect(source, Row(header.number, [*header.cells, *[None] * unnamed]), body, request)

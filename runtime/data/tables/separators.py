@@ -72,27 +72,29 @@ def find_header(source: str, head: Sequence[Line], request: Request) -> Header:
     above = [line for line in head if not plain or line[0] < plain[0][0]][-1:]
     uncommented = [(number, text.lstrip().removeprefix(mark)) for number, text in above]
 
-    def depth(columns: Sequence[Column]) -> int:
-        # Names that are all numerals could match a row of data, so only the first line is tried.
-        return 1 if all(map(is_number, columns)) else len(plain)
-
-    def search(columns: Sequence[Column]) -> Header | None:
-        for lines, among in ((plain, depth(columns)), (uncommented + plain, len(above)), (above + plain, len(above))):
-            for separators in (_DELIMITERS, ALIGNED):
-                if header := _header_with(columns, lines, among, separators):
-                    has_decimal_commas = len(header.names) == 1 and request.decimal == ","
-                    return header._replace(separator=";") if has_decimal_commas else header
-        return None
-
-    header = search(request.columns)
     if not request.names:
-        if request.header and above and not header:
+        if request.header and above:
             _check_commented_header(source, uncommented[0], plain[0])
-        return _by_position(source, plain, request, header)
-    header = (
-        header or search(request.names) or _likeliest(uncommented + plain, len(above) + depth(request.names), request)
+        return _by_position(source, plain, request)
+    # Names that are all numerals could match a row of data, so only the first line is tried.
+    depth = 1 if all(map(is_number, request.names)) else len(plain)
+    found = (
+        _header_with(request.names, lines, among, separators)
+        for lines, among in ((plain, depth), (uncommented + plain, len(above)), (above + plain, len(above)))
+        for separators in (_DELIMITERS, ALIGNED)
     )
-    return _widened(header, request)
+    header = next(filter(None, found), None) or _likeliest(uncommented + plain, len(above) + depth, request)
+    if len(header.names) == 1 and request.decimal == ",":
+        header = header._replace(separator=";")
+    return _widened(_without_caption(header, plain), request)
+
+
+def _without_caption(header: Header, lines: Sequence[Line]) -> Header:
+    """Drop a word such as `Data:` that stands before the names of aligned columns, above no column of its own."""
+    if header.separator in ALIGNED and header.width > 1 and header.names[0].endswith(":"):
+        shorter = header._replace(names=header.names[1:], width=header.width - 1)
+        return shorter if _fits_next_row(shorter, lines) else header
+    return header
 
 
 def _header_with(
@@ -138,23 +140,13 @@ def _check_commented_header(source: str, comment: Line, first: Line) -> None:
             )
 
 
-def _by_position(source: str, lines: Sequence[Line], request: Request, labelled: Header | None) -> Header:
-    """Find the header, or make an empty one, when only integers are requested. `labelled` holds them all."""
-    if labelled and request.header is not False and labelled.first_row < lines[0][0]:
-        return labelled  # a commented line cannot be a sample
-
-    def rows_by(separator: str) -> list[Row]:
-        candidates = (each for index in range(len(lines)) for each in _candidates(lines, index, [separator]))
-        return [Row(each.last_row, each.names) for each in candidates if each.width] or [Row(0, [""])]
-
-    if labelled:
-        row = Row(labelled.last_row, labelled.names)
-        head = rows_by(SPACE if labelled.separator in ALIGNED else labelled.separator)
-        if header_of_positions(source, head, request, row) == row:
-            return labelled
-    separator = _separator_of_samples([text for _, text in lines], request.decimal)
-    head = rows_by(separator)
-    number, cells = header_of_positions(source, head, request, None)
+def _by_position(source: str, lines: Sequence[Line], request: Request) -> Header:
+    """Find the header, or make an empty one, when no column is named."""
+    separator = separator_of_samples([text for _, text in lines], request.decimal)
+    candidates = (each for index in range(len(lines)) for each in _candidates(lines, index, [separator]))
+    head = [Row(each.last_row, each.names) for each in candidates if each.width] or [Row(0, [""])]
+    number, cells = header_of_positions(source, head, request)
+    cells = _without_caption(Header(number, number, separator, list(cells), filled_width(cells)), lines).names
     samples = [row.cells for row in head if row.number > number] or [cells]
     in_doubt = separator == "," and not request.decimal and request.columns == [0] and len(cells) < 2
     if in_doubt and all(is_number(line) or is_missing(line) for line in map(",".join, samples)):
@@ -168,8 +160,7 @@ def _by_position(source: str, lines: Sequence[Line], request: Request, labelled:
         widest = width = max(len(names), *map(len, samples[:1] if names else samples))
     else:
         widest = max(map(len, samples))
-    # If the header is a cell short, its labels may be above the wrong columns, so ignore them.
-    if len(names) < filled_width(samples[0]):
+    if len(names) < filled_width(samples[0]):  # a header that is a cell short does not limit the rows
         names = []
     return _widened(Header(number, number, separator, names + [""] * (widest - len(names)), width), request)
 
@@ -186,7 +177,7 @@ def _check_spaced_labels(source: str, lines: Sequence[Line]) -> None:
         )
 
 
-def _separator_of_samples(lines: Sequence[str], decimal: str | None) -> str:
+def separator_of_samples(lines: Sequence[str], decimal: str | None) -> str:
     """Find the separator that most lines with digits have. Commas and spaces come last, since cells hold them too."""
     samples = [
         re.sub('"[^"]*"', '""', line).replace(",\t", ",").strip(" \n") for line in lines if re.search(r"\d", line)
@@ -203,7 +194,7 @@ def _separator_of_samples(lines: Sequence[str], decimal: str | None) -> str:
 
 def _widened(header: Header, request: Request) -> Header:
     """Widen the header to include the columns that are requested by position."""
-    asked = [column for column in request.columns if isinstance(column, int) and not holds(header.names, [column])]
+    asked = [column for column in request.columns if isinstance(column, int)]
     return header._replace(width=max([header.width, *(column + 1 for column in asked if column < len(header.names))]))
 
 

@@ -1,28 +1,41 @@
 """Reads Excel workbooks: chooses the sheet, finds the header and reads the cells' values.
 
 pandas.read_excel would silently give a missing value for an error such as #DIV/0!, for a formula that was never
-computed, and for all rows of a merged cell but the first.
+computed, and for all rows of a merged cell but the first. Like openpyxl, it would also round times to milliseconds.
 """
 
 from __future__ import annotations
 
+import datetime
+import functools
 import posixpath
 import re
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 from xml.etree import ElementTree
 
 from ....dsl.exceptions import DataError
-from .columns import Column, Table, check_cells, folded, listed, shown, tidy
+from .columns import Table, check_cells, folded, listed, shown, tidy
 from .request import Request
-from .rows import MAX_HEADER_ROW, Row, collect, filled_width, header_likeness, header_of_positions, holds, is_comment
+from .rows import (
+    MAX_HEADER_ROW,
+    Row,
+    collect_grid,
+    header_likeness,
+    holds,
+    is_comment,
+    is_value,
+    likeliest_header,
+    transposed,
+)
 
 _MAX_SHEET_ROWS = 1_048_576
-_MERGED = re.compile(rb"""mergeCell\s+ref=["']([A-Z]{1,3})(\d{1,7}):[A-Z]{1,3}(\d{1,7})["']""")
+_LEAST_HIDDEN_DATE = 10_000  # in days: a longer time whose format shows no year is a date after 1927
+_MERGED = re.compile(rb"""mergeCell\s+ref=["']([A-Z]{1,3})(\d{1,7}):([A-Z]{1,3})(\d{1,7})["']""")
 
 
 def read_workbook(path: Path, request: Request) -> Table:
@@ -36,27 +49,28 @@ def read_workbook(path: Path, request: Request) -> Table:
             openpyxl.load_workbook(file, read_only=True, data_only=computed, keep_links=False)
             for computed in (False, True)
         )
+        # This leaves dates and times as the numbers that are stored, for `_value` to convert.
+        formulas._date_formats = results._date_formats = set()
         titles = [sheet.title for sheet in formulas.worksheets]
         chosen = [title for title in titles if request.sheet is None or folded(title) == folded(request.sheet)]
         if request.sheet is not None and not chosen:
             raise DataError(f"{path} has no sheet {shown(request.sheet)}. Its sheets are: {listed(titles)}.")
         sources = {title: f"{path}, sheet {shown(title)}" for title in chosen}
         rows = {title: _rows(sources[title], formulas[title], results[title], request) for title in chosen}
+        if request.transpose:
+            rows = {title: transposed(sources[title], _samples(rows[title], request.comment)) for title in chosen}
         heads = {title: list(islice(rows[title], MAX_HEADER_ROW)) for title in chosen}
 
         title, header = _choose_sheet(path, heads, request)
-        filled = [row for row in _samples(heads[title], request.comment) if row.cells]
-        if filled and not request.names:
-            labelled = header if holds(header.cells, request.columns) else None
-            header = header_of_positions(sources[title], filled, request, labelled)
-            if header != labelled:  # positions would match any sheet
-                _check_one(path, [title for title, head in heads.items() if _find_header(head, [])])
-        # A sheet stores no empty cells at the end of a row.
-        unnamed = max((filled_width(row.cells) for row in filled), default=0) - len(header.cells)
-        header = Row(header.number, [*header.cells, *[None] * unnamed])
-        below = (row for row in chain(heads[title], rows[title]) if row.number > header.number)
-        body = _filled_down(_samples(below, request.comment), _merged(file, title), len(header.cells))
-        return collect(sources[title], header, body, request)
+        merged, comment = _merged(file, title, bool(request.transpose)), "" if request.transpose else request.comment
+        samples = _samples(chain(heads[title], rows[title]), comment)
+        # A header that is merged down fills the rows below it, which are then neither empty rows nor samples.
+        covered = range(header.number + 1, max(merged.get(header.number, {}).values(), default=0) + 1)
+        if not any(map(is_value, header.cells)):
+            merged.pop(header.number, None)
+            samples = (row for row in samples if row.cells or row.number not in covered)
+        body = _filled_down(samples, merged)
+        return collect_grid(sources[title], list(islice(body, MAX_HEADER_ROW)), body, header, request)
 
 
 def _rows(source: str, formulas: Any, results: Any, request: Request) -> Iterator[Row]:
@@ -74,36 +88,46 @@ def _rows(source: str, formulas: Any, results: Any, request: Request) -> Iterato
             saved = zip(cells, next(row for at, row in computed if at == number), strict=True)
             cells = [cell if result.value is None and result.data_type == "n" else result for cell, result in saved]
         if number not in request.skip_rows:
-            yield Row(number, [cell.value for cell in cells])
+            yield Row(number, [_value(cell, formulas.parent.epoch) for cell in cells])
+
+
+def _value(cell: Any, epoch: datetime.datetime) -> Any:
+    """Return the cell's value. A number of days that is formatted as a date or a time becomes one."""
+    days = cell.value
+    if cell.data_type != "n" or days is None or not (shows := _time_shown(cell.number_format)):
+        return days
+    try:
+        if shows == "duration" or days < (1 if shows == "date" else _LEAST_HIDDEN_DATE):
+            duration = datetime.timedelta(days)
+            return (datetime.datetime.min + duration).time() if shows != "duration" and not duration.days else duration
+        # Excel counts 29 February 1900, and the 15 digits of a date reach to 10 microseconds.
+        whole = days // 1 + (days < 60 and epoch.year == 1899)
+        return epoch + datetime.timedelta(whole, microseconds=round(days % 1 * 86_400e6, -1))
+    except (OverflowError, ValueError):
+        return "#VALUE!"
+
+
+@functools.lru_cache(maxsize=256)
+def _time_shown(number_format: str) -> str | None:
+    from openpyxl.styles.numbers import STRIP_RE, is_date_format, is_timedelta_format
+
+    if not is_date_format(number_format):
+        return None
+    has_year = "y" in STRIP_RE.sub("", number_format).lower()
+    return "duration" if is_timedelta_format(number_format) else "date" if has_year else "clock"
 
 
 def _choose_sheet(path: Path, heads: dict[str, list[Row]], request: Request) -> tuple[str, Row]:
     """Return the sheet that has the columns, and its row that is most like their header."""
-    for columns in (request.columns, request.names):
-        headers = {title: header for title, head in heads.items() if (header := _find_header(head, columns))}
-        if not headers:
-            raise DataError(f"{path} is empty. Expected a row for each sample.")
-        whole = [title for title, header in headers.items() if holds(header.cells, columns)]
-        _check_one(path, whole)
-        if whole:
-            break
-    return max(headers.items(), key=lambda item: header_likeness(item[1].cells, columns))
-
-
-def _check_one(path: Path, titles: list[str]) -> None:
-    if len(titles) > 1:
+    names = request.names
+    headers = {title: header for title, head in heads.items() if (header := likeliest_header(head, names))}
+    if not headers:
+        raise DataError(f"{path} is empty. Expected a row for each sample.")
+    if len(titles := [title for title, header in headers.items() if holds(header.cells, names)]) > 1:
         raise DataError(
             f"{path} has these columns on several sheets: {listed(titles)}. Choose one, as in sheet={titles[0]!r}."
         )
-
-
-def _find_header(head: Sequence[Row], columns: Sequence[Column]) -> Row | None:
-    """Return the first row that holds every name, or else the row that is most like a header."""
-    filled = [row for row in head if filled_width(row.cells)]
-    # Below the first row, numbers that equal the names are data.
-    rows = filled[:1] + [row for row in filled[1:] if header_likeness(row.cells, columns)[1]]
-    whole = (row for row in rows if holds(row.cells, columns))
-    return next(whole, None) or max(rows, key=lambda row: header_likeness(row.cells, columns), default=None)
+    return max(headers.items(), key=lambda item: header_likeness(item[1].cells, names))
 
 
 def _samples(rows: Iterable[Row], comment: str | None) -> Iterator[Row]:
@@ -118,7 +142,7 @@ def _samples(rows: Iterable[Row], comment: str | None) -> Iterator[Row]:
             yield row
 
 
-def _merged(file: IO[bytes], title: str) -> dict[int, dict[int, int]]:
+def _merged(file: IO[bytes], title: str, transpose: bool) -> dict[int, dict[int, int]]:
     """Map each merged cell's first row and column to its last row. openpyxl omits them in read-only mode."""
     from openpyxl.utils import column_index_from_string
 
@@ -135,19 +159,21 @@ def _merged(file: IO[bytes], title: str) -> dict[int, dict[int, int]]:
         link = next(v for sheet in sheets if sheet.get("name") == title for k, v in sheet.items() if k.endswith("}id"))
         ranges = _MERGED.findall(archive.read(linked(book, "Id", link)))
     merged: dict[int, dict[int, int]] = {}
-    for letters, first, last in ranges:
-        merged.setdefault(int(first), {})[column_index_from_string(letters.decode()) - 1] = int(last)
+    for left, top, right, bottom in ranges:
+        rows, columns = (int(top), int(bottom)), tuple(column_index_from_string(x.decode()) for x in (left, right))
+        (first, last), (column, _) = (columns, rows) if transpose else (rows, columns)
+        merged.setdefault(first, {})[column - 1] = last
     return merged
 
 
-def _filled_down(rows: Iterator[Row], merged: dict[int, dict[int, int]], width: int) -> Iterator[Row]:
+def _filled_down(rows: Iterator[Row], merged: dict[int, dict[int, int]]) -> Iterator[Row]:
     """Copy a vertically merged cell's value, which only its first row stores, to all its rows."""
     spanning: dict[int, tuple[int, Any]] = {}
     for number, stored in rows:
-        cells = [*stored, *[None] * (width - len(stored))] if stored else []
-        if cells:
-            spanning |= {at: (last, cells[at]) for at, last in merged.get(number, {}).items() if at < width}
-            for at, (last, value) in spanning.items():
-                if number <= last:
-                    cells[at] = value
+        cells = list(stored)
+        spanning = {at: span for at, span in spanning.items() if number <= span[0]}
+        for at, (_, value) in spanning.items() if cells else ():
+            cells += [None] * (at + 1 - len(cells))
+            cells[at] = value
+        spanning |= {at: (last, cells[at]) for at, last in merged.get(number, {}).items() if at < len(cells)}
         yield Row(number, cells)

@@ -5,15 +5,26 @@ from __future__ import annotations
 import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 
 from ....dsl.exceptions import DataError
 from .columns import Table, shown
 from .numbers import is_missing, is_number
 from .request import Request
-from .rows import MAX_HEADER_ROW, Row, collect, filled_width, is_comment, is_value
-from .separators import ALIGNED, SPACE, WIDE_SPACE, Header, Line, find_header, fits, split
+from .rows import (
+    MAX_HEADER_ROW,
+    Row,
+    collect,
+    collect_grid,
+    filled_width,
+    is_comment,
+    is_value,
+    likeliest_header,
+    transposed,
+)
+from .separators import ALIGNED, SPACE, WIDE_SPACE, Header, Line, find_header, fits, separator_of_samples, split
+from .strays import two_tables
 
 MAX_LINE = 10_000_000
 
@@ -30,16 +41,53 @@ def read_text(path: Path, request: Request) -> Table:
     try:
         with file:
             lines = _numbered(source, file, request)
-            head = _take_head(lines)
-            header = find_header(source, [line for line in head if line[1].strip()], request)
-            below = chain((line for line in head if line[0] > header.last_row), lines)
-            table = collect(source, Row(header.first_row, header.names), _rows(source, below, header, request), request)
+            return (_read_across if request.transpose else _read_down)(source, _take_head(lines), lines, request)
     except UnicodeError as error:
         raise DataError(
             f"{source} is not {request.encoding or 'UTF-8'} text ({error}). Save it as UTF-8, or name its encoding, "
             "such as encoding='cp1252' or encoding='utf-16'."
         ) from None
+
+
+def _read_down(source: str, head: list[Line], rest: Iterator[Line], request: Request) -> Table:
+    header = find_header(source, [line for line in head if line[1].strip()], request)
+    below = [line for line in head if line[0] > header.last_row]
+    # With no header, the blank lines above the first sample are a margin.
+    below = below if any(header.names) else list(dropwhile(lambda line: not line[1].strip(), below))
+    lines: Iterator[Line] = chain(below, rest)
+    # Each line ends twice when Python's csv module writes to a file that Windows translates.
+    spacers = [text for number, text in head if number % 2 == 0]
+    if request.dt is not None and len(spacers) > 1 and not "".join(spacers).strip():
+        if header.width == 1:
+            raise DataError(
+                f"{source}: every second row is empty, which could be double spacing or missing values. Write NaN in "
+                "those rows if they are samples, or else leave them out, as in skip_rows=range(2, 1000, 2)."
+            )
+        lines = (line for line in lines if line[1].strip() or line[0] % 2)
+    table = collect(source, Row(header.first_row, header.names), _rows(source, lines, header, request), request)
     table.semicolons = header.separator == ";"
+    return table
+
+
+def _read_across(source: str, head: list[Line], rest: Iterator[Line], request: Request) -> Table:
+    mark = "#" if request.comment is None else request.comment
+    plain = [text for _, text in head if not is_comment(text.lstrip(), mark)]
+    separator, lines = separator_of_samples(plain, request.decimal), chain(head, rest)
+    across = (
+        Row(number, _cells(source, number, text, separator, lines))
+        for number, text in lines
+        if text.strip() and not is_comment(text.lstrip(), mark)
+    )
+    rows = transposed(source, across)
+    first = list(islice(rows, MAX_HEADER_ROW))
+    if not (header := likeliest_header(first, request.names)):
+        raise DataError(f"{source} is empty. Expected a column for each sample.")
+    table = collect_grid(source, first, rows, header, request)
+    for column, cells in table.columns.items():
+        if separator == SPACE and table.rows and cells[-1] is None:
+            problem = "the row is short, and spaces do not show which cells are missing. Write NaN for each."
+            raise table.error(table.rows - 1, column, problem)
+    table.semicolons = separator == ";"
     return table
 
 
@@ -66,7 +114,7 @@ def _rows(source: str, lines: Iterator[Line], header: Header, request: Request) 
     separator = SPACE if aligned else header.separator
     padding = ' \t\n\xa0"' + separator
     first: list[str] = []
-    short_row, writes_empty_cells = 0, False
+    short_row, writes_empty_cells, last_row, after_gap = 0, False, 0, False
     for number, line in lines:
         text = line.lstrip()
         if is_comment(text, "#" if request.comment is None else request.comment):
@@ -74,20 +122,18 @@ def _rows(source: str, lines: Iterator[Line], header: Header, request: Request) 
                 _check_comment(source, number, text, separator, header.width)
             continue
         if not text.strip(padding):
-            if header.width == 1 or separator in line.strip(" "):
-                yield Row(number, [])
+            after_gap = True
+            yield Row(number, [])
             continue
-        try:
-            cells = split(line, separator, lines)
-        except csv.Error as error:
-            raise DataError(
-                f"{source}, row {number}: a quote is not closed, or a quoted cell is too long ({error}). "
-                f"Correct the row, or leave it out with skip_rows=[{number}]."
-            ) from None
+        cells = _cells(source, number, line, separator, lines)
         if aligned and len(cells) > header.width:
             cells = wide if len(wide := split(line, WIDE_SPACE, lines)) == header.width else cells
         first = first or cells
         if not fits(cells, header.width) and (problem := _width_problem(cells, first, header)):
+            if last_row and after_gap and not any(map(is_value, cells)):
+                later = [(at, text) for at, text in lines if text.strip(padding)]
+                if any(is_value(cell) for _, text in later[:50] for cell in text.split(separator)):
+                    raise two_tables(source, [last_row, number, later[-1][0]])
             full = f"the header in row {header.first_row}" if any(header.names) else "a full row"
             raise DataError(
                 f"{source}, row {number} has {len(cells)} cell{'s' * (len(cells) != 1)}, but {full} has "
@@ -102,12 +148,23 @@ def _rows(source: str, lines: Iterator[Line], header: Header, request: Request) 
             )
         else:
             short_row = short_row or number
+        last_row, after_gap = number, False
         yield Row(number, cells)
     if short_row and writes_empty_cells:
         request.warnings.append(
             f"{source}, row {short_row} ends early, though other rows write out their empty cells. The cells that it "
             "lacks were taken to be the last ones. Give every column a cell."
         )
+
+
+def _cells(source: str, number: int, line: str, separator: str, following: Iterator[Line]) -> list[str]:
+    try:
+        return split(line, separator, following)
+    except csv.Error as error:
+        raise DataError(
+            f"{source}, row {number}: a quote is not closed, or a quoted cell is too long ({error}). "
+            f"Correct the row, or leave it out with skip_rows=[{number}]."
+        ) from None
 
 
 def _check_comment(source: str, number: int, text: str, separator: str, width: int) -> None:

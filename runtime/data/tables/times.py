@@ -11,7 +11,7 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from ....dsl.exceptions import DataError
-from .columns import Column, Table, shown
+from .columns import Column, Table, shown, tidy
 from .numbers import is_missing, is_number
 
 TIME_UNITS = {
@@ -22,34 +22,67 @@ TIME_UNITS = {
     "d": np.timedelta64(1, "D"),
 }
 
+# pandas reads 1,5 s as 15 s, and 5 as nanoseconds, so it gets only what has one of these forms.
 _CLOCK = re.compile(
-    r"(?:(\d{1,4}) days?,? )?(\d{1,5}):([0-5]\d)(?::([0-5]\d))?(?:[.,](\d+))?\s*(?:([ap])\.?m\.?)?",
+    r"([+-]?)(\d{1,5} days?,? \+?)?(\d{1,6}):([0-5]\d)(?::([0-5]\d))?([.,]\d+)?\s*(?:([ap])\.?m\.?)?", re.IGNORECASE
+)
+_AMOUNT = re.compile(
+    r"(\d{1,15}(?:[.,]\d+)?) ?(days?|d|h(?:ours?|rs?)?|min(?:ute)?s?|(?-i:m)|s(?:ec(?:ond)?s?)?|[mnuµμ]s)(?![a-z]) ?",
     re.IGNORECASE,
 )
+_AMOUNTS = re.compile(rf"[+-]?(?:{_AMOUNT.pattern})+", re.IGNORECASE)
+_ISO_DURATION = re.compile(r"-?P(?=\d|T\d)(\d+D)?(T(\d+H)?(\d+M)?(\d+(\.\d+)?S)?)?")
+_UNIT_NAMES = {"d": "days", "hrs": "h", "mins": "min", "secs": "s", "μs": "us"}
+# The formats that say what 10:30 means. strptime would stop them at 24 hours or 60 minutes.
+_PAIRS = ("%H:%M", "%M:%S")
+_CLOCK_FORMATS = (*_PAIRS, "%H:%M:%S", "%H:%M:%S.%f", "%M:%S.%f")
+_DATE_CODE = re.compile("%[YyGmbBdjUWVxcs]")
 _YEAR_FIRST = re.compile(r"\d{4}\D")
 _ZONE = re.compile(r":\d\d(?:[.,]\d+)?\s*(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$")
 
 
 def holds_numbers(column: np.ndarray) -> bool:
-    """Whether a time column holds plain numbers, judging by its first value."""
+    """Whether a time column holds plain numbers, judging by its first value other than 0, which needs no unit."""
     if column.dtype.kind not in "OU":
         return column.dtype.kind not in "mM"
-    first = next((str(cell) for cell in column if not is_missing(cell)), "")
+    first = next((str(cell) for cell in column if not is_missing(cell) and tidy(cell) != "0"), "")
     return is_number(first) or not any(map(str.isdigit, first))
 
 
-def read_moments(table: Table, name: Column, dayfirst: bool | None, time_format: str | None) -> np.ndarray:
-    """Return the column as datetime64 or timedelta64, so that differences are taken before any rounding."""
+def is_duration(text: str) -> bool:
+    return any(form.fullmatch(text.replace("−", "-")) for form in (_CLOCK, _AMOUNTS, _ISO_DURATION))
+
+
+def joined_times(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """Join the parts of each time, such as a date and a clock time, as text. It is missing if any part is."""
+
+    def texts(column: np.ndarray) -> list[str]:
+        # A spreadsheet's date comes with a midnight, and pandas' clock time with a count of days.
+        cells = (tidy(cell) for cell in pd.Series(column).astype(object))
+        return [re.sub(r"(?<=\d)[ T]0?0:00:00$|^0 days |^(\d+)\.0$", r"\1", cell) for cell in cells]
+
+    rows = zip(*map(texts, columns), strict=True)
+    return np.array(["" if any(map(is_missing, parts)) else " ".join(parts) for parts in rows], object)
+
+
+def read_moments(
+    table: Table, name: Column, dayfirst: bool | None, time_format: str | None, decimal: str | None
+) -> np.ndarray:
+    """Return dates as datetime64 and durations as timedelta64, so that differences are taken before any rounding."""
     column = table.columns[name]
     if column.dtype.kind in "mM":
         if np.datetime_data(column.dtype)[0] in ("Y", "M"):
             column = column.astype(f"{column.dtype.kind}8[s]")
         return column
     texts = ["" if cell is None else str(cell).strip() for cell in column.tolist()]
-    if time_format is not None:
+    first = next((text for text in texts if not is_missing(text)), "")
+    if time_format is not None and time_format not in _CLOCK_FORMATS:
         moments, expected = _parse(texts, time_format), f"time_format={time_format!r}"
-    elif _CLOCK.fullmatch(texts[0]):
-        moments, expected = _clock_times(table, name, texts), f"a time like {shown(texts[0])}"
+        if not _DATE_CODE.search(time_format):
+            moments = moments - np.datetime64("1900-01-01")  # the date that strptime supplies
+    elif time_format or first == "0" or is_duration(tidy(first)):
+        moments = _durations(table, name, texts, time_format, decimal)
+        expected = f"time_format={time_format!r}" if time_format else f"a time like {shown(first)}"
     else:
         moments, expected = _dates(table, name, texts, dayfirst), f"a date like {shown(texts[0])}"
     for row in np.flatnonzero(np.isnat(moments)).tolist():
@@ -64,23 +97,46 @@ def read_moments(table: Table, name: Column, dayfirst: bool | None, time_format:
     return moments
 
 
-def _clock_times(table: Table, name: Column, texts: Sequence[str]) -> np.ndarray:
-    nanoseconds: list[int | None] = []
-    has_seconds = any(text.count(":") == 2 for text in texts)
-    for row, text in enumerate(texts):
-        if not (match := _CLOCK.fullmatch(text)):
-            nanoseconds.append(None)
-            continue
-        days, hours, minutes, seconds, fraction, half = match.groups()
-        if seconds is None and fraction and not half:
-            hours, minutes, seconds = "0", hours, minutes
-        elif seconds is None and not half:
+def _durations(
+    table: Table, name: Column, texts: Sequence[str], time_format: str | None, decimal: str | None
+) -> np.ndarray:
+    """Spell each duration or clock time in a way that pandas reads rightly, with NaT for anything else."""
+
+    def clock(row: int, match: re.Match[str]) -> str:
+        sign, days, hours, minutes, seconds, fraction, half = match.groups("")
+        if not (seconds or fraction or half or time_format in _PAIRS):
+            has_seconds = any(text.count(":") == 2 for text in texts)
             remedy = "Write the seconds in every row." if has_seconds else "Pass time_format='%H:%M' or '%M:%S'."
-            raise table.error(row, name, f"{shown(text)} could be hours and minutes, or minutes and seconds. {remedy}")
+            problem = f"{shown(texts[row])} could be hours and minutes, or minutes and seconds."
+            raise table.error(row, name, f"{problem} {remedy}")
+        if not (seconds or half or time_format == "%H:%M"):
+            hours, minutes, seconds = "0", hours, minutes
+        if fraction and not seconds:
+            return ""
         hour = int(hours) % 12 + 12 * (half in "pP") if half else int(hours)
-        whole = ((int(days or 0) * 24 + hour) * 60 + int(minutes)) * 60 + int(seconds or 0)
-        nanoseconds.append(whole * 10**9 + int((fraction or "")[:9].ljust(9, "0")))
-    return np.array(nanoseconds, "m8[ns]")
+        return f"{sign}{days.lower()}{hour}:{minutes}:{seconds or '00'}{fraction[:10].replace(',', '.')}"
+
+    def amount(row: int, match: re.Match[str]) -> str:
+        number, unit = match[1], match[2].lower()
+        if grouped := re.fullmatch(r"[1-9]\d{0,2}([.,])\d{3}", number):
+            if not decimal and (grouped[1] == "," or table.semicolons):
+                problem = f"{shown(texts[row])} could have a decimal mark or a thousands separator."
+                raise table.error(row, name, f"{problem} Pass decimal=',' or decimal='.'.")
+            number = number if grouped[1] == (decimal or ".") else number.replace(grouped[1], "")
+        return f"{number.replace(',', '.')}{_UNIT_NAMES.get(unit, unit)} "
+
+    def spelt(row: int) -> str:
+        text = " ".join(texts[row].replace("−", "-").split())
+        if match := _CLOCK.fullmatch(text):
+            return clock(row, match)
+        if _AMOUNTS.fullmatch(text):
+            return _AMOUNT.sub(lambda match: amount(row, match), text)
+        return text if text == "0" or _ISO_DURATION.fullmatch(text) else ""
+
+    try:
+        return pd.to_timedelta([spelt(row) for row in range(len(texts))], errors="coerce").to_numpy()
+    except OverflowError:
+        raise table.error(0, name, "a duration in this column is too long. Give the times as plain numbers.") from None
 
 
 def _dates(table: Table, name: Column, texts: Sequence[str], dayfirst: bool | None) -> np.ndarray:

@@ -60,7 +60,9 @@ def test_a_short_row_lacks_its_last_cells(values, separator):
         ("t,x\ns,mV\n0,1\n", [1], "row 2, column 1: 'mV' is not a number"),
         ("t,405,470\n0,1,2\n", [1], "row 1 could be a header or a sample.*header=True"),
         (",405,470\n0,1,2\n", [1], "row 1 could be a header or a sample"),
-        ("Spectra\n1,0\n5,6\n", [0, 1], "row 2 could be a header or a sample"),
+        ("470,405\n8,9\n", [405], "no column 405"),
+        ("t,470,405\ns,8,9\n", ["t", 405], "no column 405.*label as a string, as in '405'"),
+        ("t,2,1\n7,8,9\n", [1, 2], "row 1 could be a header or a sample"),
         ("x,y\n1,2\n", ["x", 0], "'x' and 0 both match"),
         ("2,5\n3,25\n", [0], "one column or two.*decimal="),
         ("Rig;4\na;5;6\n", [1], "row 1 could be a header or a sample"),
@@ -114,12 +116,15 @@ def test_positions_need_no_header(saved, top, separator, mark):
         ("x,\n1,2\n", ["x", 1], {}, [[1, 2]]),
         ("x,\n1.5,2\n", ["x"], {}, [[1.5]]),
         ("t,405,470\n0,1,2\n", [1], {"header": True}, [[1]]),
-        # A matched to a label first.
-        ("t,2,1\n7,8,9\n", [1, 2], {}, [[9, 8]]),
-        ("t,2,1\n7,8,9\n", [0, 1], {}, [[7, 9]]),
-        (",0,1\n7,8,9\n", [0, 1], {}, [[8, 9]]),
-        ("470,405\n8,9\n", [405], {}, [[9]]),
-        ("1,0\n8,9\n", [0, 1], {"header": True}, [[9, 8]]),
+        # An integer is a position, whatever the header or a title says.
+        ("t,2,1\n7,8,9\n", [1, 2], {"header": True}, [[8, 9]]),
+        ("t,2,1\n7,8,9\n", ["1", "2"], {}, [[9, 8]]),
+        ("t,2,1\n7,8,9\n", ["t", 1], {}, [[7, 8]]),
+        ("Rat 2 control\n0 10 100\n1 11 101\n", [2], {}, [[100], [101]]),
+        ("# channels 2 1 0\n0 10 100\n", [2], {}, [[100]]),
+        ("Spectra\n1,0\n5,6\n", [0, 1], {}, [[1, 0], [5, 6]]),
+        ("0,1\n0.5,0.6\n", [0, 1], {}, [[0, 1], [0.5, 0.6]]),
+        ("1,0\n8,9\n", [0, 1], {"header": True}, [[8, 9]]),
         ("1,0\n8,9\n", [0, 1], {"header": False}, [[1, 0], [8, 9]]),
     ],
 )
@@ -127,11 +132,41 @@ def test_values_by_position(values, text, columns, options, expected):
     assert_array_equal(values(text, columns, **options), expected)
 
 
-def test_a_first_row_that_could_be_labels_or_a_sample_is_pointed_out(values):
-    with pytest.warns(dm.DynamoldWarning, match="row 1.*taken for the header.*header=False"):
-        assert_array_equal(values("0,1\n0.5,0.6\n", [0, 1]), [[0.5, 0.6]])
-    with pytest.warns(dm.DynamoldWarning, match="row 1.*taken for the header"):
-        assert_array_equal(values("2,,5\n6,7,8\n", [2]), [[6]])
+DESCRIBED = """\
+Bureau of Soils
+Name:   Seepage   (seepage.dat)
+
+Data:   1 Response  (y = depth)
+        1 Predictor (x = hours)
+        3 Observations
+
+Model:  2 Parameters (b1 and b2)
+        y = b1*x + b2
+
+        Start 1   Start 2
+  b1 =   5    2.5    2.38E+00
+
+Degrees of Freedom:    1
+
+
+Data:   y        x
+      1.5E0     7.0E0
+      2.5E0    11.0E0
+      4.0E0    14.5E0
+"""
+
+
+@pytest.mark.parametrize("options", [{}, {"skip_rows": range(1, 17)}, {"header": True}])
+def test_a_description_and_a_caption_above_the_samples(saved, options):
+    for y, x in [(0, 1), ("y", "x"), ("y", 1)]:
+        trials = dm.Trials.read(saved(DESCRIBED), {"y": y}, time=x, **options)
+        assert (trials.times.tolist(), trials.data["y"].ravel().tolist()) == ([7, 11, 14.5], [1.5, 2.5, 4])
+        assert dm.Trials.read(saved(DESCRIBED), {"y": y}, dt=1, **options).data["y"].ravel().tolist() == [1.5, 2.5, 4]
+
+
+def test_samples_with_words_are_not_taken_for_a_description(saved):
+    with pytest.raises(dm.DataError):
+        read_table(saved("t,y\n0,BLQ\n1,BLQ\n\nt,y\n0,5\n1,6\n"), {"y": 1}, time=0)
 
 
 def test_positions_in_workbooks_frames_and_arrays(workbook, npz):
@@ -145,9 +180,9 @@ def test_positions_in_workbooks_frames_and_arrays(workbook, npz):
     assert_clean(read_table(frame, **BY_POSITION))
     arrays = {f"a{at}": np.array(list(frame.iloc[:, at])) for at in range(4)}
     assert_clean(read_table(npz(**arrays), **BY_POSITION))
-    assert_array_equal(read_table(pd.DataFrame({1: [7], 0: [8]}), {"x": [0, 1]}, dt=1)["data"]["x"], [[[8, 7]]])
-    with pytest.raises(dm.DataError, match="matched to a label first"):
-        read_table(pd.DataFrame({1: [7], 2: [8]}), {"x": [0, 1]}, dt=1)
+    numbered = pd.DataFrame({1: [7], 0: [8]})
+    assert_array_equal(read_table(numbered, {"x": [0, 1]}, dt=1)["data"]["x"], [[[7, 8]]])
+    assert_array_equal(read_table(numbered, {"x": ["0", "1"]}, dt=1)["data"]["x"], [[[8, 7]]])
 
 
 def test_a_sample_in_a_sheet_is_not_taken_for_labels(workbook):
@@ -169,11 +204,6 @@ def test_a_first_sample_with_text_in_it_is_not_dropped_as_a_header(saved, text):
         read_table(saved(text), {"y": 1}, time=0)
     read = read_table(saved(text), {"y": 1}, time=0, header=False, missing=["<0.05", "BLQ", "#DIV/0!"])
     assert_array_equal(read["times"], [0, 1, 2])
-
-
-def test_a_first_sample_that_holds_the_integers_and_a_note_warns(saved):
-    with pytest.warns(dm.DynamoldWarning, match="taken for the header"):
-        read_table(saved("0,1,predose\n1,3.2,7\n2,2.1,8\n"), {"y": 1}, time=0)
 
 
 def test_a_commented_header_does_not_cost_the_first_sample(saved):

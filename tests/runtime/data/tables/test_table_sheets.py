@@ -27,15 +27,44 @@ def test_workbooks(workbook):
 
 
 @pytest.mark.parametrize(
-    "cells",
+    ("cells", "expected"),
     [
-        [datetime.datetime(2024, 1, 2), datetime.datetime(2024, 1, 2, 0, 1, 30)],
-        [datetime.time(10), datetime.time(10, 1, 30)],
-        [datetime.timedelta(seconds=86370), datetime.timedelta(seconds=86460)],
+        ([datetime.datetime(2024, 1, 2), datetime.datetime(2024, 1, 2, 0, 1, 30)], [0, 90]),
+        ([datetime.date(1900, 2, 28), datetime.date(1900, 3, 1)], [0, 86400]),
+        ([datetime.time(10), datetime.time(10, 1, 30)], [36000, 36090]),
+        ([datetime.timedelta(seconds=86370), datetime.timedelta(seconds=86460)], [86370, 86460]),
     ],
 )
-def test_workbook_times(workbook, cells):
-    assert_array_equal(read_table(workbook(s=[["t"], *zip(cells)]), time="t")["times"], [0, 90])
+def test_workbook_times(workbook, cells, expected):
+    assert_array_equal(read_table(workbook(s=[["t"], *zip(cells)]), time="t")["times"], expected)
+
+
+@pytest.mark.parametrize(
+    ("number_format", "day", "seconds"),
+    [
+        ("mm:ss.000", 0, [0, 0.0005, 0.001]),
+        ("[h]:mm:ss.000", 0, [0, 0.0005, 90000.0005]),
+        ("yyyy-mm-dd hh:mm:ss.000", 45000, [0, 0.0005, 0.001]),
+        ("hh:mm:ss.000", 45000, [0, 0.0005, 0.001]),
+        *((form, 0, [-90000, -1800, 0, 84600, 90000, 6e6]) for form in ("[h]:mm:ss", "h:mm:ss", "d hh:mm", "[mm]:ss")),
+    ],
+)
+def test_times_are_read_as_stored_whatever_their_format_shows(workbook, number_format, day, seconds):
+    path = workbook(s=[["t"], *([day + each / 86400] for each in seconds)])
+    book = openpyxl.load_workbook(path)
+    for cell in book["s"]["A"][1:]:
+        cell.number_format = number_format
+    book.save(path)
+    for column in ("t", 0):
+        assert_array_equal(read_table(path, time=column)["times"], seconds)
+
+
+def test_a_header_that_is_merged_down_adds_no_sample(workbook):
+    path = workbook(s=[["x"], [None], [1], [2]])
+    book = openpyxl.load_workbook(path)
+    book["s"].merge_cells("A1:A2")
+    book.save(path)
+    assert_array_equal(read_table(path, ["x"], dt=1)["data"]["x"].ravel(), [1, 2])
 
 
 def test_formulas_give_their_stored_value_or_an_error(workbook, tmp_path):

@@ -36,8 +36,8 @@ def test_long_form_stacked_arrays_and_positions(saved, npz):
         (TEXT + "a,3,0,1\n", {"trial": "run"}, "row 6.*trial 'a' began with '7' in row 2.*no two trials the same"),
         (TEXT, {}, "row 3.*trial="),
         (TEXT + "d,,0,1\n", {"trial": "run"}, "subject's label is missing"),
-        (TEXT, {"by": {"subject": ["who", "run"]}}, "several columns"),
-        (TEXT, {"by": "who"}, "must map names to columns"),
+        (TEXT, {"by": {"subject": ["who", "run"]}}, "subject is '3/b'"),
+        (TEXT, {"by": 1}, "map names to columns"),
     ],
 )
 def test_a_trial_has_one_label(saved, text, options, message):

@@ -102,7 +102,7 @@ def test_values(column, text, options, expected):
         ("alpha beta\n1 2\n", "Its columns are: 'alpha', 'beta'"),
         ("k,x\n#1,2\n", "row 2.*comment or a sample.*comment="),
         ("k,x\n1,2\n2,3\nTotal,5\n", r"row 4.*summary.*skip_rows=\[4\]"),
-        ("x\n1\n\n2\n", "row 3 is empty"),
+        ("x\n\n1\n\n2\n", "every second row is empty"),
         ("k,x\n-,-\n1,2\n", "row 2.*units"),
         ("x,y\n", "no rows"),
         ("", "is empty"),
@@ -111,11 +111,6 @@ def test_values(column, text, options, expected):
 def test_refusals_say_where_and_why(column, text, message):
     with pytest.raises(DataError, match=message):
         column(text)
-
-
-def test_an_empty_row_that_would_shift_time_is_reported(column):
-    with pytest.warns(DynamoldWarning, match="row 3 is empty"):
-        assert_array_equal(column("x,y\n1,2\n,\n3,4\n"), [1, 3])
 
 
 def test_two_names_do_not_share_a_column_by_accident(saved):
