@@ -97,7 +97,8 @@ def _numbers_and_times(
     table: Table, request: Request, trial_of_row: np.ndarray
 ) -> tuple[dict[Column, np.ndarray], np.ndarray | None]:
     time, columns = request.time, request.numeric
-    stamped = time is not None and (request.time_format is not None or not holds_numbers(table.columns[time]))
+    spelt_out = request.time_format is not None or len(request.timing) > 1
+    stamped = time is not None and (spelt_out or not holds_numbers(table.columns[time]))
     if not stamped:
         request.refuse("times that are plain numbers", "time_unit", "dayfirst", "time_format")
         # Read the times with the other numbers, since they all help to identify the decimal mark.

@@ -21,7 +21,7 @@ MAX_HEADER_ROW = 1000
 _SUMMARY = re.compile(r"((grand |sub)?totals?|sum|mean|average):?", re.IGNORECASE)
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE = rf"\d+[-/.]\d+[-/.]\d+|\d+\W{_MONTH}\W+\d+|{_MONTH}\W+\d+"
-_OTHER_VALUE = re.compile(rf"true|false|[+-]?inf|({_DATE}|[+-]?\d+:\d\d)[^;|]*")
+_OTHER_VALUE = re.compile(rf"true|false|[+-]?inf|({_DATE}|[+-]?(\d+ days?,? \+?)?\d+:\d\d)[^;|]*")
 
 
 class Row(NamedTuple):
@@ -35,7 +35,7 @@ def is_comment(text: str, mark: str) -> bool:
 
 def is_value(cell: Any) -> bool:
     """Whether a cell looks like a number, a truth value, a date or a time."""
-    return is_number(cell) or bool(_OTHER_VALUE.fullmatch(folded(cell))) or is_duration(tidy(cell))
+    return is_number(cell) or bool(_OTHER_VALUE.fullmatch(folded(cell)))
 
 
 def filled_width(cells: Sequence[Any]) -> int:
@@ -72,9 +72,14 @@ def header_of_positions(source: str, head: Sequence[Row], request: Request) -> R
     marks = set(map(folded, request.missing))
     measured = set(request.measured)
 
+    def values(row: Row) -> set[int]:
+        """Outside the column of times, a cell such as 24h is likelier a name."""
+        cells = enumerate(row.cells)
+        return {at for at, cell in cells if is_value(cell) or (at in request.timing and is_duration(tidy(cell)))}
+
     def words(row: Row) -> set[int]:
         present = {at for at, cell in enumerate(row.cells) if not (is_missing(cell) or folded(cell) in marks)}
-        return present - _values(row)
+        return present - values(row)
 
     def below(row: Row) -> Row:
         return next((other for other in head if other.number > row.number), row)
@@ -84,26 +89,26 @@ def header_of_positions(source: str, head: Sequence[Row], request: Request) -> R
         return 0 in words(row) and sum(tidy(other.cells[0]) == tidy(row.cells[0]) for other in head) == 1
 
     # A description, with a number here and there, ends at an empty row above a header that is all words.
-    typical = next(filter(None, map(_values, reversed(head))), set())
-    start = next(at for at, row in enumerate(head) if _values(row) >= typical or not words(row))
-    if start > 1 and not _values(head[start - 1]) and head[start - 1].number > head[start - 2].number + 1:
+    typical = next(filter(None, map(values, reversed(head))), set())
+    start = next(at for at, row in enumerate(head) if values(row) >= typical or not words(row))
+    if start > 1 and not values(head[start - 1]) and head[start - 1].number > head[start - 2].number + 1:
         description, width = head[: start - 1], filled_width(head[start].cells)
-        like_samples = sum(filled_width(row.cells) <= width for row in description if _values(row) & measured)
+        like_samples = sum(filled_width(row.cells) <= width for row in description if values(row) & measured)
         if 2 * like_samples < len(description) > 2:
             head = head[start - 1 :]
     if request.header:
         return head[0]
 
-    first = next((row for row in head if _values(row) & (measured or _values(row))), head[-1])
+    first = next((row for row in head if values(row) & (measured or values(row))), head[-1])
     above = [row for row in head if row.number < first.number]
     headings = [
         row
         for row in above
-        if words(row) & (_values(first) | measured) or (len(row.cells) == 1 and opens_like_title(row))
+        if words(row) & (values(first) | measured) or (len(row.cells) == 1 and opens_like_title(row))
     ]
     # A setting such as "Rig,4" is not the header if a row with only words follows it.
-    last_words = max((row.number for row in above if words(row) and not _values(row)), default=0)
-    headings = [row for row in headings if not _values(row) or row.number > last_words]
+    last_words = max((row.number for row in above if words(row) and not values(row)), default=0)
+    headings = [row for row in headings if not values(row) or row.number > last_words]
     header = next((row for row in headings if filled_width(row.cells) == filled_width(first.cells)), None)
 
     if header:
@@ -113,19 +118,17 @@ def header_of_positions(source: str, head: Sequence[Row], request: Request) -> R
 
     # No row is clearly the header, so refuse the table unless the first sample is unambiguous.
     def could_be_title(row: Row) -> bool:
-        return opens_like_title(row) and (len(row.cells) < len(below(row).cells) or not _values(below(row)))
+        return opens_like_title(row) and (len(row.cells) < len(below(row).cells) or not values(below(row)))
 
     def is_lone_date(row: Row) -> bool:
         alone = filled_width(row.cells) == 1 and is_value(row.cells[0])
         return alone and not is_number(row.cells[0]) and is_number(first.cells[0])
 
-    doubtful = [
-        row for row in above if row not in headings and words(row) and (not _values(row) or could_be_title(row))
-    ]
+    doubtful = [row for row in above if row not in headings and words(row) and (not values(row) or could_be_title(row))]
     doubtful += filter(is_lone_date, above)
     # A header has words where the samples have values, or an empty first cell above an index.
     unnamed = set() if tidy(first.cells[0]) else {0} - set(request.numeric)
-    if (words(first) | unnamed) & _values(below(first)) or could_be_title(first):
+    if (words(first) | unnamed) & values(below(first)) or could_be_title(first):
         doubtful.append(first)
     if doubtful:
         raise DataError(
@@ -133,10 +136,6 @@ def header_of_positions(source: str, head: Sequence[Row], request: Request) -> R
             f"header=False, and leave out any title {request.dropping()}."
         )
     return Row(headings[-1].number if headings else 0, [])
-
-
-def _values(row: Row) -> set[int]:
-    return {at for at, cell in enumerate(row.cells) if is_value(cell)}
 
 
 def transposed(source: str, rows: Iterable[Row]) -> Iterator[Row]:
@@ -164,7 +163,10 @@ def collect(source: str, header: Row, body: Iterable[Row], request: Request) -> 
     for number, row in body:
         check_cells(source, number * len(positions))
         whole = row if len(row) >= width else [*row, *[None] * (width - len(row))]
-        cells += [whole[position] for position in positions]
+        picked = [whole[position] for position in positions]
+        if request.transpose and request.dt is None and not filled_width(picked):
+            row = ()  # only a title or a note reaches this column
+        cells += picked
         numbers.append(number)
         empty.append(not row)
         if row:

@@ -107,7 +107,8 @@ def _header_with(
         candidates = [
             each for each in _candidates(lines, index, separators) if len(each.names) > 1 or each.separator == ","
         ]
-        whole = [each for each in candidates if holds(each.names, columns)]
+        # Split at its spaces, a formula in a description would seem to name its variables.
+        whole = [each for each in candidates if holds(each.names, columns) and not _is_formula(each)]
         # A title may hold the names too, but is seldom as wide as the row below it.
         if fitting := [each for each in whole if _fits_next_row(each, lines)]:
             return fitting[0]
@@ -115,6 +116,10 @@ def _header_with(
             break
         found = whole
     return found[0] if found else None
+
+
+def _is_formula(line: Header) -> bool:
+    return line.separator == SPACE and "=" in line.names
 
 
 def _likeliest(lines: Sequence[Line], among: int, request: Request) -> Header:

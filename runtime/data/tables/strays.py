@@ -14,6 +14,7 @@ from .columns import Column, Table, folded, shown, tidy
 from .numbers import DASHES, is_missing
 from .request import Request
 from .rows import is_value
+from .times import is_duration
 
 
 def without_empty_rows(table: Table, request: Request) -> Table:
@@ -41,20 +42,20 @@ def check_units(table: Table, request: Request) -> None:
     if request.quantity is not None and tidy(table.columns[request.quantity].flat[first]):
         return  # the row of an unlisted quantity may hold anything
     cells = _valueless(table, request, first)
+    dropping = request.dropping([table.numbers[first]]) if table.numbers else table.dropping
     if words := _words(cells, request):
         cell = shown(tidy(cells[words[0]]))
-        skipped = f"[{table.numbers[first]}]" if table.numbers and not table.transposed else ""
         raise table.error(
             first,
             words[0],
-            f"{cell} is not a number, and this looks like a row of units. Leave it out {table.dropping}{skipped}."
+            f"{cell} is not a number, and this looks like a row of units. Leave it out {dropping}."
             + f" If it is a sample, pass missing=[{cell}]." * (request.time is None),
         )
     if not request.missing and (dashed := [column for column, cell in cells.items() if folded(cell) in DASHES]):
         raise table.error(
             first,
             dashed[0],
-            f"a first row of dashes could hold units or be a sample. Leave it out {table.dropping}, or "
+            f"a first row of dashes could hold units or be a sample. Leave it out {dropping}, or "
             "keep it with missing=['-'].",
         )
 
@@ -95,8 +96,9 @@ def two_tables(source: str, rows: Sequence[int]) -> DataError:
 def _valueless(table: Table, request: Request, row: int) -> dict[Column, Any]:
     """Return the row's cells of values and times, or nothing if any of them is a value or a time."""
     cells = {column: np.ravel(table.columns[column][row : row + 1])[0] for column in request.measured}
-    # Dates take too many forms to list, but each has two digits in a row.
-    dated = any(re.search(r"\d\d", tidy(cells[column])) for column in request.timing)
+    # Dates take too many forms to list, but each has two digits in a row, unless its format is given.
+    digits, times = r"\d" if request.time_format else r"\d\d", [tidy(cells[column]) for column in request.timing]
+    dated = any(re.search(digits, time) or is_duration(time) for time in times)
     return {} if dated or any(map(is_value, cells.values())) else cells
 
 

@@ -119,6 +119,7 @@ def test_positions_need_no_header(saved, top, separator, mark):
         # An integer is a position, whatever the header or a title says.
         ("t,2,1\n7,8,9\n", [1, 2], {"header": True}, [[8, 9]]),
         ("t,2,1\n7,8,9\n", ["1", "2"], {}, [[9, 8]]),
+        ("well,24h,48h\nA,1,2\n", [1, 2], {}, [[1, 2]]),
         ("t,2,1\n7,8,9\n", ["t", 1], {}, [[7, 8]]),
         ("Rat 2 control\n0 10 100\n1 11 101\n", [2], {}, [[100], [101]]),
         ("# channels 2 1 0\n0 10 100\n", [2], {}, [[100]]),

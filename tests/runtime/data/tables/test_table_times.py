@@ -122,6 +122,16 @@ def test_a_time_that_lacks_a_part_is_missing(saved):
         read_table(saved("d,c\n2021-04-08,23:45:00\n2021-04-09,\n"), time=["d", "c"])
 
 
+def test_numbers_in_several_columns_are_not_one_number(saved):
+    with pytest.raises(DataError, match=r"'1 500' does not fit.*time_format="):
+        read_table(saved("day,clock\n1,500\n"), time=["day", "clock"])
+
+
+@pytest.mark.parametrize("top", ["", "t,x\n"])
+def test_durations_by_position(saved, top):
+    assert_array_equal(read_table(saved(top + "5s,\n9s,1\n"), {"x": 1}, time=0)["times"], [5, 9])
+
+
 def test_a_label_in_several_columns(saved):
     path = saved("r,a,t,n\nN,y,0,1\nN,o,0,3\nS,o,0,5\nN,y,7,2\n")
     result = read_table(path, ["n"], time="t", trial=["r", "a"], by={"group": ["a", "r"], "region": "r"})

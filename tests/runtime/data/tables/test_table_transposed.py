@@ -15,7 +15,9 @@ ACROSS = [list(column) for column in zip(*ROWS, strict=True)]
 PLATE = "Time,0,600\nA1,0.1,0.2\nA2,0.3,\n"
 
 
-@pytest.mark.parametrize("top", ["", "Plate 2\n\n", "# note\n"])
+@pytest.mark.parametrize(
+    "top", ["", "Plate 2\n\n", "# note\n", "Read at 600 nm, on a day, in May, by one, of us, at the bench\n"]
+)
 @pytest.mark.parametrize(("separator", "mark"), [(",", "."), (";", ","), ("\t", "."), ("  ", ".")])
 def test_text(saved, top, separator, mark):
     text = "".join(separator.join(str(cell).replace(".", mark) for cell in row) + "\n" for row in ACROSS)
