@@ -19,7 +19,8 @@ import dynamold as dm
 net, solver, trials, epochs = cohort.network(), "euler", cohort.trials(), 3
 
 def read_trials(path):
-    return dm.Trials.read(path, {"x": "x", "target": "aim"}, dt=0.5, trial="run", by={"subject": "who", "day": "day"})
+    trials = dm.Trials.read(path, {"x": "x", "target": "aim"}, dt=0.5, trial="run", by={"subject": "who"})
+    return trials.replace(by=trials.by | {"day": [0, 1, 2]})  # the fit's days have numbers, not labels
 """
 
 

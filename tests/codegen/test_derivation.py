@@ -72,7 +72,7 @@ def test_the_partials_add_up_to_the_kernels_gradient():
     model, d = net.compile("euler"), net.derivatives()
     params, sizes = model.init(1), model.variables
     data = {"x": rng.normal(size=(2, 2)), "target": rng.normal(size=(2, 2))}
-    trials = dm.Trials(dt=dt, samples=2, data=data)[[0, 0]]
+    trials = dm.Trials(dt=dt, samples=2, count=2, data=data)[[0, 0]]
     loss, expected = model.loss_and_grad(params, trials, noise=False)
     run = model.simulate(params, trials, noise=False)
 

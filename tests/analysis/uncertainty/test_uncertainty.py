@@ -83,7 +83,8 @@ def test_a_chaotic_record_has_errors_that_hold_the_truth():
 def test_rows_have_their_labels_and_fixed_parameters_no_error():
     seen = curve(0.8, np.array([[2], [3]])) + np.random.default_rng(0).normal(0, 0.1, (2, len(TIMES)))
     trials = dm.Trials(times=TIMES, data={"seen": seen[..., None]}, by={"subject": ["Ann", "Bo"]})
-    fit = dm.train(rise(by="subject"), trials, LM, params={"rate": 0.8, "top": np.ones(2)}, fixed="rate")
+    model = rise(by="subject")
+    fit = dm.train(model, trials, LM, params=model.init(0, trials) | {"rate": 0.8, "top": np.ones(2)}, fixed="rate")
     found, shape = uncertainty(fit), curve(0.8, 1)
     tops = seen @ shape / (shape @ shape)
     error = np.sqrt(((seen - tops[:, None] * shape) ** 2).sum() / (seen.size - 2) / (shape @ shape))

@@ -216,7 +216,7 @@ def test_other_derivatives_are_refused(f, params):
     [
         ({"data": {"xx": normal(1, 2)}}, "'xx', which the model lacks"),
         ({"data": {"x": normal(1, 5)}}, "2 unit"),
-        ({"data": {"x": normal(2)}}, "needs shape"),
+        ({"data": {"x": normal(2)}}, "6 samples.*but 2"),
         ({"data": {"x": "text"}}, "real numbers"),
         ({"data": normal(1, 2)}, "Use a dict"),
         ({"start": {"x": normal(1, 2)}}, "not a state variable"),
