@@ -85,7 +85,7 @@ def test_ties_sparse_masks_rows_and_states_on_connections():
     plain = jax.tree.map(jnp.asarray, params)
     check_grads(run, (plain, start), order=1, modes=["rev"], eps=1e-6)
     assert (f.project(plain | {"leak": -plain["leak"]})["leak"] == np.full((2, 3), 0.1)).all()
-    with pytest.warns(dm.DynamoldWarning, match="labels=params"):
+    with pytest.raises(dm.DataError, match="labels=params"):
         dm.as_jax(wired())(plain, trials)
     with pytest.raises(dm.DataError, match="made for the rows"):
         f(plain | {"leak": jnp.ones((3, 3))}, trials)
@@ -216,7 +216,7 @@ def test_other_derivatives_are_refused(f, params):
     [
         ({"data": {"xx": normal(1, 2)}}, "'xx', which the model lacks"),
         ({"data": {"x": normal(1, 5)}}, "2 unit"),
-        ({"data": {"x": normal(2)}}, "needs shape"),
+        ({"data": {"x": normal(2)}}, "6 samples.*but 2"),
         ({"data": {"x": "text"}}, "real numbers"),
         ({"data": normal(1, 2)}, "Use a dict"),
         ({"start": {"x": normal(1, 2)}}, "not a state variable"),
