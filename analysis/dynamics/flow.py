@@ -142,11 +142,19 @@ class Trajectories:
 
     def _look_for_stiffness(self) -> None:
         """Stability limits the explicit steps if they are not well below 1 / the largest eigenvalue."""
-        if not self.flow or self.flow.stiff or self._spent < self._next_check or self.field.size > _MOST_FOR_EIGENVALUES:
+        if (
+            not self.flow
+            or self.flow.stiff
+            or self._spent < self._next_check
+            or self.field.size > _MOST_FOR_EIGENVALUES
+        ):
             return
         self._next_check, some = 1.5 * self._spent, np.flatnonzero(~self.diverged & ~self.stuck)[:3]
         slopes = np.nan_to_num(self.field.slope(self.points[some]), posinf=0, neginf=0) if len(some) else []
-        if any(h * np.abs(np.linalg.eigvals(slope)).max() > 1.5 for h, slope in zip(self.step_sizes[some], slopes, strict=True)):
+        if any(
+            h * np.abs(np.linalg.eigvals(slope)).max() > 1.5
+            for h, slope in zip(self.step_sizes[some], slopes, strict=True)
+        ):
             self.flow = Flow(self.field, stiff=True)
 
     def require_bounded(self) -> None:

@@ -127,7 +127,9 @@ class CythonWriter(LoopWriter):
         return [f"hold(w, {self._address(changes)})"]
 
     def evaluate(self, evaluation: Evaluation) -> Lines:
-        return [_EVALUATE[evaluation.side].format("solve_stage" if evaluation.implicit else "evaluate", evaluation.stage)]
+        return [
+            _EVALUATE[evaluation.side].format("solve_stage" if evaluation.implicit else "evaluate", evaluation.stage)
+        ]
 
     def accumulates(self, array: Ref) -> bool:
         return self._holder(array) == "g" or array.array in self._recalled

@@ -27,7 +27,12 @@ _TESTS = {"is_number": "!isnan({})", "not_finite": "!isfinite({})", "no_lanes": 
 _LIBRARY = {name: name for name in ("exp", "log", "sin", "cos", "tan", "atan", "tanh", "erf", "sqrt", "pow")}
 _LIBRARY |= {name: name for name in ("sinh", "cosh", "asin", "acos", "atan2", "erfc", "expm1", "log1p", "floor")}
 _LIBRARY |= {"abs": "fabs", "pow_positive": "pow"}
-_RENAMED = {"vat_least": "larger", "vat_most": "smaller", "vmax": "larger", "vmin": "smaller"}  # some compilers make macros of max and min
+_RENAMED = {
+    "vat_least": "larger",
+    "vat_most": "smaller",
+    "vmax": "larger",
+    "vmin": "smaller",
+}  # some compilers make macros of max and min
 _NAMES = {"REAL_NAN": "(real)NAN", "REAL_INFINITY": "(real)INFINITY", "NULL": "NULL"}
 _TYPES = {"vec": "real", "weight": "real", "mask": "int", "bint": "int", "int32_t": "long", "int64_t": "long long"}
 _MASK, _NUMBER = Type("mask"), Type("real")

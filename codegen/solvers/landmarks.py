@@ -58,7 +58,9 @@ def find_landmarks(system: System) -> Landmarks:
         elif isinstance(node, Formula):
             visit(node.written(), term, sharp)
         elif is_timed(node):
-            linear = isinstance(node, sp.Add | sp.Mul | Times | Choose | Given | Frozen) or not isinstance(node, sp.Expr)
+            linear = isinstance(node, sp.Add | sp.Mul | Times | Choose | Given | Frozen) or not isinstance(
+                node, sp.Expr
+            )
             for arg in node.args:
                 visit(arg, term, sharp or not linear)
             for kind, argument in _arguments(node, linear, [*filter(is_forcing, node.args)]):

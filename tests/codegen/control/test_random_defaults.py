@@ -24,10 +24,15 @@ def pytest_generate_tests(metafunc):
 def model():
     net = dm.Network("reactions")
     x = net.units("x", SPECIES, output=dm.identity, bias=False)
-    size, feed, centre, width, growth, loss = (x.parameter(n, 1.0) for n in "size feed centre width growth loss".split())
+    size, feed, centre, width, growth, loss = (
+        x.parameter(n, 1.0) for n in "size feed centre width growth loss".split()
+    )
     c = net.connect("flow", x, x)
     c.term = c.w * c.pre.of(x.a / size) + c.parameter("catalysis", 0.0) * c.pre.of(sp.tanh(x.a / size) ** 2)
-    level, pulse = x.a / size, sp.exp(-(((dm.t - centre) / width) ** 2)) + sp.Max(0, 1 - sp.Abs(dm.t - 2 * centre) / width)
+    level, pulse = (
+        x.a / size,
+        sp.exp(-(((dm.t - centre) / width) ** 2)) + sp.Max(0, 1 - sp.Abs(dm.t - 2 * centre) / width),
+    )
     x.dynamics = size * (x.net + feed * pulse + growth * level * (1 - level) - loss * level)
     net.error, net.integrate = dm.sum(level), "final"
     return net.compile()
@@ -50,10 +55,20 @@ def random_case(seed):
 def by_scipy(p, levels):
     def rates(t, x):
         pulse = np.exp(-(((t - p["centre"]) / p["width"]) ** 2)) + (1 - abs(t - 2 * p["centre"]) / p["width"]).clip(0)
-        return p["flow"] @ x + p["catalysis"] @ np.tanh(x) ** 2 + p["feed"] * pulse + p["growth"] * x * (1 - x) - p["loss"] * x
+        return (
+            p["flow"] @ x
+            + p["catalysis"] @ np.tanh(x) ** 2
+            + p["feed"] * pulse
+            + p["growth"] * x * (1 - x)
+            - p["loss"] * x
+        )
 
     def slopes(_, x):
-        return p["flow"] + 2 * p["catalysis"] * np.tanh(x) * (1 - np.tanh(x) ** 2) + np.diag(p["growth"] * (1 - 2 * x) - p["loss"])
+        return (
+            p["flow"]
+            + 2 * p["catalysis"] * np.tanh(x) * (1 - np.tanh(x) ** 2)
+            + np.diag(p["growth"] * (1 - 2 * x) - p["loss"])
+        )
 
     fed = p["feed"] > 0
     knots = [(n * p["centre"] + k * p["width"])[fed] for n, k in ((1, -5), (1, 0), (2, -1), (2, 0), (2, 1))]

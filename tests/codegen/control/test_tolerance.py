@@ -105,7 +105,9 @@ def test_errors_in_a_rise_from_zero_are_never_multiplied(solver, length, growth,
 def test_the_units_of_measure_change_no_bit(solver):
     scales, matrix = 2.0 ** np.random.default_rng(0).integers(-60, 60, UNITS), chain(12)
     plain = solved(band(solver), matrix, FIRST, [0, 3, 9])
-    scaled = solved(band(solver), 2.0**10 * scales[:, None] * matrix / scales, FIRST * scales, np.array([0, 3, 9]) / 2**10)
+    scaled = solved(
+        band(solver), 2.0**10 * scales[:, None] * matrix / scales, FIRST * scales, np.array([0, 3, 9]) / 2**10
+    )
     assert_array_equal(scaled.a["h"], plain.a["h"] * scales)
 
 
