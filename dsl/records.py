@@ -90,7 +90,7 @@ def to_record(network: Declaration) -> Record:
         "error": tree(network.error),
         "goal": tree(network.goal),
         "integrate": network.integrate,
-    } | _used(events_in_order=network._events_in_order and _resets_interact(network) or None)
+    } | _used(events_in_order=(network._events_in_order and _resets_interact(network)) or None)
 
 
 def from_record(record: Record, kind: type[_Declaration]) -> _Declaration:

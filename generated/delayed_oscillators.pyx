@@ -23,6 +23,8 @@ cdef struct Parameters:
     weight weight_coupling[30][30]  # coupling
     weight param_frequency[30]  # frequency
     weight weight_target[30][30]  # target
+    const int32_t* firsts
+    const int32_t* event_repeats
     const int32_t* recalled_positions
     const int32_t* tap_starts
     const int32_t* tap_units
@@ -83,11 +85,13 @@ cdef struct Gradient:
 
 cdef inline void prepare(Parameters* p, const int32_t** tables) noexcept nogil:
     """The values that depend only on the parameters."""
-    p.recalled_positions = tables[0]
-    p.tap_starts = tables[1]
-    p.tap_units = tables[2]
-    p.tap_lags = tables[3]
-    p.tap_fixed_lags = tables[4]
+    p.firsts = tables[0]
+    p.event_repeats = tables[1]
+    p.recalled_positions = tables[2]
+    p.tap_starts = tables[3]
+    p.tap_units = tables[4]
+    p.tap_lags = tables[5]
+    p.tap_fixed_lags = tables[6]
 
 cdef inline void start(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The initial activations."""
@@ -333,11 +337,30 @@ cdef inline void lags(const Parameters* p, const Sample* now, Values* v) noexcep
 
 cdef inline void conditions(const Parameters* p, const Sample* now, Values* v) noexcept nogil: pass
 
+cdef inline void present_rates(const Parameters* p, const Sample* now, const Values* v, Values* dot) noexcept nogil:
+    """Each delayed quantity's rate of change."""
+    cdef long i
+    # ∂delay1.present[i]/∂phase.a[i] = 1
+    for i in range(30):
+        dot.delay_1_present[i] = dot.a_phase[i]
+
+cdef inline void lags_tangent(const Parameters* p, const Sample* now, const Values* v, const Parameters* p_dot, Values* dot) noexcept nogil:
+    """The lags' tangent."""
+    clear(flat(dot) + LAGS, 1)
+
+cdef inline void lags_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil: pass
+
 cdef enum:
     DEGREE = 0
-    ESTIMATE_ORDER = 0
-    FACTORS = 0
-    COLOURS = 0
+    EXPLICIT = 1
+    IMPLICIT = 0
+    SWITCHING = 0
+    IMPLICIT_STAGES = 1
+    KINKS = 0
+    SIGNED = 0
+    LEVELLED = 0
+    LANDMARKS = 0
+    CLOCKS = 0
     SWITCHES = 0
     SIGNS = 0
     NODES = 2
@@ -346,8 +369,10 @@ cdef enum:
     WINDOW = 1160
     TRAINED_LAGS = 0
     CONTINUOUS = 1
+    DELAYS_FORCING = 0
     OBSERVES = 1
     EVENTS = 0
+    WRAPPING = 0
     IMPULSES = 0
     SURROGATES = 0
     TIMED = 1
@@ -366,8 +391,11 @@ cdef enum:
     ARMED = 0
     FIRED = 0
     NEXT_FIRED = 0
+    WRAPS = 0
+    LAST_WRAPS = 0
     PRESENT = 30
     LAGS = 152
+    ARGUMENTS = 0
 
 include "explicit_stages.pxi"
 include "fixed_steps.pxi"

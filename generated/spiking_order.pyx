@@ -25,6 +25,8 @@ cdef struct Parameters:
     weight rows_weight_w_in[94]
     weight rows_weight_w[952]
     weight columns_weight_w[952]
+    const int32_t* firsts
+    const int32_t* event_repeats
     const int32_t* recalled_positions
     const int32_t* tap_starts
     const int32_t* tap_units
@@ -105,11 +107,13 @@ cdef struct Gradient:
 
 cdef inline void prepare(Parameters* p, const int32_t** tables) noexcept nogil:
     """The values that depend only on the parameters."""
-    p.recalled_positions = tables[0]
-    p.tap_starts = tables[1]
-    p.tap_units = tables[2]
-    p.tap_lags = tables[3]
-    p.tap_fixed_lags = tables[4]
+    p.firsts = tables[0]
+    p.event_repeats = tables[1]
+    p.recalled_positions = tables[2]
+    p.tap_starts = tables[3]
+    p.tap_units = tables[4]
+    p.tap_lags = tables[5]
+    p.tap_fixed_lags = tables[6]
     pack(p.rows_weight_w_in, &p.weight_w_in[0][0], 24, 2, 2, 1)
     pack(p.rows_weight_w, &p.weight_w[0][0], 24, 24, 24, 1)
     pack(p.columns_weight_w, &p.weight_w[0][0], 24, 24, 1, 24)
@@ -401,11 +405,23 @@ cdef inline void conditions(const Parameters* p, const Sample* now, Values* v) n
     for i in range(24):
         v.holds_spike[i] = choose(less(1.0, v.a_v[i]), 1.0, 0.0)
 
+cdef inline void present_rates(const Parameters* p, const Sample* now, const Values* v, Values* dot) noexcept nogil: pass
+
+cdef inline void lags_tangent(const Parameters* p, const Sample* now, const Values* v, const Parameters* p_dot, Values* dot) noexcept nogil: pass
+
+cdef inline void lags_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil: pass
+
 cdef enum:
     DEGREE = 0
-    ESTIMATE_ORDER = 0
-    FACTORS = 0
-    COLOURS = 0
+    EXPLICIT = 1
+    IMPLICIT = 0
+    SWITCHING = 0
+    IMPLICIT_STAGES = 1
+    KINKS = 0
+    SIGNED = 0
+    LEVELLED = 0
+    LANDMARKS = 0
+    CLOCKS = 0
     SWITCHES = 0
     SIGNS = 0
     NODES = 2
@@ -414,8 +430,10 @@ cdef enum:
     WINDOW = 0
     TRAINED_LAGS = 0
     CONTINUOUS = 0
+    DELAYS_FORCING = 0
     OBSERVES = 1
     EVENTS = 24
+    WRAPPING = 0
     IMPULSES = 0
     SURROGATES = 1
     TIMED = 0
@@ -434,8 +452,11 @@ cdef enum:
     ARMED = 49
     FIRED = 73
     NEXT_FIRED = 317
+    WRAPS = 0
+    LAST_WRAPS = 0
     PRESENT = 0
     LAGS = 0
+    ARGUMENTS = 0
 
 include "explicit_stages.pxi"
 include "fixed_steps.pxi"

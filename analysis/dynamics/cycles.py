@@ -144,6 +144,9 @@ def _resting(field: Field, point: np.ndarray) -> Root:
 def _captured(field: Field, root: Root, recent: np.ndarray, travelled: np.ndarray) -> bool:
     """Whether the recent points have reached the root, or are sure to."""
     kind = root.spectrum(field.discrete)[1]
+    sizes = np.abs(recent)
+    if kind in ("saddle", "unstable") and ((sizes[-1] > 2 * sizes[0]) & (np.diff(sizes, axis=0) > 0).all(axis=0)).any():
+        return False  # a unit is on its way out again, however small it still is
     reach = 1e-6 if kind == "marginal" else 1e-10
     if (np.abs(recent - root.point) <= reach * travelled + root.regular * root.uncertainty).all():
         return True

@@ -59,7 +59,9 @@ class Flow:
     def solve(self, starts: np.ndarray, times: np.ndarray, tolerance: float) -> Solution:
         """The points at `times`, which are `(starts, samples)` and begin at 0."""
         bound, count = self._trials(starts, times), len(starts)
-        done = Simulation(self._model._executor, bound, _QUIET, [ACTIVATIONS], times.shape[1], rtol=tolerance)
+        done = Simulation(
+            self._model._executor, bound, _QUIET, [ACTIVATIONS], times.shape[1], rtol=tolerance, continued=True
+        )
         done.run(self._packed)
         points, outcomes = self.field.points_of(done.arrays[ACTIVATIONS][:count]), done.outcomes[:count]
         solution = Solution(points, outcomes["steps"].copy(), outcomes["failure"].astype(int))
@@ -77,7 +79,9 @@ class Flow:
         field, model, bound = self.field, self._model, self._trials(starts, times)
         at_end = np.zeros((bound.trials.count, len(field.free)))
         at_end[: len(starts), field.free] = covectors / field.scale
-        found = start_gradient(model._executor, self._packed, bound, _QUIET, model._true_slopes, at_end, rtol=tolerance)
+        found = start_gradient(
+            model._executor, self._packed, bound, _QUIET, model._true_slopes, at_end, rtol=tolerance, continued=True
+        )
         return found[: len(starts), field.free] * field.scale
 
     def _trials(self, starts: np.ndarray, times: np.ndarray) -> BoundTrials:
@@ -100,7 +104,7 @@ class Trajectories:
         self.step_sizes, self.taken = np.ones(len(starts)), np.zeros(len(starts))  # in the last call of `advance`
         if self.flow:
             self.step_sizes *= 0.1 / np.median(fastest_rate(field, starts[:16]))
-        self._spent, self._next_check = 0.0, _STEPS_BEFORE_STIFF
+        self._spent, self._next_check = 0.0, float(_STEPS_BEFORE_STIFF)
         # A trajectory that has diverged, or that is stuck on a switch, does not move again.
         self.diverged, self.stuck = ~np.isfinite(field.states(starts)).all(axis=1), np.zeros(len(starts), bool)
         self._limits = _ESCAPE * np.maximum(np.abs(starts).max(axis=1), 1)

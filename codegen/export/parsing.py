@@ -101,8 +101,8 @@ def _as_python(code: str) -> str:
 def value_of(node: ast.expr, known: Mapping[str, float]) -> float | None:
     """The value of an expression if it follows from `known`, which holds the values of names and other expressions."""
     match node:
-        case ast.Constant(value=int() | float() as value):
-            return value
+        case ast.Constant(value=int() | float() as number):
+            return number
         case ast.Name() | ast.Attribute() | ast.Subscript():
             return known.get(ast.unparse(node))
         case ast.UnaryOp(op=ast.Not() | ast.USub()) if (value := value_of(node.operand, known)) is not None:

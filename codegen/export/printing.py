@@ -107,8 +107,8 @@ class CPrinter:
                 return [*lines[:-1], f"}} else {rest[0].lstrip()}", *rest[1:]] if node.orelse else lines
             case ast.While():
                 return self._braced(f"while ({self._text(node.test)})", node.body)
-            case ast.For():
-                index, limits = node.target.id, [self._text(limit, SUM) for limit in node.iter.args]
+            case ast.For(target=ast.Name(id=index), iter=ast.Call(args=args)):
+                limits = [self._text(limit, SUM) for limit in args]
                 first, end = ["0", *limits][-2:] if len(limits) < 3 else limits[:2]
                 test = f"< {end}; {index}++" if len(limits) < 3 else f"> {end}; {index}--"
                 return self._braced(f"for ({index} = {first}; {index} {test})", node.body)
@@ -149,8 +149,8 @@ class CPrinter:
 
     def _expression(self, node: Any) -> Printed:
         match node:
-            case ast.Constant(value=value):
-                return repr(value + 0), ATOM
+            case ast.Constant(value=int() | float() as number):
+                return repr(number + 0), ATOM
             case ast.Name(id=name):
                 self.used.add(name)
                 return _NAMES.get(name, name), ATOM
@@ -184,8 +184,8 @@ class CPrinter:
                 return self._prefixed(node)
             case ast.BinOp(op=ast.BitAnd() | ast.BitOr()) if self._type(node) == _MASK:
                 sign, precedence = _OPERATORS[ast.And if isinstance(node.op, ast.BitAnd) else ast.Or]
-                sides = [self._expression(side) for side in (node.left, node.right)]
-                return f" {sign} ".join(x if p == precedence or p > AND else f"({x})" for x, p in sides), precedence
+                parts = [self._expression(side) for side in (node.left, node.right)]
+                return f" {sign} ".join(x if p == precedence or p > AND else f"({x})" for x, p in parts), precedence
         sign, precedence = _OPERATORS[type(node.op)]
         least = UNARY if precedence == BITS else precedence
         return f"{self._text(node.left, least)} {sign} {self._text(node.right, least + 1)}", precedence

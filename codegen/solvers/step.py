@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from fractions import Fraction
 
 import sympy as sp
 
@@ -95,7 +96,7 @@ def _predictor(solver: Solver, stage: int) -> Row:
         others = [sum(rows[other]) for other in known if other != one]
         share = math.prod((sum(rows[stage]) - time) / (sum(rows[one]) - time) for time in others)
         for slope, weight in enumerate(rows[one]):
-            weights[slope] += share * weight
+            weights[slope] += Fraction(share) * weight
     return tuple(weight / solver.diagonal for weight in weights)
 
 

@@ -15,7 +15,6 @@ import gc
 import glob
 import hashlib
 import os
-import re
 import shutil
 import sys
 import sysconfig
@@ -29,11 +28,11 @@ from typing import Any
 
 import Cython
 
+from ...codegen.emit.rendering import with_includes
 from ...dsl.exceptions import BuildError
 from .toolchain import LIBRARY_SUFFIX, Toolchain
 
 _DAY = 86_400
-_INCLUDE = re.compile(r'^include "(.+)"$', re.MULTILINE)
 _CYTHON = threading.Lock()  # Cython's compiler has global state, so one thread uses it at a time
 _loaded: dict[Path, ctypes.CDLL] = {}
 
@@ -116,7 +115,8 @@ def _build(entry: Path, recipe: Recipe, toolchain: Toolchain, builds: contextlib
     temporary = tempfile.TemporaryDirectory(prefix="building-", dir=entry.parent, ignore_cleanup_errors=True)
     private = Path(builds.enter_context(temporary))
     text, library = private / "generated.pyx", private / f"generated{LIBRARY_SUFFIX}"
-    text.write_text(_with_includes(recipe.source, recipe.includes), encoding="utf-8")
+    # The includes are written out, because cythonize keeps the include path of its first call in a process.
+    text.write_text(with_includes(recipe.source, recipe.includes), encoding="utf-8")
     _translate(text)
     options = [*(f"-I{path}" for path in recipe.includes), *recipe.options]
     wait = builds.enter_context(toolchain.compiling(text.with_suffix(".c"), library, options))
@@ -134,12 +134,6 @@ def _build(entry: Path, recipe: Recipe, toolchain: Toolchain, builds: contextlib
                 library.rename(published)
 
     return finish
-
-
-def _with_includes(source: str, includes: tuple[Path, ...]) -> str:
-    """Write out the included files, because cythonize keeps the include path of its first call in a process."""
-    files = {path.name: path for folder in includes for path in folder.glob("*.pxi")}
-    return _INCLUDE.sub(lambda line: _with_includes(files[line[1]].read_text(encoding="utf-8"), includes), source)
 
 
 def _translate(text: Path) -> None:

@@ -26,8 +26,8 @@ cdef inline real least_error() noexcept nogil:
 
 
 cdef inline vec lost_below(Work* w, long i) noexcept nogil:
-    """An exported run cannot go back to an earlier call, so it never lets a unit be lost."""
-    if EXPORTED:
+    """If a later run may go on from this one's end, nothing may be lost: that run could not come back to mend it."""
+    if w.context.continued:
         return wide(0)
     return choose(less(w.stepper.care, <real>NO_LOSSES), <real>1e-20 * w.stepper.c.peaks[i], 0)
 

@@ -138,7 +138,7 @@ cdef int64_t lay_out(Job* job, Worker* w, int64_t history, char* memory) noexcep
         w.work.rtol, w.work.atol, w.work.max_step = job.rtol, job.atol, job.max_step
         w.work.log, w.work.log_size, w.work.most_logged = log, taped * w.kernel.logged, job.most_logged
         w.work.history, w.work.by_samples, w.work.reader = history, job.by_samples, w
-        w.work.probing, w.work.lend = not job.values_only, lend
+        w.work.probing, w.work.continued, w.work.lend = not job.values_only, job.continued, lend
         w.work.keys = &w.block.keys[0] if job.noisy else NULL
         add_cursor(w, w.kernel.now, part, w.kernel.clock_fields)
         for n in range(job.absent_units * w.kernel.lanes):

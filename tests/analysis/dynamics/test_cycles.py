@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from networks import scalar_network
 from scipy import integrate, special
 from systems import FLIP_FLOP, OSCILLATOR, REST, UNITS, system
 
@@ -84,3 +85,21 @@ def test_chaos_and_divergence_are_errors():
 def test_the_logistic_map_has_its_least_period(r, period):
     cycle = limit_cycle(*system("logistic map", r), **REST, start={"x": 0.3}, discrete=True)
     assert (cycle and cycle.period) == period
+
+
+@pytest.mark.parametrize(("capacity", "death"), [(20, 0.2), (30, 0.1), (60, 0.3)])
+def test_a_cycle_on_which_the_prey_all_but_dies_out(capacity, death):
+    """It falls by 45 to 150 orders of magnitude. SciPy solves for the logarithms."""
+    net, x, y = scalar_network("x y")
+    x.dynamics = x.a * (1 - x.a / net.parameter("capacity", 1.0) - y.a / (1 + x.a))
+    y.dynamics, x.start, y.start = y.a * (x.a / (1 + x.a) - net.parameter("death", 1.0)), 1, 1
+
+    def rates(_, logs):
+        prey, predator = np.exp(logs)
+        return [1 - prey / capacity - predator / (1 + prey), prey / (1 + prey) - death]
+
+    (turns,) = integrate.solve_ivp(
+        rates, (0, 3000), [0, 0.1], "LSODA", events=lambda _, u: u[0], rtol=1e-10, atol=1e-10
+    ).t_events
+    cycle = dm.analysis.limit_cycle(net.compile(), {"capacity": capacity, "death": death})
+    assert (cycle.period, cycle.kind) == (pytest.approx(turns[-1] - turns[-3], rel=1e-5), "stable")

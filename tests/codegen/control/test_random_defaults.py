@@ -5,6 +5,7 @@ amounts twenty, most species start at 0, and pulses feed it. The rates are data,
 """
 
 import functools
+import itertools
 
 import numpy as np
 import pytest
@@ -25,7 +26,7 @@ def model():
     net = dm.Network("reactions")
     x = net.units("x", SPECIES, output=dm.identity, bias=False)
     size, feed, centre, width, growth, loss = (
-        x.parameter(n, 1.0) for n in "size feed centre width growth loss".split()
+        x.parameter(n, 1.0) for n in ["size", "feed", "centre", "width", "growth", "loss"]
     )
     c = net.connect("flow", x, x)
     c.term = c.w * c.pre.of(x.a / size) + c.parameter("catalysis", 0.0) * c.pre.of(sp.tanh(x.a / size) ** 2)
@@ -73,7 +74,7 @@ def by_scipy(p, levels):
     fed = p["feed"] > 0
     knots = [(n * p["centre"] + k * p["width"])[fed] for n, k in ((1, -5), (1, 0), (2, -1), (2, 0), (2, 1))]
     times, found = np.unique(np.concatenate([TIMES, *knots]).clip(0, 30)), [levels]
-    for span in zip(times, times[1:], strict=False):
+    for span in itertools.pairwise(times):
         found.append(solve_ivp(rates, span, found[-1], "Radau", jac=slopes, rtol=1e-7, atol=1e-22).y[:, -1])
     return np.array(found)[np.isin(times, TIMES)]
 

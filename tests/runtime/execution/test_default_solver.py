@@ -52,6 +52,7 @@ def spiking():
         ("surrogate= of 'spike'", lambda: spiking().compile()),
         ("substeps=", lambda: decay().compile(substeps=2)),
         ("window=", lambda: dm.train(decay().compile(), TRIALS, dm.Adam(), window=2)),
+        ("step_distance=", lambda: (m := decay().compile()).simulate(m.init(0), TRIALS.replace(step_distance=0.1))),
     ],
 )
 def test_what_needs_a_fixed_step_asks_for_a_solver(cause, call):

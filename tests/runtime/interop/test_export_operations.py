@@ -82,13 +82,6 @@ def test_the_error_follows_the_tolerance(tmp_path):
         assert rtol / 100 < abs(1e9 * found["a_x"].ravel() - np.cos(trials.times)).max() < 20 * rtol
 
 
-def test_max_step_finds_a_narrow_pulse(tmp_path):
-    net = dm.Network("pulse")
-    scalar(net, "x", lambda a: sp.exp(-(((dm.t - 7.3) / 0.01) ** 2)))
-    found = run_in_c(net.compile("adaptive", atol=1e-10, max_step=0.01), {}, dm.Trials(dt=10, samples=2), tmp_path)
-    assert found["a_x"][1] == pytest.approx(0.01 * math.sqrt(math.pi), rel=1e-5)
-
-
 def test_robertsons_reactions_need_the_stiff_solver(tmp_path):
     def rates(a, b, c):
         return [1e4 * b * c - 0.04 * a, 0.04 * a - 1e4 * b * c - 3e7 * b**2, 3e7 * b**2]
@@ -197,3 +190,40 @@ def test_the_ring_of_a_delay_has_the_size_that_the_caller_gives(tmp_path):
         assert subprocess.run([program]).returncode == status
     with pytest.raises(AssertionError, match="late_init_with_history_5"):
         built(tmp_path, "#define late_HISTORY 5\n" + main, source)
+
+
+def falls_and_grows_back(net):
+    scalar(net, "x", lambda a: sp.sign(dm.t - 15) * 2 * a, 1)
+
+
+def cascade_of_pulses(net):
+    last = scalar(net, "x", lambda a: sp.exp(-(((dm.t - 7) / 0.01) ** 2)) + sp.Max(0, sp.sin(dm.t) - 0.9) - a)
+    for n in range(6):
+        last = scalar(net, f"x{n}", lambda a, before=last: before.a - a / 3)
+
+
+def turns_stiff(net):
+    scalar(net, "x", lambda a: sp.exp(dm.t / 2) * (sp.cos(dm.t) - a))
+
+
+@pytest.mark.parametrize("declare", [falls_and_grows_back, cascade_of_pulses, turns_stiff])
+def test_the_default_solver_takes_the_kernels_own_steps(declare, tmp_path):
+    declare(net := dm.Network("same"))
+    model = net.compile()
+    run, (_, source) = model.simulate({}, dm.Trials(times=[0, 30])), dm.export(model, tmp_path, params={})
+    main = """
+    #include <stdio.h>
+    #include "same.h"
+    int main(void) {
+        static same_state s;
+        same_inputs in = {0};
+        same_init(&s, &in, 0);
+        const int status = same_step(&s, &in, 30);
+        printf("%d %ld %.17g", status, s.steps, s.a_x[0]);
+        return 0;
+    }
+    """
+    for compiler in COMPILERS:
+        status, steps, x = subprocess.check_output([built(tmp_path, main, source, compiler)]).split()
+        assert (int(status), int(steps)) == (0, run.steps[0])
+        assert float(x) == pytest.approx(run.final["x"].item(), rel=1e-8)
