@@ -37,10 +37,9 @@ def gently(model, trials, **settings):
     ],
 )
 def test_one_recording_taken_for_many_trials(arguments):
-    with warns(r"shape \(50, 3\).*50 trials.*array\[None\]") as caught:
-        trials = dm.Trials(**arguments)
-    assert [each.filename for each in caught] == [__file__]
-    assert len(trials[:].replace(end=None)) == 50
+    with pytest.raises(dm.DataError, match=r"shape \(50, 3\).*50 trials.*array\[None\]"):
+        dm.Trials(**arguments)
+    assert len(dm.Trials(**arguments, count=50)[:].replace(end=None)) == 50
 
 
 @pytest.mark.parametrize(
