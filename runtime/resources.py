@@ -40,6 +40,8 @@ def tape_bytes(megabytes: float | None) -> int:
 
 def require(size: int, what: str, remedy: str) -> None:
     """Raise a DataError if `size` bytes would not fit in memory. Call this before allocating them."""
+    if size <= _UNCHECKED_UNDER_A_LIMIT:  # reading the limits costs more than so small an allocation
+        return
     # When ulimit restricts the process, even a small allocation may fail.
     if size > (_UNCHECKED_UNDER_A_LIMIT if _limits() else _UNCHECKED) and size > (free := available()):
         limited = " within the limit that ulimit or the job's scheduler sets" * bool(_limits())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import weakref
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +19,8 @@ from .rows import TRIAL, Rows, checked_rows
 MOST_SAMPLES = MOST_TRIALS = 10**9
 _KINDS = ("data", "clamp", "start")
 _SHAPES = "Arrays are (trials, samples, units), (trials, units) if constant in time, or (samples,) for one recording."
+# Trials with the same dt= and samples share one read-only array of times.
+_even_times: weakref.WeakValueDictionary[tuple[int, float], np.ndarray] = weakref.WeakValueDictionary()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,10 +116,6 @@ class Trials:
         rows = checked_rows(by)
         t0 = None if t0 is None else values.frozen_copy(values.real_array(t0, "t0").astype(np.float64).ravel())
         self._count, self._samples = _sizes(given, times, lengths, count, samples, rows, t0, labels is not None)
-        for kind, arrays in given.items():
-            given[kind] = {name: x.reshape(_full_shape(kind, x, self._count)) for name, x in arrays.items()}
-        self._shapes = {kind: {name: x.shape for name, x in given[kind].items()} for kind in _KINDS}
-        given["start"] = {name: x.reshape(len(x), -1) for name, x in given["start"].items()}
         self._rows = {
             name: own if len(own.index) == self._count else own[np.zeros(self._count, int)]
             for name, own in rows.items()
@@ -128,14 +127,17 @@ class Trials:
         if lengths is not None and (lengths < self._samples).any():
             self._lengths = values.frozen_copy(np.broadcast_to(lengths, self._count).astype(np.int64))
         self._times = self._checked_times(times, dt)
-        self._arrays = {kind: {name: _compact(x) for name, x in given[kind].items()} for kind in _KINDS}
+        self._shapes: dict[str, dict[str, tuple[int, ...]]] = {"data": {}, "clamp": {}, "start": {}}
+        self._arrays: dict[str, dict[str, np.ndarray]] = {"data": {}, "clamp": {}, "start": {}}
         self._gaps: dict[tuple[str, str], bool] = {}
         self._largest: dict[tuple[str, str], float] = {}
         self._blank: set[str] = set()  # the data that is NaN throughout
         self._blank_at_end: set[str] = set()  # the data that is NaN at each trial's last sample
-        for kind, arrays in self._arrays.items():
+        for kind, arrays in given.items():
             for name, array in arrays.items():
-                self._check_values(kind, name, array)
+                self._shapes[kind][name] = shape = _full_shape(kind, array, self._count)
+                self._arrays[kind][name] = copy = _compact(array.reshape((shape[0], -1) if kind == "start" else shape))
+                self._check_values(kind, name, copy)
         self._labels = _labels(labels, self._count)
         self._end, self._step_distance = end, step_distance
         self._t0, self._leads_in = t0, t0 is not None and self._starts_early(t0)
@@ -385,8 +387,10 @@ class Trials:
 
     def _checked_times(self, times: np.ndarray | None, dt: float | None) -> np.ndarray:
         if times is None:
-            resources.require(24 * self._samples, f"{self._samples:,} samples", "Use fewer, with more substeps.")
-            times = np.arange(self._samples) * values.number(dt, "dt", above=0, below=1e290)
+            key = self._samples, values.number(dt, "dt", above=0, below=1e290)
+            if (times := _even_times.get(key)) is None:
+                resources.require(24 * self._samples, f"{self._samples:,} samples", "Use fewer, with more substeps.")
+                times = _even_times[key] = np.arange(self._samples) * key[1]
         else:
             times = np.array(times[0] if times.ndim == 2 and len(times) == 1 else times, np.float64, order="C")
             rows = np.atleast_2d(times)
@@ -474,14 +478,14 @@ def _arrays(kind: str, given: Any) -> dict[str, np.ndarray]:
     arrays = {}
     for name, value in given.items():
         array = values.real_array(value, f"The {kind} {name!r}")
-        found = f"The {kind} {name!r} has shape {array.shape}."
         if kind == "start" and array.ndim == 1 and array.size > 1:
             raise DataError(
-                f"{found} It needs shape (trials, units): pass array[None] for the units of one trial, or "
-                "array[:, None] for one unit in several trials."
+                f"The start {name!r} has shape {array.shape}. It needs shape (trials, units): pass array[None] for "
+                "the units of one trial, or array[:, None] for one unit in several trials."
             )
         if array.ndim > (4 if kind == "start" else 3) or not array.size:
-            raise DataError(f"{found} {'It needs shape (trials, units).' if kind == 'start' else _SHAPES}")
+            wanted = "It needs shape (trials, units)." if kind == "start" else _SHAPES
+            raise DataError(f"The {kind} {name!r} has shape {array.shape}. {wanted}")
         arrays[name] = array
     return arrays
 
@@ -576,6 +580,7 @@ def _sizes(
 def _compact(array: np.ndarray) -> np.ndarray:
     """Make a read-only copy of shape `(trials or 1, samples or 1, units)`, without expanding broadcast axes."""
     array = array[:, None] if array.ndim == 2 else array
-    array = array[: 1 if array.strides[0] == 0 else None, : 1 if array.strides[1] == 0 else None]
+    if 0 in array.strides:
+        array = array[: 1 if array.strides[0] == 0 else None, : 1 if array.strides[1] == 0 else None]
     resources.require(array.nbytes, f"A copy of an array of shape {array.shape}", "Use fewer trials, or float32.")
     return values.frozen_copy(array)

@@ -21,6 +21,7 @@ from .interface import Stream, array_of
 from .packing import Packing
 
 _STEPS_RESOLVED = 16  # float32 must resolve this many distinct times within a step
+_MOST_REMEMBERED = 2**16  # with more samples than this, checking their times is a small part of a run
 _CONTROLLED_HISTORY = 1000  # steps kept for the longest lag under error control, plus four per sample that it spans
 
 
@@ -37,6 +38,12 @@ class BoundTrials:
         alone = {"samples": 1, "lengths": None, "self_ending": False, "step_distance": 0}
         times = {"times": self.trials.times, "times_step": self.trials.samples * (self.trials.times.ndim - 1)}
         return replace(self, members=self.members | alone | times | {"lead_in": 0, "breaks": None})
+
+    def split(self) -> tuple[object, dict[str, Any]]:
+        """Return all that a plan depends on, and the arrays. A job serves other trials that differ only in those."""
+        numbers = {name: value for name, value in self.members.items() if type(value) in (int, float, bool)}
+        form = numbers, [each.sample_step for each in self.members["streams"]]
+        return form, {name: value for name, value in self.members.items() if name not in numbers}
 
     def with_streams(self, more: list[Any]) -> BoundTrials:
         """A copy with more streams inserted after the data."""
@@ -59,7 +66,8 @@ def stream(array: np.ndarray | None, units: int, ahead: bool = False) -> Any:
     if array is None:
         return Stream(units=units)
     assert array.flags.c_contiguous
-    steps = (array[0].size * (len(array) > 1), units * (array.shape[1] > 1))
+    count, samples, width = array.shape
+    steps = (samples * width * (count > 1), units * (samples > 1))
     return Stream(array.ctypes.data, array.itemsize == 8, *steps, units, ahead)
 
 
@@ -96,6 +104,8 @@ class Inputs:
         self._absent_units = max((system.arrays[array].size for array in streams), default=0)
         # An optimiser passes the same trials in every call. They are immutable, so one check is enough.
         self._checked: weakref.WeakKeyDictionary[Trials, dict[Any, dict[str, Any]]] = weakref.WeakKeyDictionary()
+        # New trials in each epoch usually have the times of the last ones.
+        self._last_clock: tuple[object, dict[str, Any]] = (None, {})
 
     def bind(self, trials: Trials, packing: Packing, scoring: bool, seeking: bool) -> BoundTrials:
         trials = self._with_listed_starts(require_trials(trials))
@@ -110,7 +120,7 @@ class Inputs:
         scoring |= limits.get("error") is not None
         self._check_shapes(trials)
         self._check_data(trials, scoring, seeking)
-        self._check_times(trials)
+        clock = self._clock(trials)
         streams = [
             stream(trials._arrays[kind].get(name), units)
             for kind, sizes in self._sizes.items()
@@ -124,7 +134,8 @@ class Inputs:
             "variables": len(self._sizes["start"]),
             "absent_units": self._absent_units,
             "trials": trials.count,
-            **self._clock(trials),
+            **clock,
+            **self._breaks(trials, clock["samples"]),
             "lengths": trials._lengths,
             "clamped": bool(trials._arrays["clamp"]),
             "self_ending": bool(trials.end or trials.step_distance),
@@ -135,7 +146,12 @@ class Inputs:
         }
 
     def _clock(self, trials: Trials) -> dict[str, Any]:
-        """The members of a Job that give the sample times, and how far a step may reach from each."""
+        """The members of a Job that give the sample times, which are checked if they are new."""
+        arrays, small = (trials.times, trials._lengths, trials.t0), trials.count * trials.samples <= _MOST_REMEMBERED
+        key = small and (trials.step_distance, *(None if x is None else (x.shape, x.tobytes()) for x in arrays))
+        if (last := self._last_clock)[0] == key:
+            return last[1]
+        self._check_times(trials)
         times, lead_in = trials.times, trials._leads_in
         if lead_in and trials.t0 is not None:
             starts, times = np.broadcast_arrays(np.reshape(trials.t0, (-1, 1)), np.atleast_2d(times))
@@ -143,8 +159,15 @@ class Inputs:
         samples = times.shape[-1]
         clock = {"samples": samples, "times": times, "times_step": samples * (times.size > samples), "lead_in": lead_in}
         clock["history"] = self._history(np.atleast_2d(times))
+        if small:
+            self._last_clock = key, clock
+        return clock
+
+    def _breaks(self, trials: Trials, samples: int) -> dict[str, Any]:
+        """The members of a Job that say how far a step may reach from each sample."""
         if self._watched is None:
-            return clock
+            return {}
+        lead_in = trials._leads_in
         watched = [(name in self._interpolated, trials._arrays["data"][name]) for name in self._watched]
         watched += [(False, clamp) for clamp in trials._arrays["clamp"].values()]
         varying = [(linear, array) for linear, array in watched if array.shape[1] > 1]
@@ -157,7 +180,7 @@ class Inputs:
             jumps[:, int(lead_in) : -2] |= changes & linear
         places = np.where(jumps, np.arange(samples + 1, dtype=np.int32), samples)
         breaks = np.ascontiguousarray(np.minimum.accumulate(places[:, :0:-1], axis=1)[:, ::-1], np.int32)
-        return clock | {"breaks": breaks, "breaks_step": samples * (len(breaks) > 1)}
+        return {"breaks": breaks, "breaks_step": samples * (len(breaks) > 1)}
 
     def _history(self, times: np.ndarray) -> int:
         """How many steps the longest lag can span."""
