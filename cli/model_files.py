@@ -18,7 +18,7 @@ from ..dsl.exceptions import DataError, DynamoldError, DynamoldWarning
 
 if TYPE_CHECKING:
     from ..runtime.model import Network
-    from ..runtime.training.loop import Source
+    from ..runtime.training.sources import Source
 
 COMPILE_SETTINGS = ("solver", "substeps", "dtype", "rtol", "atol", "max_step")
 TRAIN_SETTINGS = (

@@ -79,7 +79,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _trials(source: ModelFile | Fit, arguments: argparse.Namespace, seed: int) -> Trials:
     from ..runtime.data.trials import Trials
-    from ..runtime.training.loop import draw
+    from ..runtime.training.sources import draw
 
     pace = given(arguments, ("dt", "samples", "t0"))
     if (trials := tables.read(arguments)) is not None:

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from ..runtime.model import Model
     from ..runtime.storage.locks import Claim
     from ..runtime.training.fit import Fit
-    from ..runtime.training.loop import Source
+    from ..runtime.training.sources import Source
 
 _HISTORY, _PLOT = "history.csv", "plot.png"
 
@@ -172,8 +172,8 @@ def _with_new_rows(model: Model, source: Source, settings: dict[str, Any]) -> di
     """Return the earlier fit's weights, reinitialising `by=` parameters whose rows do not match these trials."""
     from ..runtime.data.rows import matched
     from ..runtime.execution.executor import checked_seed
-    from ..runtime.training.loop import draw
     from ..runtime.training.settings import fixed_parameters
+    from ..runtime.training.sources import draw
 
     network, params, seed = model._executor.network, settings["params"], checked_seed(settings.get("seed") or 0)
     trials, alone = draw(source, seed, 0), fixed_parameters(network, settings.get("only"), settings.get("fixed"))

@@ -26,9 +26,9 @@ from ..data.rows import TRIAL, labelled, labels_of
 from ..execution.planning import SMALL
 from ..execution.recipes import CONTROL, DEFAULTS, overridden
 from ..model import Model
-from ..training.loop import Source, draw
 from ..training.monitoring import Monitor
 from ..training.settings import Settings, fixed_parameters
+from ..training.sources import Source, draw
 from .fingerprints import Fingerprints, Opaque
 
 MOST_RUNS = 100_000

@@ -8,7 +8,6 @@ import functools
 import numbers
 import os
 import time
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...dsl import values
+from ...dsl.callers import warn
 from ...dsl.declaration import Declaration
 from ...dsl.exceptions import DataError, DynamoldWarning
 from .. import resources
@@ -26,12 +26,12 @@ from ..model import Model
 from ..storage import archive, compatibility, locks
 from ..training import checkpoints
 from ..training.fit import Fit, load
-from ..training.loop import Source, draw
 from ..training.optimizers import AnyOptimizer
 from ..training.progress import progress_bar
 from ..training.schedules import Schedule
+from ..training.sources import Source, draw
 from ..training.step_check import warn_of_coarse_steps
-from ..training.train import _DEFAULT, attaching, checked_seeds
+from ..training.train import _DEFAULT, checked_seeds
 from . import cluster
 from .plan import Entry, SweepPlanner, combinations, packs
 from .work import Outcome, Score, scored, train_pack
@@ -207,11 +207,14 @@ def sweep(
         try:
             collected.write_table()  # fail now, and not hours later, if the folder cannot be written
             waiting = collected.unfinished()
+            running = {"threads": threads, "memory": memory, "check_step": check_step}
             if client is None:
                 for pack in packs(waiting, here):
-                    _train_here(pack, {"threads": threads, "memory": memory, "check_step": check_step}, collected)
-            else:  # Dask gives a task one thread
-                running = {"threads": threads or 1, "memory": memory, "check_step": check_step}
+                    assert pack[0].recipe
+                    starts = [(entry.seed, entry.params) for entry in pack]
+                    train_pack(pack[0].recipe, starts, running, functools.partial(collected.receive, pack))
+            else:
+                running["threads"] = threads or 1  # Dask gives a task one thread
                 faulty = cluster.run_packs(client, packs(waiting, threads or 1), running, score, collected.receive)
             collected.write_table()
         except BaseException as interruption:
@@ -219,40 +222,25 @@ def sweep(
             with contextlib.suppress(DataError):
                 collected.write_table()
             raise
-    result = _reported(collected.sweep(), faulty)
-    with attaching(sweep=result):
+    result = collected.sweep()
+    try:
+        _report(result.table, faulty)
         warn_of_coarse_steps([collected.step_errors.get(entry.key) for entry in entries] if check_step else [])
+    except (DataError, DynamoldWarning) as problem:
+        vars(problem)["sweep"] = result
+        raise
     return result
 
 
-def _train_here(pack: list[Entry], running: dict[str, Any], collected: _Results) -> None:
-    assert pack[0].recipe
-    starts = [(entry.seed, entry.params) for entry in pack]
-    train_pack(pack[0].recipe, starts, running, functools.partial(collected.receive, pack))
-
-
-def _reported(result: Sweep, faulty: dict[str, str]) -> Sweep:
-    table = result.table
+def _report(table: pd.DataFrame, faulty: dict[str, str]) -> None:
     failures = table["failure"].dropna()
     if (table["status"] == "failed").all():
-        refusal = DataError(f"No run of the sweep could be trained. {failures.iloc[0]}")
-        refusal.sweep = result  # type: ignore[attr-defined]
-        raise refusal
+        raise DataError(f"No run of the sweep could be trained. {failures.iloc[0]}")
     for fault in dict.fromkeys(faulty.values()):
         workers = ", ".join(worker for worker in faulty if faulty[worker] == fault)
-        warnings.warn(
-            f"Runs that failed on {workers} were offered to the other workers. Repair or remove it. {fault}",
-            DynamoldWarning,
-            stacklevel=3,
-        )
+        warn(f"Runs that failed on {workers} were offered to the other workers. Repair or remove it. {fault}")
     if len(failures):
-        with attaching(sweep=result):
-            warnings.warn(
-                f"{len(failures)} of {len(table)} runs diverged or failed. Run {failures.index[0]}: {failures.iloc[0]}",
-                DynamoldWarning,
-                stacklevel=3,
-            )
-    return result
+        warn(f"{len(failures)} of {len(table)} runs diverged or failed. Run {failures.index[0]}: {failures.iloc[0]}")
 
 
 class _Results:
@@ -353,7 +341,7 @@ class _Results:
             if len(fit.losses) and not fit.failure:
                 row["loss"] = fit.losses[-1]
             if (held_out := list(fit.validation.values())) and not fit.failure:
-                row["validation_loss"] = held_out[-1] if fit.status == "met" else min(held_out)
+                row["validation_loss"] = held_out[-1] if fit._chosen_epoch is None else min(held_out)
         self._results[entry.key], self._scores[entry.key] = row, outcome.scores or {}
         if self.bar is not None:
             self.bar.update(len(self._results) - self.bar.n)

@@ -14,7 +14,7 @@ import numpy as np
 from ...dsl import values
 from ...dsl.exceptions import AccuracyWarning, BuildError, DataError, DynamoldError
 from ..training.fit import Fit
-from ..training.loop import draw
+from ..training.sources import draw
 from ..training.train import train_many
 from .plan import RESULTS, Recipe, error_text
 
@@ -53,12 +53,8 @@ def train_pack(
             deliver(dict.fromkeys(range(len(starts)), failed))
             return
     except BaseException as interruption:
-        # A run that has done all its epochs may still have been waiting for validation or its stopping criterion.
-        ended = {"met", "converged", "stopped early"} | (
-            {"finished"} if training["until"] is training["validation"] else set()
-        )
         so_far = enumerate(getattr(interruption, "fits", ()))
-        deliver({index: _outcome(fit) for index, fit in so_far if fit.status in ended or fit.failure})
+        deliver({index: _outcome(fit) for index, fit in so_far if fit.status != "interrupted"})
         raise
     else:
         deliver(dict(enumerate(map(_outcome, fits))))

@@ -8,7 +8,7 @@ import signal
 import threading
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,58 +16,74 @@ import numpy as np
 
 from ...dsl import values
 from ...dsl.exceptions import DataError, DynamoldWarning
+from ..arguments import listed
 from ..data.rows import TRIAL
 from ..data.trials import Trials
 from ..model import Model
 from ..storage import archive, compatibility, locks
 from .fit import Fit, load
 from .settings import Settings
+from .sources import is_iterable
 
 
 class Checkpoint:
-    def __init__(self, path: Any, interval: float) -> None:
-        self.path = archive.local_path(path, "checkpoint").absolute()  # a callback may call os.chdir
+    """One file, or for a `count` of members a folder with a file for each."""
+
+    def __init__(self, path: Any, interval: float, count: int | None = None) -> None:
         self.interval = values.number(interval, "checkpoint_every (in seconds)", least=0)
+        if count is None:
+            self.path = archive.local_path(path, "checkpoint").absolute()  # a callback may call os.chdir
+            self.files, self._claim = [self.path], path if isinstance(path, locks.Claim) else self.path
+        else:
+            self.path = archive.made_folder(path, "checkpoint").absolute()
+            # One lock serves all, since a process can keep only so many files open.
+            self.files, self._claim = _files(self.path, count), *_files(self.path, 1)
         self._written = time.monotonic()
-        self._claim = path if isinstance(path, locks.Claim) else self.path
         with locks.claimed(self._claim):
-            self._found = self._version()
+            self._found = [*map(_version, self.files)]
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
-        """Lock the file, check that it has not changed since this run first saw it, and save on SIGTERM."""
+        """Take the lock, check that no file has changed since this run first saw it, and save on SIGTERM."""
         # What a callback saved here would be overwritten, so it is refused like any other writer.
         with exiting_on_sigterm(), locks.claimed(self._claim, writable=False):
-            if self._version() != self._found:
+            if [*map(_version, self.files)] != self._found:
                 raise DataError(
                     f"Another run wrote {self.path} while this one was starting. Pass resume=True to continue from "
                     "it, or choose another checkpoint=."
                 )
             yield
 
-    def _version(self) -> tuple[int, int] | None:
-        with contextlib.suppress(OSError):
-            status = self.path.stat()
-            return status.st_size, status.st_mtime_ns  # some shares give a new inode each time
-        return None
-
     @property
     def due(self) -> bool:
         return time.monotonic() - self._written >= self.interval
 
-    def save(self, fit: Fit) -> None:
-        """Save the fit, while the file is `held`."""
-        with locks.claimed(locks.Claim(self.path)):
-            fit.save(self.path)
+    def save(self, fits: Sequence[Fit], first: int) -> None:
+        """Save the members from `first` on, while the checkpoint is `held`."""
+        with locks.claimed(locks.Claim(self.files[0])):
+            for index, fit in enumerate(fits, first):
+                fit.save(self.files[index])
 
-    def write(self, fit: Fit) -> None:
-        """Save the fit. If that fails, warn and let training continue, since the previous checkpoint is intact."""
+    def write(self, fits: Sequence[Fit], first: int) -> None:
+        """Save the fits. If that fails, warn and let training continue, since the previous checkpoint is intact."""
         try:
             with signals_deferred():
-                self.save(fit)
+                self.save(fits, first)
         except DataError as problem:
-            warnings.warn(f"No checkpoint was written at epoch {fit.epochs}. {problem}", DynamoldWarning, stacklevel=2)
+            epoch = max(fit.epochs for fit in fits)
+            warnings.warn(f"No checkpoint was written at epoch {epoch}. {problem}", DynamoldWarning, stacklevel=2)
         self._written = time.monotonic()
+
+
+def _files(folder: Path, count: int) -> list[Path]:
+    return [folder / f"{index}.dynamold" for index in range(count)]
+
+
+def _version(path: Path) -> tuple[int, int] | None:
+    with contextlib.suppress(OSError):
+        status = path.stat()
+        return status.st_size, status.st_mtime_ns  # some shares give a new inode each time
+    return None
 
 
 @contextlib.contextmanager
@@ -105,25 +121,36 @@ def signals_deferred() -> Iterator[None]:
             signal.raise_signal(caught[0])
 
 
-def fit_to_resume(resume: Any, checkpoint: Checkpoint | None) -> Fit | None:
-    exists = checkpoint is not None and os.path.lexists(checkpoint.path)
+def fits_to_resume(resume: Any, checkpoint: Checkpoint | None, count: int | None = None) -> list[Fit | None]:
+    """Return each member's earlier fit, or None. `count` is given if there are many members."""
+    size = 1 if count is None else count
+    held = checkpoint.files if checkpoint else []
     if resume is None or resume is False:
-        if checkpoint and exists:
+        if checkpoint and any(map(os.path.lexists, held)):
             raise DataError(
                 f"The checkpoint {checkpoint.path} exists. Pass resume=True to continue from it, or delete it to "
                 "start again."
             )
-        return None
+        return [None] * size
     if resume is True:
         if checkpoint is None:
             raise DataError("resume=True continues from checkpoint=. Pass that too, or give resume= a fit or its path.")
-        return load(checkpoint.path) if exists else None
-    earlier = resume if isinstance(resume, Fit) else load(archive.local_path(resume, "resume"))
-    if checkpoint and exists and not _leads_to(checkpoint.path, earlier):
-        raise DataError(
-            f"The checkpoint {checkpoint.path} holds work that the fit to resume lacks, and would be overwritten. "
-            "Pass resume=True to continue from it, or choose another checkpoint=."
-        )
+        return [load(path) if os.path.lexists(path) else None for path in held]
+    given: list[Any] = [resume]
+    if count is not None and isinstance(resume, str | os.PathLike):
+        given = [path if os.path.lexists(path) else None for path in _files(Path(resume).expanduser(), count)]
+        if not any(given):
+            raise DataError(f"{resume} has no fits to resume. Give the folder that was checkpoint= of train_many.")
+    elif count is not None:
+        given = listed(resume, "resume", "True, a checkpoint's folder, or a list with a fit for each run", count)
+    earlier = [fit if isinstance(fit, Fit | None) else load(archive.local_path(fit, "resume")) for fit in given]
+    earlier += [None] * (size - len(earlier))
+    for path, fit in zip(held, earlier, strict=False):
+        if os.path.lexists(path) and not (fit and _leads_to(path, fit)):
+            raise DataError(
+                f"The checkpoint {path} holds work that the fit to resume lacks, and would be overwritten. "
+                "Pass resume=True to continue from it, or choose another checkpoint=."
+            )
     return earlier
 
 
@@ -136,7 +163,9 @@ def _leads_to(path: Path, fit: Fit) -> bool:
     return np.array_equal(held.losses[: held.epochs], fit.losses[: min(held.epochs, fit.epochs)])
 
 
-def check_same_run(earlier: Fit, model: Model, trials: Trials, settings: Settings, seed: int, validating: bool) -> None:
+def check_same_run(
+    earlier: Fit, model: Model, source: Any, trials: Trials, settings: Settings, seed: int, validating: bool
+) -> None:
     """Require that only the number of epochs differs, since a resumed run must equal an uninterrupted one."""
     progress, numbered = earlier._progress, TRIAL in model._executor.packing.axes
     pairs: dict[str, Any] = {
@@ -151,6 +180,15 @@ def check_same_run(earlier: Fit, model: Model, trials: Trials, settings: Setting
             if name != "epochs"
         },
     }
+    # Only its first item shows that an iterator is at its beginning, and that a loader keeps its order.
+    if is_iterable(source) and not (
+        archive.same(*pairs["set of trials"]) and (earlier.trials or isinstance(source, Sequence))
+    ):
+        found = "began with another set of trials" if earlier.trials else "was saved without the trials to compare"
+        raise DataError(
+            f"The fit to resume {found}. Resuming reads an iterable again from its start, so pass a new one that "
+            "yields the same items in the same order, or begin a new run from its weights with params=fit.params."
+        )
     for what, (before, now) in pairs.items():
         if not archive.same(before, now):
             raise DataError(

@@ -1,14 +1,14 @@
-"""Trains several sets of weights (members) at once, with many epochs in each call of the driver.
+"""The members under a first-order optimiser, with many epochs in each call of the driver.
 
-The driver writes its progress directly into these arrays, and reading a member's result changes nothing. An interrupt
-therefore always leaves a state that can be saved.
+The driver writes its progress directly into these arrays, and reading a member's result changes nothing.
 """
 
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -22,23 +22,17 @@ from ..execution.packing import Packing
 from ..execution.simulation import diagnose
 from ..execution.slots import direction_members, direction_places
 from ..execution.threads import execute
+from ..fitting.search import chatters
+from ..model import Model
+from .members import Members, Snapshot
 from .optimizers import Optimizer
 from .settings import Settings
 
 _MEMBER, _SCORE = np.dtype(Member), np.dtype(Score)
-_STOPPED = (Status.DIVERGED, Status.INTERRUPTED)  # in the middle of an epoch
-_WORDS = {Status.MET: "met", Status.DIVERGED: "diverged"}
-
-
-class Snapshot(NamedTuple):
-    """A member as of its last complete, finite epoch. `state` begins with its packed parameters."""
-
-    state: np.ndarray
-    epoch: int
-    updates: int
-    losses: np.ndarray
-    status: str | None  # None unless it has met its criterion, converged or diverged
-    search: np.ndarray | None = None  # the state of dm.LBFGS or dm.LevenbergMarquardt
+# NumPy compares with a plain integer far faster than with an enum. The driver skips a member that is not running.
+_RUNNING, _DIVERGED, _PAUSED = int(Status.RUNNING), int(Status.DIVERGED), -1
+_CALL_SECONDS = 0.25  # the driver returns about this often, for the progress bar and checkpoints
+_MOST_EPOCHS_A_CALL = 2**17
 
 
 def state_size(executor: Executor, packing: Packing, settings: Settings, trials: int) -> int:
@@ -51,17 +45,19 @@ def state_size(executor: Executor, packing: Packing, settings: Settings, trials:
     return packing.size + 2 * trained + trials * carried
 
 
-class Ensemble:
+class Ensemble(Members):
     def __init__(
         self,
-        executor: Executor,
+        model: Model,
         settings: Settings,
         options: Options,
         starts: Sequence[Any],
         seeds: Sequence[int],
         bound: BoundTrials,
+        criterion: dict[str, Any],
     ) -> None:
         assert isinstance(settings.optimizer, Optimizer)
+        executor, self.bound = model._executor, bound
         self.executor, self.settings, self.options, self._optimizer = executor, settings, options, settings.optimizer
         self._variant, self._streams = "forward" if settings.method == "forward" else "adjoint", bound.trials.count
         packing, count, size = bound.packing, len(starts), state_size(executor, bound.packing, settings, self._streams)
@@ -72,144 +68,157 @@ class Ensemble:
         )
         self.states = np.zeros((count, size), executor.dtype)
         self._snapshots = np.empty((count, 2, size), executor.dtype)
-        self._bounds = packing.bounds(settings.fixed)
-        self._per_value: dict[str, Any] = {}
+        # The driver can test the criterion only if the weights stay the same throughout an epoch.
+        self.tests_until = settings.batch is None and settings.window is None
+        lower, upper = packing.bounds(settings.fixed) or (None, None)
+        self._common: dict[str, Any] = (
+            criterion if self.tests_until else {"enough": -math.inf, "seeks_goal": False}
+        ) | {
+            "state_size": size,
+            "moments_at": packing.size,
+            "carried_at": packing.size + 2 * packing.trained,
+            "noisy": True,
+            "rule": self._optimizer._rule,
+            "constants": self._optimizer._constants(),
+            "clip": self._optimizer.clip or math.inf,
+            "lower": lower,
+            "upper": upper,
+        }
         if settings.fixed:
-            self._per_value["moving"] = moving = packing.moving(settings.fixed)
+            self._common["moving"] = moving = packing.moving(settings.fixed)
             if self._variant == "forward":
                 sources = executor.blank_job("forward", packing)._arrays["sources"]
-                self._per_value |= direction_members(sources, packing, moving)
+                self._common |= direction_members(sources, packing, moving)
         self.states[:, : packing.size] = packing.first_values(starts, settings.fixed)
         if (logarithmic := packing.logarithmic() & packing.moving(settings.fixed)).any():
-            self._per_value["logarithmic"] = logarithmic
+            self._common["logarithmic"] = logarithmic
         moments = self.states[:, packing.size : packing.size + 2 * packing.trained]
         moments[:] = np.repeat(settings.optimizer._first_moments(), packing.trained)
         self.members = np.zeros(count, _MEMBER)
         self.members["seed"] = seeds
         self.losses = np.zeros((count, 0))
-        self.failures: dict[int, DivergenceError] = {}
-        self._first_epoch = 0
-        self._stopped: set[int] = set()
-        self.use(bound)
+        self.failures = {}
+        self._first_epochs = [0] * count
+        self._form: object = None
+        self._jobs: dict[int, list[Any]] = {}  # by the number of threads
+        self._span = 0.0  # the epochs that take about _CALL_SECONDS
+        self._check_online(bound)
 
-    def resume(self, snapshot: Snapshot) -> None:
+    def resume(self, index: int, snapshot: Snapshot) -> None:
         state, epoch, updates, losses = snapshot[:4]
-        self.states[0], self.losses, self._first_epoch = state, np.array([losses[:epoch]]), epoch
-        self.members["epoch"], self.members["updates"] = epoch, updates
+        self._lengthen_history(epoch)
+        self.states[index], self.losses[index, :epoch], self._first_epochs[index] = state, losses[:epoch], epoch
+        self.members["epoch"][index], self.members["updates"][index] = epoch, updates
 
-    @property
-    def running(self) -> np.ndarray:
-        return np.flatnonzero(self.members["status"] == Status.RUNNING)
+    def running(self) -> list[int]:
+        return (self.members["status"] == _RUNNING).nonzero()[0].tolist()
 
-    def stop(self, index: int) -> None:
-        self._stopped.add(index)
-        self.members["status"][index] = Status.MET
+    def pause(self, index: int, paused: bool = True) -> None:
+        self.members["status"][index] = _PAUSED if paused else _RUNNING
+
+    def status(self, index: int) -> str | None:
+        return "diverged" if index in self.failures else "met" if self.members.item(index)[1] == Status.MET else None
 
     def packed(self, index: int) -> np.ndarray:
         return self.states[index]
 
     def latest(self) -> tuple[int, np.ndarray]:
-        """Return the highest epoch reached, and each member's last loss."""
         epochs = np.minimum(self.members["epoch"], self.losses.shape[1])
         return int(epochs.max()), self.losses[np.arange(len(epochs)), np.maximum(epochs - 1, 0)]
 
     def snapshot(self, index: int) -> Snapshot:
         _, status, epoch, updates, updates_before, updates_earlier = self.members.item(index)
         state = self.states[index]
-        if status in _STOPPED:
-            if status == Status.DIVERGED and updates == updates_before and epoch > self._first_epoch:
+        if status in (Status.DIVERGED, Status.INTERRUPTED):  # in the middle of an epoch
+            if status == Status.DIVERGED and updates == updates_before and epoch > self._first_epochs[index]:
                 epoch, updates_before = epoch - 1, updates_earlier
             state, updates = self._snapshots[index, epoch % 2], updates_before
         # When the driver stops a member, the loss that met the criterion is part of the history.
-        losses = self.losses[index, : epoch + (status == Status.MET and index not in self._stopped)]
-        return Snapshot(state.copy(), epoch, updates, losses, _WORDS.get(status))
+        losses = self.losses[index, : epoch + (status == Status.MET)]
+        return Snapshot(state.copy(), epoch, updates, losses, self.status(index))
 
-    def use(self, bound: BoundTrials) -> None:
-        """Train on these trials from now on."""
+    def advance(self, until: int) -> None:
+        first, updating, arrays = self.epoch, self.settings.method == "equilibrium", self._plan_for_trials()
+        plan, built = self._plan, self.executor.libraries(self._variant, self._plan.layout)
+        span = 1 if updating else min(self._span or _CALL_SECONDS / 2 / plan.seconds, _MOST_EPOCHS_A_CALL)
+        end, began = min(until, first + max(int(span), 1)), time.perf_counter()
+        self._lengthen_history(end)
+        schedule = self._optimizer._factors(first, end, self.settings.epochs)
+        call = arrays | {"schedule": schedule, "first_epoch": first, "end_epoch": end}
+        threads = 1 if updating else plan.threads_for(end - first)
+        if threads not in self._jobs:
+            self._jobs[threads] = self._prepared(threads, updating)
+        if updating:
+            jobs = [new_job(self._jobs[1][at], **call | self._at_equilibrium(at)) for at in self.running()]
+        else:
+            jobs = [new_job(job, **call) for job in self._jobs[threads]]
+        execute(built, jobs, threads, plan.brief(end - first))
+        self.epoch, self._span = end, _CALL_SECONDS * (end - first) / (time.perf_counter() - began + 1e-9)
+        for index in (self.members["status"] == _DIVERGED).nonzero()[0].tolist():
+            if index not in self.failures:
+                seed, epoch = self.members[["seed", "epoch"]].item(index)
+                options = Options(seed, threads=self.options.threads)
+                self._diverged(index, diagnose(self.executor, self.states[index], self.bound, options, None, epoch))
+
+    def _plan_for_trials(self) -> dict[str, Any]:
+        """Return the trials' arrays. If nothing else about them is new, the plan and the jobs serve again."""
+        bound, count = self.bound, self.bound.trials.count
+        form, arrays = bound.split()
         self._check_online(bound)
-        count = bound.trials.count
-        self._sizes = {"batch": min(self.settings.batch or count, count), "window": self.settings.window or 0}
-        self.bound = bound
-        self.plan = self.executor.plan(
-            Task.TRAIN, self._variant, bound, self.options, members=len(self.states), **self._sizes
-        )
+        if form != self._form:
+            sizes = {"batch": min(self.settings.batch or count, count), "window": self.settings.window or 0}
+            self._common |= sizes
+            self._plan = self.executor.plan(
+                Task.TRAIN, self._variant, bound, self.options, members=len(self.states), **sizes
+            )
+            self._form, self._jobs = form, {}
+        return arrays
 
-    def build(self) -> Any:
-        return self.executor.libraries(self._variant, self.plan.layout)
-
-    def advance(self, first: int, end: int, enough: float, seeking: bool) -> None:
-        """Train from epoch `first` to `end`. A member stops at a loss of `enough`, or at the goal if `seeking`."""
-        plan, count = self.plan, len(self.states)
-        if self.losses.shape[1] < end:
-            room = min(max(end, 2 * self.losses.shape[1]), self.settings.epochs)
+    def _lengthen_history(self, epochs: int) -> None:
+        count, held = self.losses.shape
+        if held < epochs:
+            room = min(max(epochs, 2 * held), self.settings.epochs)
             resources.require(
                 16 * count * room, f"The history of {count:,} fit(s) over {room:,} epochs", "Train fewer at a time."
             )
-            self.losses = np.concatenate([self.losses, np.zeros((count, room - self.losses.shape[1]))], axis=1)
-        optimizer, packing = self._optimizer, self.bound.packing
-        common = (
-            self._sizes
-            | self._per_value
-            | {
-                "state_size": self.states.shape[1],
-                "moments_at": packing.size,
-                "carried_at": packing.size + 2 * packing.trained,
-                "noisy": True,
-                "rule": optimizer._rule,
-                "constants": optimizer._constants(),
-                "schedule": optimizer._factors(first, end, self.settings.epochs),
-                "clip": optimizer.clip or math.inf,
-                "lower": self._bounds and self._bounds[0],
-                "upper": self._bounds and self._bounds[1],
-                "first_epoch": first,
-                "end_epoch": end,
-                "losses_step": self.losses.shape[1],
-                "enough": enough,
-                "seeks_goal": seeking,
-            }
-        )
-        was_running, updating = self.running, self.settings.method == "equilibrium"
-        threads = 1 if updating else plan.threads_for(end - first)
-        task, workers = Task.UPDATE if updating else Task.TRAIN, threads if plan.shared else 1
-        like = self.executor.job(task, self._variant, self.bound, plan, workers=workers, **common)
-        if updating:
-            jobs = [self._job(like, slice(index, index + 1), self._at_equilibrium(index)) for index in was_running]
-        else:
-            # Members stop at different epochs, so each thread takes several small shares to balance the load.
-            share = plan.together * math.ceil(count / plan.together / (4 * threads)) if threads > 1 else count
-            jobs = [self._job(like, slice(at, at + share), {}) for at in range(0, count, share)]
-        execute(self.build(), jobs, threads, plan.brief(end - first))
-        for index in was_running[self.members["status"][was_running] == Status.DIVERGED].tolist():
-            if index not in self.failures:
-                self.failures[index] = self._diagnose(index)
+            self.losses, self._jobs = np.concatenate([self.losses, np.zeros((count, room - held))], axis=1), {}
 
-    def _job(self, like: Any, which: slice, given: dict[str, Any]) -> Any:
-        together, count = self.plan.together, self.bound.trials.count
-        own = {
-            "members": self.members[which],
-            "member_count": len(self.members[which]),
-            "states": self.states[which],
-            "snapshots": self._snapshots[which],
-            "losses": self.losses[which],
-            "scores": np.zeros(together, _SCORE),
-            "gradients": np.zeros((together, self.bound.packing.trained + 1)),
-            "order": np.zeros((together, count), np.int64) if self._sizes["batch"] < count else None,
-        }
-        return new_job(like, **own | given)
+    def _prepared(self, threads: int, updating: bool) -> list[Any]:
+        """Make a job for each share of the members, which lacks only its epochs."""
+        plan, bound, count = self._plan, self.bound, len(self.states)
+        task, workers = Task.UPDATE if updating else Task.TRAIN, threads if plan.shared else 1
+        like = self.executor.job(task, self._variant, bound, plan, workers=workers, **self._common)
+        # Members stop at different epochs, so each thread takes several small shares to balance the load.
+        share = plan.together * math.ceil(count / plan.together / (4 * threads)) if threads > 1 else count
+        share, shuffled = 1 if updating else share, self._common["batch"] < bound.trials.count
+        return [
+            new_job(
+                like,
+                members=self.members[which],
+                member_count=len(self.members[which]),
+                states=self.states[which],
+                snapshots=self._snapshots[which],
+                losses=self.losses[which],
+                losses_step=self.losses.shape[1],
+                scores=np.zeros(plan.together, _SCORE),
+                gradients=np.zeros((plan.together, bound.packing.trained + 1)),
+                order=np.zeros((plan.together, bound.trials.count), np.int64) if shuffled else None,
+            )
+            for which in (slice(at, at + share) for at in range(0, count, share))
+        ]
 
     def _at_equilibrium(self, index: int) -> dict[str, Any]:
         """Compute the score and the gradient at equilibrium, from which the driver takes its step."""
         try:
             result = at_equilibrium(self.executor, self.states[index], self.bound, self.options)
         except DivergenceError as failure:
-            self.failures[int(index)] = failure
+            self._diverged(index, failure)
             return {"scores": np.array([(math.nan, 0)], _SCORE)}
         return {"scores": np.array([(result.loss, result.unmet)], _SCORE), "gradients": result.gradient}
 
-    def _diagnose(self, index: int) -> DivergenceError:
-        member = self.members[index]
-        options = Options(int(member["seed"]), threads=self.options.threads)
-        return diagnose(self.executor, self.states[index], self.bound, options, None, int(member["epoch"]))
+    def _diverged(self, index: int, cause: DivergenceError) -> None:
+        advice = "" if chatters(cause) else " Lower the rate, or set the optimiser's clip=."
+        self._fail(index, cause, int(self.members["epoch"][index]), advice)
 
     def _check_online(self, bound: BoundTrials) -> None:
         trials = bound.trials

@@ -45,16 +45,16 @@ class Fit:
     Attributes:
         model: The `Model` that was trained.
         params: The trained parameters, as a dict of arrays by name. With held-out trials, they are those with the
-            lowest held-out loss, unless `until` was met.
+            lowest held-out loss, unless `until` was met, or LBFGS or Levenberg-Marquardt ran without `patience`.
         losses: The training loss of each epoch, taken before that epoch's update. With minibatches or windows it is the
             mean over them.
         epochs: The number of completed epochs.
-        status: Why training ended: "finished" (all epochs were done), "met" (`until` held), "converged" (LBFGS or
-            Levenberg-Marquardt reached its tolerance), "stopped early" (`patience` ran out), "diverged" or
+        status: Why training ended: "finished" (no epochs or trials were left), "met" (`until` held), "converged"
+            (LBFGS or Levenberg-Marquardt reached its tolerance), "stopped early" (`patience` ran out), "diverged" or
             "interrupted". It is "running" in a callback or a periodic checkpoint.
         seed: The seed of the run.
-        trials: The training trials, or those of the first epoch if a function drew them. None if the fit was loaded
-            from a file that was saved without them.
+        trials: The training trials, or those of the first epoch if each epoch had its own. None if the fit was
+            loaded from a file that was saved without them.
         validation: The held-out loss by epoch. It is empty without held-out trials.
         failure: The error message if training diverged, or else None.
         step_error: How far the fitted run moves, relative to its range, when the fixed step is halved. None if that was
@@ -89,6 +89,13 @@ class Fit:
     def optimizer(self) -> AnyOptimizer:
         """The optimiser that the fit was trained with."""
         return self._progress.settings.optimizer
+
+    @property
+    def _chosen_epoch(self) -> int | None:
+        """The epoch of `params`, if they are those with the lowest held-out loss."""
+        best, packed = self._progress.best, self.model._executor.packing_for(self.params).pack(self.params)
+        chosen = best is not None and self.validation and np.array_equal(packed, best)
+        return min(self.validation, key=self.validation.__getitem__) if chosen else None
 
     def to_frame(self) -> pd.DataFrame:
         """Convert the training history to a table.

@@ -1,18 +1,17 @@
-"""One training run from start to end: the calls of the driver, and the monitoring between them."""
+"""The training loop, for every optimiser and any number of members: take the trials, monitor, and advance."""
 
 from __future__ import annotations
 
 import dataclasses
 import math
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ...dsl import values
 from ...dsl.callers import warn
-from ...dsl.exceptions import DataError, DeclarationError, DivergenceError, UnsettledError
+from ...dsl.exceptions import DataError, DeclarationError, DivergenceError
 from ..arguments import require_function
 from ..data.rows import TRIAL
 from ..data.trials import Trials
@@ -21,31 +20,18 @@ from ..execution.executor import Options
 from ..execution.gradients import Result, score
 from ..execution.inputs import BoundTrials
 from ..execution.packing import RowAxes
-from ..fitting.search import chatters
 from ..model import Model
-from .ensemble import Ensemble, Snapshot
+from .checkpoints import check_same_run
+from .diagnostics import checked_monitor
+from .ensemble import Ensemble
 from .fit import Fit, Progress
+from .members import Members, Snapshot
 from .monitoring import HeldOut, Monitor
 from .optimizers import Search
 from .searches import Searches
 from .settings import Settings
+from .sources import Feed, Source, is_iterable
 from .step_check import StepCheck
-
-_CALL_SECONDS = 0.25  # the driver returns about this often, for the progress bar and checkpoints
-_MOST_EPOCHS_A_CALL = 2**17
-
-Source = Trials | Callable[[np.random.Generator], Trials]
-
-
-def draw(source: Any, seed: int, epoch: int) -> Trials:
-    """Return an epoch's trials. A function receives a generator that depends only on the seed and the epoch."""
-    trials = source(np.random.default_rng([seed, epoch, 1])) if callable(source) else source
-    if not isinstance(trials, Trials):
-        raise DataError(
-            f"The trials are {values.shown(trials)}. Use dm.Trials, or a function that takes a NumPy generator "
-            "and returns them."
-        )
-    return trials
 
 
 def _check_rows(axes: RowAxes, trials: Trials, fresh: bool, new: bool) -> None:
@@ -68,39 +54,34 @@ class TrainingLoop:
     def __init__(
         self,
         model: Model,
-        source: Source,
+        source: Source | Iterable[Trials],
         settings: Settings,
         monitor: Monitor,
         options: Options,
         starts: Sequence[Any] | None,
         seeds: Sequence[int],
+        earlier: Sequence[Fit | None],
     ) -> None:
         self.model, self.source, self.settings, self.monitor, self.seeds = model, source, settings, monitor, seeds
-        self.executor, self.options = model._executor, options
+        self.executor, self.options, self.end = model._executor, options, settings.epochs
         self.executor.require_error(for_gradient=True)
         if monitor.seeking and self.executor.system.unmet is None:
             raise DeclarationError("until='goal' needs a goal. Set net.goal before you compile the network.")
-        if callable(source):
+        self.fresh = callable(source) or is_iterable(source)
+        if self.fresh:
             settings.require_steps("trials that are drawn afresh")
+        if callable(source):
             require_function(source, "trials", "a NumPy generator, that returns dm.Trials")
-        self.first_trials = draw(source, seeds[0], 0)
-        self.starts = [model.init(seed, self.first_trials) for seed in seeds] if starts is None else starts
-        self.packing = self.executor.packing_for(self.starts[0], self.first_trials)
-        _check_rows(self.packing.axes, self.first_trials, fresh=callable(source), new=starts is None)
-        first = self._bind(self.first_trials)
-        self.ensemble = (
-            Searches(model, settings, options, self.starts, first)
-            if isinstance(settings.optimizer, Search)
-            else Ensemble(self.executor, settings, options, self.starts, seeds, first)
-        )
-        self.epoch = self._drawn = 0
-        self._held_out = [HeldOut() for _ in seeds]
-        self._stopped: dict[int, str] = {}
-        self._step_errors: dict[int, float | None] = {}
-        # The driver can test the stopping criterion only if the weights stay the same throughout an epoch.
-        self._in_driver = isinstance(self.ensemble, Ensemble) and settings.batch is None and settings.window is None
-        self._until_in_python = callable(monitor.until) or (monitor.until is not None and not self._in_driver)
-        self._monitoring = self._until_in_python or monitor.validation is not None or monitor.callback is not None
+        self._feed = Feed(source, seeds[0])
+        first, self.starts = self._feed.first, []
+        for at, (seed, fit) in enumerate(zip(seeds, earlier, strict=True)):
+            if fit and fit.model._executor.packing.axes:  # the saved state replaces these, which give only the rows
+                self.starts.append(fit.params)
+            else:
+                self.starts.append(model.init(seed, first) if fit or starts is None else starts[at])
+        self.packing = self.executor.packing_for(self.starts[0], first)
+        _check_rows(self.packing.axes, first, self.fresh, new=starts is None and not any(earlier))
+        bound = self._bind(first)
         self._validation: BoundTrials | None = None
         if monitor.validation is not None:
             if TRIAL in self.packing.axes:
@@ -112,18 +93,34 @@ class TrainingLoop:
                 self._validation = self.executor.bind(monitor.validation, scoring=True, packing=self.packing)
             except DataError as problem:
                 raise DataError(f"validation= does not fit the model. {problem}") from None
+        self.monitor = monitor = checked_monitor(self.executor.network, first, monitor)
+        kind = Searches if isinstance(settings.optimizer, Search) else Ensemble
+        criterion = {"enough": monitor.enough, "seeks_goal": monitor.seeking}
+        self.members: Members = kind(model, settings, options, self.starts, seeds, bound, criterion)
+        self._until_in_python = callable(monitor.until) or (monitor.until is not None and not self.members.tests_until)
+        self._judging = self._until_in_python or monitor.validation is not None
+        self._held_out = [HeldOut() for _ in seeds]
+        self._stopped: dict[int, str] = {}
+        self._judged: dict[int, int] = {}  # the epoch at which each member was last monitored
+        self._step_errors: dict[int, float | None] = {}
+        self._waiting: dict[int, set[int]] = {}  # the members that join in at each epoch
+        for index, fit in enumerate(earlier):
+            if fit:
+                self._resume(index, fit)
+            self.members.pause(index)
+            self._waiting.setdefault(fit.epochs if fit else 0, set()).add(index)
 
-    def resume(self, earlier: Fit) -> None:
-        progress = earlier._progress
-        self.epoch = earlier.epochs
-        self.ensemble.resume(
-            Snapshot(progress.state, earlier.epochs, progress.updates, earlier.losses, earlier.status, progress.search)
+    def _resume(self, index: int, earlier: Fit) -> None:
+        progress, first, seed = earlier._progress, self._feed.first, self.seeds[index]
+        check_same_run(earlier, self.model, self.source, first, self.settings, seed, self._validation is not None)
+        self.members.resume(
+            index, Snapshot(progress.state, earlier.epochs, progress.updates, earlier.losses, None, progress.search)
         )
         best = progress.state if progress.best is None else progress.best
         for epoch, loss in earlier.validation.items():
-            self._held_out[0].note(epoch, loss, best)
-        if self._validation is not None and (noted := self._held_out[0].best):
-            now = self._score(0, self._validation, best).loss
+            self._held_out[index].note(epoch, loss, best)
+        if self._validation is not None and (noted := self._held_out[index].best):
+            now = self._score(index, self._validation, best).loss
             if not math.isclose(now, noted[0], rel_tol=1e-4):  # another CPU may round differently
                 warn(
                     f"The best weights had a held-out loss of {noted[0]:.6g}, and now have {now:.6g}. If the held-out "
@@ -131,81 +128,66 @@ class TrainingLoop:
                 )
 
     def run(self, after_call: Callable[[], None]) -> None:
-        if isinstance(self.ensemble, Searches):
-            self._search(self.ensemble, after_call)
-        else:
-            self._step(self.ensemble, after_call)
+        members, every, monitoring = self.members, self.monitor.every, self._judging or self.monitor.callback
+        advanced: list[int] = []
+        while advanced or self._waiting:
+            epoch = members.epoch = members.epoch if advanced else min(self._waiting)
+            joining = self._waiting.pop(epoch, set())
+            for index in joining:
+                members.pause(index, False)
+            if self.fresh:
+                self._take_trials(epoch)
+            due = epoch % every == 0 or epoch == self.end
+            for index in [*advanced, *sorted(joining)] if monitoring else ():
+                if (status := members.status(index)) == "converged" or (due and not status):
+                    self._monitor_member(index, epoch, advanced=index not in joining)
+            if advanced := members.running() if epoch < self.end else []:
+                stop = epoch + 1 if self.fresh else (epoch // every + 1) * every if monitoring else self.end
+                members.advance(min(stop, self.end, *self._waiting))
+                after_call()
 
-    def _search(self, searches: Searches, after_call: Callable[[], None]) -> None:
-        monitored, began_at, total = searches.running, self.epoch, self.settings.epochs
-        while True:
-            due, running = self.epoch % self.monitor.every == 0 or self.epoch == total, set(searches.running)
-            for index in monitored.tolist() if self._monitoring else ():
-                if index not in searches.failures and (due or index not in running):
-                    self._monitor_member(index, self.epoch > began_at)
-            if self.epoch >= total or not len(monitored := searches.running):
-                return
-            searches.advance()
-            self.epoch += 1
-            after_call()
-
-    def _step(self, ensemble: Ensemble, after_call: Callable[[], None]) -> None:
-        monitor, total = self.monitor, self.settings.epochs
-        ensemble.build()
-        one_by_one = callable(self.source) or self.settings.method == "equilibrium"
-        span, began_at = max(1, int(_CALL_SECONDS / 2 / ensemble.plan.seconds)), self.epoch
-        while True:
-            if callable(self.source) and self._drawn != self.epoch < total:
-                ensemble.use(self._bind(draw(self.source, self.seeds[0], self.epoch)))
-                self._drawn = self.epoch
-            if self._monitoring and (self.epoch % monitor.every == 0 or self.epoch == total):
-                for index in ensemble.running.tolist():
-                    self._monitor_member(index, self.epoch > began_at)
-            if self.epoch >= total or not len(ensemble.running):
-                return
-            end = min(self.epoch + (1 if one_by_one else min(span, _MOST_EPOCHS_A_CALL)), total)
-            if self._monitoring:
-                end = min(end, (self.epoch // monitor.every + 1) * monitor.every)
-            began, criteria = (
-                time.perf_counter(),
-                (monitor.enough, monitor.seeking) if self._in_driver else (-math.inf, False),
-            )
-            ensemble.advance(self.epoch, end, *criteria)
-            pace = (end - self.epoch) / (time.perf_counter() - began + 1e-9)
-            self.epoch, span = end, max(1, int(pace * _CALL_SECONDS))
-            after_call()
+    def _take_trials(self, epoch: int) -> None:
+        # After the last epoch, until= is tested on that epoch's trials.
+        before, wanted = self._feed.trials, max(min(epoch, self.settings.epochs - 1), 0)
+        if not self._feed.move_to(wanted):
+            self.end = wanted
+        if self._feed.trials is not before:
+            self.members.bound = self._bind(self._feed.trials)
 
     def check_steps(self) -> None:
         if self.settings.method == "equilibrium":  # a fixed point does not depend on the step
             return
         # With shooting, each segment is checked separately, since any change moves a whole chaotic run.
-        shot = self.ensemble if isinstance(self.ensemble, Searches) and self.settings.shooting else None
-        model, bound = (shot.problem.model, shot.problem.bound) if shot else (self.model, self.ensemble.bound)
-        trials = bound.trials if shot else self.first_trials
-        check = StepCheck(model, trials, bound.packing, self.executor.network, self.options.threads)
+        members, shot = self.members, self.members.segments
+        model, trials = (shot.model, shot.bound.trials) if shot else (self.model, self._feed.first)
+        check = StepCheck(model, trials, (shot or members).bound.packing, self.executor.network, self.options.threads)
         for index in range(len(self.seeds)):
-            if index not in self.ensemble.failures:
-                packed = shot.point(index) if shot else self._result(index, self.ensemble.snapshot(index))
+            if index not in members.failures:
+                packed = members.point(index) if shot else self._result(index, members.snapshot(index))
                 self._step_errors[index] = check(packed)
 
     def unjoined(self) -> dict[int, float]:
         """Return the widest gap between segments, for each member whose segments have not joined."""
-        if not isinstance(self.ensemble, Searches) or not (segments := self.ensemble.problem.segments):
+        if not (segments := self.members.segments):
             return {}
-        points = {at: self.ensemble.point(at) for at in range(len(self.seeds)) if at not in self.ensemble.failures}
+        points = {at: self.members.point(at) for at in range(len(self.seeds)) if at not in self.members.failures}
         return {at: segments.widest_gap(point) for at, point in points.items() if not segments.joined(point)}
 
     def _result(self, index: int, snapshot: Snapshot) -> np.ndarray:
-        """Return the fit's packed parameters: the best on the held-out trials, unless the criterion was met."""
-        best = self._held_out[index].best
-        return best[2] if best and self._stopped.get(index, snapshot.status) != "met" else snapshot.state
+        """Return the fit's packed parameters: the best on the held-out trials, if those decide, or else the last."""
+        best, met = self._held_out[index].best, self._stopped.get(index, snapshot.status) == "met"
+        return best[2] if best and not met and (self.monitor.patience or not self.members.converges) else snapshot.state
+
+    def fits(self, unfinished: str = "running") -> list[Fit]:
+        return [self.fit(index, unfinished) for index in range(len(self.seeds))]
 
     def fit(self, index: int, unfinished: str = "running") -> Fit:
-        snapshot, held_out = self.ensemble.snapshot(index), self._held_out[index]
+        snapshot, held_out, first = self.members.snapshot(index), self._held_out[index], self._feed.first
         state, epoch, updates, losses, status, search = snapshot
         losses.flags.writeable = False
-        word = self._stopped.get(index) or status or ("finished" if epoch >= self.settings.epochs else unfinished)
-        failure = self.failure(index)
+        unjudged = unfinished == "interrupted" and self._judging and self._judged.get(index) != epoch
+        word = self._stopped.get(index) or status or (unfinished if epoch < self.end or unjudged else "finished")
+        failure = self.members.failures.get(index)
         best = held_out.best[2][: self.packing.size] if held_out.best else None
         return Fit(
             self.model,
@@ -214,63 +196,49 @@ class TrainingLoop:
             epoch,
             word,
             self.seeds[index],
-            self.first_trials,
+            first,
             dict(held_out.losses),
             None if failure is None else str(failure),
             self._step_errors.get(index),
-            _progress=Progress(self.settings, state, updates, self.first_trials.count, best, search),
+            _progress=Progress(self.settings, state, updates, first.count, best, search),
             _held_out=self.monitor.validation,
         )
-
-    def failure(self, index: int) -> DivergenceError | None:
-        cause = self.ensemble.failures.get(index)
-        if cause is None:
-            return None
-        if isinstance(self.ensemble, Searches):
-            epoch, advice = self.ensemble.snapshot(index).epoch, ""
-        else:
-            epoch = int(self.ensemble.members["epoch"][index])
-            advice = "" if chatters(cause) else " Lower the rate, or set the optimiser's clip=."
-        advice = f" The fit keeps the last good weights.{advice}" * bool(epoch)
-        failure = type(cause)(f"Training stopped at epoch {epoch}. {cause}{advice}")
-        if isinstance(cause, UnsettledError):
-            failure.trials = cause.trials  # type: ignore[attr-defined]
-        return failure
 
     def _bind(self, trials: Trials) -> BoundTrials:
         return self.executor.bind(trials, scoring=True, seeking=self.monitor.seeking, packing=self.packing)
 
-    def _monitor_member(self, index: int, advanced: bool) -> None:
-        monitor, held_out, state = self.monitor, self._held_out[index], self.ensemble.packed(index)
-        if self._validation is not None and self.epoch not in held_out.losses:
-            loss = self._score(index, self._validation).loss
-            held_out.note(self.epoch, loss if math.isfinite(loss) else math.inf, state)
+    def _monitor_member(self, index: int, epoch: int, advanced: bool) -> None:
+        monitor, held_out, state = self.monitor, self._held_out[index], self.members.packed(index)
+        if self._validation is not None and epoch not in held_out.losses:
+            loss = self._score(index, self._validation, state).loss
+            held_out.note(epoch, loss if math.isfinite(loss) else math.inf, state)
         if monitor.callback and advanced:
             monitor.callback(self._latest(index))
-        if self._until_in_python and self._met(index):
-            self._stop(index, "met")
-        elif monitor.patience and self.epoch - (held_out.best[1] if held_out.best else 0) >= monitor.patience:
-            self._stop(index, "stopped early")
+        stale = monitor.patience and epoch - (held_out.best[1] if held_out.best else 0) >= monitor.patience
+        met = self._until_in_python and self._met(index, epoch, state)
+        if met or (stale and not self.members.status(index)):  # a member that has just converged keeps that status
+            self._stopped[index] = "met" if met else "stopped early"
+            self.members.pause(index)
+        self._judged[index] = epoch
 
     def _latest(self, index: int) -> Fit:
         """Return the fit so far, with the current weights even if earlier ones had a lower held-out loss."""
         fit = self.fit(index)
         return dataclasses.replace(fit, params=self.packing.unpack(fit._progress.state)) if fit.validation else fit
 
-    def _met(self, index: int) -> bool:
+    def _met(self, index: int, epoch: int, state: np.ndarray) -> bool:
         if callable(self.monitor.until):
-            answer = self.epoch > 0 and self.monitor.until(self._latest(index))
+            answer = epoch > 0 and self.monitor.until(self._latest(index))
             try:
                 return bool(answer)
             except ValueError:
                 raise DataError(f"until returned {values.shown(answer)}. Return one True or False.") from None
-        result = self._score(index, self.ensemble.bound)
+        result = self._score(index, self.members.bound, state)
         at_goal = self.monitor.seeking and result.unmet == 0 and math.isfinite(result.loss)
         return result.loss <= self.monitor.enough or at_goal
 
-    def _score(self, index: int, bound: BoundTrials, packed: Any = None) -> Result:
+    def _score(self, index: int, bound: BoundTrials, state: np.ndarray) -> Result:
         """Evaluate the loss, with the same noise each time so that the values are comparable."""
-        state = self.ensemble.packed(index) if packed is None else packed
         options = dataclasses.replace(self.options, seed=self.seeds[index])
         if self.settings.method != "equilibrium":
             return score(self.executor, state, bound, options, epoch=-1)
@@ -278,8 +246,3 @@ class TrainingLoop:
             return at_equilibrium(self.executor, state, bound, options)
         except DivergenceError:
             return Result(math.inf, math.inf)
-
-    def _stop(self, index: int, why: str) -> None:
-        if why == "met" or index in self.ensemble.running:  # a member that has just converged keeps that status
-            self._stopped[index] = why
-        self.ensemble.stop(index)

@@ -1,7 +1,4 @@
-"""Runs dm.LBFGS or dm.LevenbergMarquardt from several starts at once, with the same interface as `Ensemble`.
-
-A member's progress is one tuple that is replaced as a whole, so an interrupt always leaves a state that can be saved.
-"""
+"""The members under dm.LBFGS or dm.LevenbergMarquardt. Each one's progress is a tuple that is replaced as a whole."""
 
 from __future__ import annotations
 
@@ -17,7 +14,7 @@ from ..fitting.problem import Problem
 from ..fitting.search import SearchState, iterate, run_batched
 from ..fitting.squares import NotSumOfSquares
 from ..model import Model
-from .ensemble import Snapshot
+from .members import Members, Snapshot
 from .optimizers import LevenbergMarquardt, Search
 from .settings import Settings
 
@@ -27,22 +24,6 @@ class _Member(NamedTuple):
     losses: tuple[float, ...] = ()
 
 
-def make_problem(model: Model, bound: BoundTrials, settings: Settings, options: Options, members: int) -> Problem:
-    try:
-        return Problem(
-            model,
-            bound,
-            options,
-            fixed=settings.fixed,
-            shooting=settings.shooting,
-            least_squares=isinstance(settings.optimizer, LevenbergMarquardt),
-            method=settings.method,
-            members=members,
-        )
-    except NotSumOfSquares as reason:
-        raise DeclarationError(f"dm.LevenbergMarquardt needs a sum of squares. {reason} Use dm.LBFGS().") from None
-
-
 def saved_state(problem: Problem, optimizer: Search, saved: np.ndarray | None) -> SearchState:
     size = problem.bound.packing.size
     if saved is None or len(saved) < size or not optimizer._fits(len(saved) - size, len(problem.places)):
@@ -50,32 +31,44 @@ def saved_state(problem: Problem, optimizer: Search, saved: np.ndarray | None) -
     return SearchState(saved[:size].astype(problem.model.dtype), saved[size:])
 
 
-class Searches:
+class Searches(Members):
+    converges = True
+
     def __init__(
-        self, model: Model, settings: Settings, options: Options, starts: Sequence[Any], bound: BoundTrials
+        self,
+        model: Model,
+        settings: Settings,
+        options: Options,
+        starts: Sequence[Any],
+        seeds: Sequence[int],
+        bound: BoundTrials,
+        criterion: dict[str, Any],
     ) -> None:
         assert isinstance(settings.optimizer, Search)
-        self._optimizer, self.bound = settings.optimizer, bound
-        self.problem = make_problem(model, bound, settings, options, len(starts))
-        first = bound.packing.first_values(starts, settings.fixed)
+        self._optimizer, self.bound, self.failures = settings.optimizer, bound, {}
+        how: dict[str, Any] = {name: getattr(settings, name) for name in ("fixed", "shooting", "method")}
+        squares = isinstance(settings.optimizer, LevenbergMarquardt)
+        try:
+            self.problem = Problem(model, bound, options, least_squares=squares, members=len(starts), **how)
+        except NotSumOfSquares as reason:
+            raise DeclarationError(f"dm.LevenbergMarquardt needs a sum of squares. {reason} Use dm.LBFGS().") from None
+        self.segments, first = self.problem.segments, bound.packing.first_values(starts, settings.fixed)
         self._members = [_Member(SearchState(self.problem.begin(packed), np.zeros(0))) for packed in first]
-        self._stopped: set[int] = set()
-        self.failures: dict[int, DivergenceError] = {}
+        self._paused = [False] * len(starts)
 
-    def resume(self, snapshot: Snapshot) -> None:
+    def resume(self, index: int, snapshot: Snapshot) -> None:
         state = saved_state(self.problem, self._optimizer, snapshot.search)
-        converged = snapshot.status == "converged"
-        self._members[0] = _Member(
-            state._replace(converged=converged), tuple(snapshot.losses[: snapshot.epoch + converged])
-        )
+        converged = len(snapshot.losses) > snapshot.epoch  # the status says "met" if both happened at once
+        self._members[index] = _Member(state._replace(converged=converged), tuple(snapshot.losses))
 
-    @property
-    def running(self) -> np.ndarray:
-        ended = self._stopped | self.failures.keys()
-        return np.flatnonzero([not (own.state.converged or at in ended) for at, own in enumerate(self._members)])
+    def running(self) -> list[int]:
+        return [at for at, paused in enumerate(self._paused) if not (paused or self.status(at))]
 
-    def stop(self, index: int) -> None:
-        self._stopped.add(index)
+    def pause(self, index: int, paused: bool = True) -> None:
+        self._paused[index] = paused
+
+    def status(self, index: int) -> str | None:
+        return "diverged" if index in self.failures else "converged" if self._members[index].state.converged else None
 
     def packed(self, index: int) -> np.ndarray:
         return self.problem.own(self.point(index))
@@ -85,23 +78,22 @@ class Searches:
 
     def snapshot(self, index: int) -> Snapshot:
         state, losses = self._members[index]
-        epoch, saved = len(losses) - state.converged, np.append(state.point, state.memory)
-        status = "diverged" if index in self.failures else "converged" if state.converged else None
-        return Snapshot(self.packed(index), epoch, epoch, np.array(losses, float), status, saved)
+        epoch, saved = len(losses) - bool(state.converged), np.append(state.point, state.memory)
+        return Snapshot(self.packed(index), epoch, epoch, np.array(losses, float), self.status(index), saved)
 
     def latest(self) -> tuple[int, np.ndarray]:
         losses = [own.losses for own in self._members]
         return max(map(len, losses)), np.array([own[-1] for own in losses if own])
 
-    def advance(self) -> None:
-        """Take one iteration of each running member."""
+    def advance(self, until: int) -> None:
         members, problem = self._members, self.problem
-        iterations = {at: iterate(self._optimizer, problem, members[at].state) for at in self.running.tolist()}
+        iterations = {at: iterate(self._optimizer, problem, members[at].state) for at in self.running()}
         for index, result in run_batched(iterations):
             if isinstance(result, DivergenceError):
-                self.failures[index] = result
+                self._fail(index, result, self.epoch)
                 continue
             (before, after), (state, losses) = result, members[index]
             constant = problem.constant(state.point, before)
             last = [after.slopes.loss + constant] if after.converged and after.slopes else []
             members[index] = _Member(after, (*losses, before + constant, *last))
+        self.epoch += 1

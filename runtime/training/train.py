@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ...dsl import values
 from ...dsl.callers import warn
-from ...dsl.exceptions import DataError, DynamoldWarning
+from ...dsl.exceptions import DataError
 from .. import resources
 from ..arguments import listed
 from ..data.trials import Trials
@@ -20,20 +21,21 @@ from ..execution.executor import Options, checked_seed
 from ..model import Model, require_model
 from . import checkpoints, diagnostics
 from .fit import Fit
-from .loop import Source, TrainingLoop
+from .loop import TrainingLoop
 from .monitoring import Monitor
 from .optimizers import Adam, AnyOptimizer
 from .progress import progress_bar
 from .settings import Settings, fixed_parameters
+from .sources import Source
 from .step_check import warn_of_coarse_steps
 
-_EPOCHS = 1000
 _DEFAULT = Adam(0.01)
+_DEFAULTS = Settings(_DEFAULT, 1000, "adjoint", None, None)
 
 
 def train(
     model: Model,
-    trials: Source,
+    trials: Source | Iterable[Trials],
     optimizer: AnyOptimizer | None = None,
     epochs: int | None = None,
     *,
@@ -62,7 +64,9 @@ def train(
 
     Args:
         model: The compiled model, whose network must have an error.
-        trials: The training `Trials`, or a function that takes a NumPy generator and returns the trials of one epoch.
+        trials: The training `Trials`, a function that takes a NumPy generator and returns the trials of one epoch, or
+            an iterable with one `Trials` for each epoch. A list or a data loader starts again when it runs out, and an
+            iterator then ends the training.
         optimizer: A `dm.Adam`, `dm.SGD`, `dm.DeltaBarDelta`, `dm.LBFGS` or `dm.LevenbergMarquardt`. The default is
             `dm.Adam(0.01)`, or the optimiser of the resumed run.
         epochs: The total number of epochs, including those of a resumed run. For LBFGS and Levenberg-Marquardt it is
@@ -79,7 +83,8 @@ def train(
         until: Stop when the loss is at most this number, when `net.goal` holds if it is "goal", or when a function of
             the fit returns True.
         validation: Held-out `Trials`. Their loss is recorded in `fit.validation`, and `fit.params` are the parameters
-            with the lowest such loss, unless `until` was met.
+            with the lowest such loss, unless `until` was met. LBFGS and Levenberg-Marquardt keep their last point,
+            unless `patience` is given.
         patience: Stop after this many epochs without a lower held-out loss. It needs `validation`.
         callback: A function that is called with a copy of the fit so far.
         every: The number of epochs between evaluations of `validation`, `callback` and `until`. Without `batch` or
@@ -111,69 +116,20 @@ def train(
         BuildError: If the kernel cannot be compiled.
         KeyboardInterrupt: On Ctrl-C. Its `fit` is the fit as of the last complete epoch.
     """
-    values.flag(check_step, "check_step")
     saver = None if checkpoint is None else checkpoints.Checkpoint(checkpoint, checkpoint_every)
-    earlier = checkpoints.fit_to_resume(resume, saver)
-    if earlier:
-        optimizer = earlier.optimizer if optimizer is None else optimizer
-        epochs = earlier._progress.settings.epochs if epochs is None else epochs
-        seed = earlier.seed if seed is None else seed
-    epochs = _EPOCHS if epochs is None else epochs
-    seed = checked_seed(0 if seed is None else seed)
-    held = fixed_parameters(require_model(model)._executor.network, only, fixed)
-    settings = Settings(_DEFAULT if optimizer is None else optimizer, epochs, method, batch, window, held, shooting)
-    monitor = Monitor(until, validation, patience, callback, every)
-    if earlier:  # the saved state replaces these parameters, which only give the number of rows
-        params = earlier.params if earlier.model._executor.packing.axes else None
-    given = None if params is None else [params]
-    loop = _checked_loop(
-        require_model(model), trials, settings, monitor, Options(0, True, threads, memory), given, [seed]
-    )
-    network, starts = model._executor.network, [] if earlier else loop.starts
-    if earlier:
-        checkpoints.check_same_run(earlier, model, loop.first_trials, settings, seed, validation is not None)
-        loop.resume(earlier)
-    else:
-        diagnostics.check_starts(network, settings, starts)
-
-    with (
-        progress_bar(progress, settings.epochs, "epoch", "training") as bar,
-        saver.held() if saver else contextlib.nullcontext(),
-    ):
-        if saver:
-            saver.save(loop.fit(0))  # fail now, and not hours later, if the path cannot be written
-
-        def after_call() -> None:
-            _show(bar, loop, 0)
-            if saver and saver.due:
-                saver.write(loop.fit(0))
-
-        try:
-            loop.run(after_call)
-            if check_step:
-                loop.check_steps()
-        except BaseException as interruption:
-            interruption.fit = loop.fit(0, "interrupted")  # type: ignore[attr-defined]
-            raise
-        finally:
-            if saver:
-                saver.write(loop.fit(0, "interrupted"))
-    if failure := loop.failure(0):
-        failure.fit = loop.fit(0)
-        raise failure
-    fit = loop.fit(0)
-    with attaching(fit=fit):
-        diagnostics.check_fits(network, settings, starts, [fit], callable(trials))
-        diagnostics.check_joined(loop.unjoined(), 1)
-        warn_of_coarse_steps([fit.step_error])
-    return fit
+    (fit,) = earlier = checkpoints.fits_to_resume(resume, saver)
+    seeds = [checked_seed((fit.seed if fit else 0) if seed is None else seed)]
+    settings = _settings(model, earlier, optimizer, epochs, method, batch, window, only, fixed, shooting)
+    how = settings, Monitor(until, validation, patience, callback, every), Options(0, True, threads, memory)
+    given, asked = None if params is None else [params], epochs is not None
+    return _train(model, trials, *how, given, seeds, earlier, saver, progress, check_step, asked, alone=True)[0]
 
 
 def train_many(
     model: Model,
-    trials: Source,
+    trials: Source | Iterable[Trials],
     optimizer: AnyOptimizer | None = None,
-    epochs: int = _EPOCHS,
+    epochs: int | None = None,
     *,
     seeds: Iterable[int] | None = None,
     params: Iterable[Mapping[str, Any]] | None = None,
@@ -185,6 +141,9 @@ def train_many(
     patience: int | None = None,
     callback: Callable[[Fit], Any] | None = None,
     every: int = 1,
+    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint_every: float = 60.0,
+    resume: bool | Iterable[Fit] | str | os.PathLike[str] = False,
     progress: bool | None = None,
     threads: int | None = None,
     memory: float | None = None,
@@ -200,9 +159,9 @@ def train_many(
 
     Args:
         model: The compiled model, whose network must have an error.
-        trials: The training `Trials`, or a function that takes a NumPy generator and returns the trials of one epoch.
-        optimizer: The optimiser. The default is `dm.Adam(0.01)`.
-        epochs: The maximum number of epochs of each run.
+        trials: As in `train`. A function draws for each seed, and an iterable gives every run the same items.
+        optimizer: The optimiser, as in `train`.
+        epochs: The maximum number of epochs of each run, as in `train`.
         seeds: One seed for each run, such as `range(32)`. With `params` alone, every run has the seed 0.
         params: One dict of initial parameters for each run. The default is `model.init(seed)`. Give `seeds`, `params`,
             or equally many of both.
@@ -214,11 +173,13 @@ def train_many(
         patience: Stop a run after this many epochs without a lower held-out loss.
         callback: A function that is called with a copy of each run's fit so far.
         every: The number of epochs between evaluations of `validation`, `callback` and `until`, as in `train`.
-        progress: Whether to show a progress bar. By default there is one in a terminal or a notebook.
-        threads: The maximum number of threads. The default is `DYNAMOLD_THREADS`, or else every available core. It does
-            not affect the result.
-        memory: The size of the adjoint's tape in MB, 128 by default. Beyond it, parts of the run are recomputed from
-            checkpoints. It does not affect the result.
+        checkpoint: A folder in which the runs are saved as in `train`, as `0.dynamold`, `1.dynamold` and so on.
+        checkpoint_every: The number of seconds between checkpoints.
+        resume: True to continue from `checkpoint`, or such a folder or a list of fits to continue from. A run that has
+            no fit there starts afresh.
+        progress: Whether to show a progress bar, as in `train`.
+        threads: The maximum number of threads, as in `train`.
+        memory: The size of the adjoint's tape in MB, as in `train`.
         only: The names of the parameters to train.
         fixed: The names of the parameters not to train.
         shooting: The number of samples in a segment of multiple shooting, as in `train`.
@@ -228,66 +189,111 @@ def train_many(
         A list with one `Fit` for each run, in the order given.
 
     Raises:
-        DataError: If an argument is invalid or does not match the model, or the runs would not fit in memory.
+        DataError: If an argument is invalid or does not match the model, the runs would not fit in memory, or they
+            cannot be resumed.
         DeclarationError: If the network has no error, has no goal for `until="goal"`, or does not suit the optimiser.
         BuildError: If the kernel cannot be compiled.
         KeyboardInterrupt: On Ctrl-C. Its `fits` are the fits so far.
     """
-    model = require_model(model)
-    values.flag(check_step, "check_step")
-    given, numbers = _members(model, seeds, params)
-    starts: list[Any] = []
+    given, numbers = _members(require_model(model), seeds, params)
+    saver = None if checkpoint is None else checkpoints.Checkpoint(checkpoint, checkpoint_every, len(numbers))
+    earlier = checkpoints.fits_to_resume(resume, saver, len(numbers))
+    settings = _settings(model, earlier, optimizer, epochs, method, batch, window, only, fixed, shooting)
+    how = settings, Monitor(until, validation, patience, callback, every), Options(0, True, threads, memory)
+    asked = epochs is not None
+    return _train(model, trials, *how, given, numbers, earlier, saver, progress, check_step, asked, alone=False)
+
+
+def _settings(model: Model, earlier: Sequence[Fit | None], optimizer: Any, epochs: Any, *rest: Any) -> Settings:
+    """Check the settings. The optimiser and the epochs default to those of a resumed run."""
+    method, batch, window, only, fixed, shooting = rest
+    saved = next((fit._progress.settings for fit in earlier if fit), _DEFAULTS)
     held = fixed_parameters(require_model(model)._executor.network, only, fixed)
-    settings = Settings(_DEFAULT if optimizer is None else optimizer, epochs, method, batch, window, held, shooting)
-    monitor, options = Monitor(until, validation, patience, callback, every), Options(0, True, threads, memory)
-    # Trials that a function draws differ between seeds, so such runs are trained one at a time.
-    size = 1 if callable(trials) else max(len(numbers), 1)
-    fits: list[Fit] = []
-    gaps: dict[int, float] = {}
-    with progress_bar(progress, settings.epochs * (len(numbers) // size), "epoch", "training") as bar:
-        try:
-            for at in range(0, len(numbers), size):
-                members = slice(at, at + size)
-                loop = _checked_loop(
-                    model, trials, settings, monitor, options, given and given[members], numbers[members]
-                )
-                starts += loop.starts
-                diagnostics.check_starts(model._executor.network, settings, loop.starts)
+    optimizer, epochs = saved.optimizer if optimizer is None else optimizer, saved.epochs if epochs is None else epochs
+    return Settings(optimizer, epochs, method, batch, window, held, shooting)
+
+
+def _train(
+    model: Model,
+    trials: Source | Iterable[Trials],
+    settings: Settings,
+    monitor: Monitor,
+    options: Options,
+    params: list[Any] | None,
+    seeds: list[int],
+    earlier: list[Fit | None],
+    saver: checkpoints.Checkpoint | None,
+    progress: bool | None,
+    check_step: bool,
+    epochs_given: bool,
+    alone: bool,
+) -> list[Fit]:
+    """Train every member. One that is `alone` raises its divergence, and leaves `fit` on an exception, not `fits`."""
+    values.flag(check_step, "check_step")
+    network, fits, starts, gaps = model._executor.network, list[Fit](), list[Any](), dict[int, float]()
+    # Trials that a function draws differ between seeds, so such members are trained one at a time.
+    size = 1 if callable(trials) else len(seeds)
+
+    def begin(at: int) -> TrainingLoop:
+        own = slice(at, at + size)
+        loop = TrainingLoop(model, trials, settings, monitor, options, params and params[own], seeds[own], earlier[own])
+        new = [start for start, fit in zip(loop.starts, earlier[own], strict=True) if not fit]
+        if new:
+            diagnostics.check_starts(network, settings, new)
+        starts.extend(new)
+        return loop
+
+    def after_call(at: int) -> None:
+        if bar is not None:
+            epoch, losses = loop.members.latest()
+            if len(losses):
+                bar.set_postfix_str(f"loss {np.median(losses):.4g}", refresh=False)
+            bar.update(at * settings.epochs + min(epoch, loop.members.epoch) - bar.n)
+        if saver and saver.due:
+            saver.write(loop.fits(), at)
+
+    if not seeds:
+        return []
+    try:
+        loop = begin(0)
+        with (
+            progress_bar(progress, settings.epochs * (len(seeds) // size), "epoch", "training") as bar,
+            saver.held() if saver else contextlib.nullcontext(),
+        ):
+            for at in range(0, len(seeds), size):
+                loop = begin(at) if at else loop
+                if saver:
+                    saver.save(loop.fits(), at)  # fail now, and not hours later, if the path cannot be written
                 try:
-                    loop.run(functools.partial(_show, bar, loop, at * settings.epochs))
+                    loop.run(functools.partial(after_call, at))
                     gaps |= loop.unjoined()
                     if check_step:
                         loop.check_steps()
                 finally:
-                    fits += (loop.fit(index, "interrupted") for index in range(size))
-        except BaseException as interruption:
-            interruption.fits = fits  # type: ignore[attr-defined]
-            raise
-    with attaching(fits=fits):
+                    with checkpoints.signals_deferred():
+                        fits += loop.fits("interrupted")
+                        if saver:
+                            saver.write(fits[at:], at)
         if failed := [index for index, fit in enumerate(fits) if fit.failure]:
+            if alone:
+                raise loop.members.failures[0]
             first = fits[failed[0]].failure
             warn(f"{len(failed)} of {len(fits)} fits diverged: those at {values.shown(failed)}. {first}")
-        diagnostics.check_fits(model._executor.network, settings, starts, fits, callable(trials))
+        if epochs_given and loop.end < settings.epochs:
+            warn(
+                f"The trials ran out after {loop.end:,} of {settings.epochs:,} epochs, so training ended there. Pass "
+                "a list or a data loader, which starts again, or leave out epochs=."
+            )
+        diagnostics.check_fits(network, settings, [] if any(earlier) else starts, fits, loop.fresh)
         diagnostics.check_joined(gaps, len(fits))
         warn_of_coarse_steps([fit.step_error for fit in fits])
-    return fits
-
-
-def _checked_loop(model: Model, trials: Source, settings: Settings, monitor: Monitor, *rest: Any) -> TrainingLoop:
-    """Make the loop, which draws and validates the first trials, and then check that they have targets."""
-    loop = TrainingLoop(model, trials, settings, monitor, *rest)
-    checked = diagnostics.checked_monitor(model._executor.network, loop.first_trials, monitor)
-    return loop if checked is monitor else TrainingLoop(model, trials, settings, checked, *rest)
-
-
-@contextlib.contextmanager
-def attaching(**results: Any) -> Iterator[None]:
-    """Attach the finished results to a warning that is raised as an error."""
-    try:
-        yield
-    except DynamoldWarning as warning:
-        vars(warning).update(results)
+    except BaseException as stop:
+        if not alone:
+            vars(stop)["fits"] = [*fits, *itertools.takewhile(bool, earlier[len(fits) :])]
+        elif fits:
+            vars(stop)["fit"] = fits[0]
         raise
+    return fits
 
 
 def _members(model: Model, seeds: Any, params: Any) -> tuple[list[Any] | None, list[int]]:
@@ -305,11 +311,3 @@ def _members(model: Model, seeds: Any, params: Any) -> tuple[list[Any] | None, l
 
 def checked_seeds(seeds: Any) -> list[int]:
     return [checked_seed(seed) for seed in listed(seeds, "seeds", "a list or range, such as range(32)")]
-
-
-def _show(bar: Any, loop: TrainingLoop, before: int) -> None:
-    if bar is not None:
-        epoch, losses = loop.ensemble.latest()
-        if len(losses):
-            bar.set_postfix_str(f"loss {np.median(losses):.4g}", refresh=False)
-        bar.update(before + min(epoch, loop.epoch) - bar.n)

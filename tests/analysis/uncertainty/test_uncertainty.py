@@ -190,7 +190,7 @@ def test_the_plots_show_the_interval_and_the_starts():
 def test_estimates_that_held_out_trials_chose_are_not_called_unconverged():
     early = dm.train(rise(), TRIALS, LM, epochs=2).params
     held_out = TRIALS.replace(data={"seen": curve(early["rate"], early["top"])[None, :, None]})
-    fit = dm.train(rise(), TRIALS, LM, validation=held_out)
+    fit = dm.train(rise(), TRIALS, LM, validation=held_out, patience=100)
     assert fit.status == "converged"
     with pytest.warns(dm.DynamoldWarning, match="those of epoch 2, .* without validation="):
         uncertainty(fit)

@@ -112,6 +112,18 @@ def test_stopping_and_held_out_trials(optimizer):
     assert_allclose(found(held), scipy_rise().x, rtol=1e-6)
 
 
+@both
+def test_held_out_trials_choose_the_point_only_with_patience(optimizer):
+    early = dm.train(rise(), TRIALS, optimizer, epochs=2)
+    held_out = TRIALS.replace(data={"seen": rise().simulate(early.params, TRIALS).a["y"]})
+    watched = dm.train(rise(), TRIALS, optimizer, validation=held_out)
+    assert min(watched.validation, key=watched.validation.get) == 2
+    assert_same_bits(watched.params, dm.train(rise(), TRIALS, optimizer).params)
+    assert_same_bits(dm.train(rise(), TRIALS, optimizer, validation=held_out, patience=3).params, early.params)
+    table = dm.sweep(rise(), TRIALS, optimizer, validation=held_out, vary={"patience": [None, 3]}).table
+    assert list(table["validation_loss"]) == [watched.validation[watched.epochs], watched.validation[2]]
+
+
 @pytest.fixture(scope="module")
 def root():
     """Its first full step leaves the root's domain."""

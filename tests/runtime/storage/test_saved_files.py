@@ -168,7 +168,7 @@ def test_the_other_choices_survive(tmp_path, integrate):
     # No kernel is built for a fit that has not begun.
     loop = TrainingLoop(
         model, trials, Settings(dm.DeltaBarDelta(), 5, "forward", None, None),
-        Monitor(None, None, None, None, 1), Options(), [model.init(1)], [2**63 - 1],
+        Monitor(None, None, None, None, 1), Options(), [model.init(1)], [2**63 - 1], [None],
     )  # fmt: skip
     loop.fit(0).save(tmp_path / "fit")
     again = dm.load(tmp_path / "fit")
