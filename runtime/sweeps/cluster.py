@@ -17,7 +17,7 @@ from ...dsl.exceptions import BuildError, DataError
 from ..model import Model
 from .dispatch import Dispatcher, Report
 from .fingerprints import is_users
-from .plan import Entry, Recipe, error_text
+from .plan import Entry, Setup, error_text
 from .work import Outcome, Score, Start, scored, train_pack
 
 Answer = tuple[str, bytes | None, str | None]  # a worker's address, and its pickled outcomes or its fault
@@ -70,11 +70,11 @@ def run_packs(
     deliver: Callable[[list[Entry], dict[int, Outcome]], None],
 ) -> dict[str, str]:
     """Deliver an outcome for each run. Returns the faulty workers, with what went wrong on each."""
-    recipes: dict[Any, None] = dict.fromkeys(pack[0].recipe for pack in packs)
+    setups: dict[Any, None] = dict.fromkeys(pack[0].setup for pack in packs)
     with _pickling() as pickled:
         parts = {
-            recipe: [pickled(part) for part in (recipe.model, recipe.trials, score, *recipe.training.values())]
-            for recipe in recipes
+            setup: [pickled(part) for part in (setup.model, setup.trials, score, *setup.training.values())]
+            for setup in setups
         }
     sent: dict[int, Any] = {}
     task = _task()
@@ -88,13 +88,13 @@ def run_packs(
         return sent[id(content)]
 
     def submit(pack: list[Entry], worker: str | None) -> Any:
-        recipe: Any = pack[0].recipe
+        setup: Any = pack[0].setup
         starts = pickle.dumps([(entry.seed, entry.params) for entry in pack])
-        order = (recipe.key, tuple(recipe.training), running, starts)
+        order = (setup.key, tuple(setup.training), running, starts)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             key = f"train-{secrets.token_hex(16)}"
-            return client.submit(task, *order, *map(send, parts[recipe]), key=key, workers=worker)
+            return client.submit(task, *order, *map(send, parts[setup]), key=key, workers=worker)
 
     return Dispatcher(client, submit, _read, deliver).run(packs)
 
@@ -153,7 +153,7 @@ def _work(key: str, names: tuple[str, ...], running: dict[str, Any], starts: byt
     _models[key] = model
     members: list[Start] = pickle.loads(starts)
     outcomes: dict[int, Outcome] = {}
-    train_pack(Recipe(model, trials, dict(zip(names, training, strict=True)), key), members, running, outcomes.update)
+    train_pack(Setup(model, trials, dict(zip(names, training, strict=True)), key), members, running, outcomes.update)
     if fault := next((outcome.failure for outcome in outcomes.values() if outcome.unbuilt), None):
         raise BuildError(fault)
     # Do not send back what the client already has.
@@ -162,10 +162,10 @@ def _work(key: str, names: tuple[str, ...], running: dict[str, Any], starts: byt
 
 
 def _read(pack: list[Entry], answer: Answer) -> Report:
-    recipe: Any = pack[0].recipe
+    setup: Any = pack[0].setup
     worker, result, fault = answer
     outcomes = pickle.loads(result) if result else {}
-    known = {"model": recipe.model} | ({} if callable(recipe.trials) else {"trials": recipe.trials})
+    known = {"model": setup.model} | ({} if callable(setup.trials) else {"trials": setup.trials})
     return Report(worker, {index: _with(outcome, known) for index, outcome in outcomes.items()}, fault)
 
 

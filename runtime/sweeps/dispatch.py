@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...dsl.exceptions import DataError, DynamoldError
-from .plan import Entry, Recipe, error_text
+from .plan import Entry, Setup, error_text
 from .work import Outcome
 
 _POLL_SECONDS = 0.25
@@ -61,8 +61,8 @@ class Dispatcher:
         self._placed: dict[Any, _Attempt] = {}  # the tasks whose worker was chosen here
         self._ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._waiting: collections.deque[_Attempt] = collections.deque()
-        self._unfit: dict[Recipe | None, dict[str, str]] = collections.defaultdict(dict)
-        self._stranded: dict[Recipe | None, float] = {}  # the time since which no worker could run each recipe
+        self._unfit: dict[Setup | None, dict[str, str]] = collections.defaultdict(dict)
+        self._stranded: dict[Setup | None, float] = {}  # the time since which no worker could run each setup
         self._faulty: dict[str, str] = {}
         self._proven: set[str] = set()  # the workers that have finished a pack
 
@@ -135,7 +135,7 @@ class Dispatcher:
 
     def _take(self, attempt: _Attempt, report: Report) -> None:
         if report.fault:
-            self._unfit[attempt.pack[0].recipe][report.worker] = report.fault
+            self._unfit[attempt.pack[0].setup][report.worker] = report.fault
             self._faulty.setdefault(report.worker, report.fault)
             self._waiting.append(attempt)
             return
@@ -197,21 +197,21 @@ class Dispatcher:
                 self._waiting.append(attempt)
 
     def _eligible_workers(self, attempt: _Attempt, threads: dict[str, int]) -> list[str]:
-        recipe = attempt.pack[0].recipe
-        eligible = [worker for worker in threads if worker not in self._unfit[recipe] and worker != attempt.failed_on]
+        setup = attempt.pack[0].setup
+        eligible = [worker for worker in threads if worker not in self._unfit[setup] and worker != attempt.failed_on]
         if eligible:
-            self._stranded.pop(recipe, None)
+            self._stranded.pop(setup, None)
         if attempt.deaths == _DEATHS_ALONE:  # the last attempt must not go to a worker on which every run dies
             return [worker for worker in eligible if worker in self._proven] or eligible
         return eligible
 
     def _gives_up(self, attempt: _Attempt, threads: dict[str, int]) -> bool:
         """Fail an attempt that no worker can run, unless a new worker may still join."""
-        recipe, worker = attempt.pack[0].recipe, min(threads)
+        setup, worker = attempt.pack[0].setup, min(threads)
         if attempt.failed_on:
             self._fail(attempt, attempt.failure)
-        elif time.monotonic() - self._stranded.setdefault(recipe, time.monotonic()) >= _GRACE_SECONDS:
-            self._fail(attempt, f"No worker could begin it. On {worker}: {self._unfit[recipe][worker]}")
+        elif time.monotonic() - self._stranded.setdefault(setup, time.monotonic()) >= _GRACE_SECONDS:
+            self._fail(attempt, f"No worker could begin it. On {worker}: {self._unfit[setup][worker]}")
         else:
             return False
         return True

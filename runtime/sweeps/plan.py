@@ -38,7 +38,7 @@ _WIDEST = 16  # the most lanes that a CPU may have, since a worker's CPU is not 
 
 
 @dataclass(frozen=True, eq=False)
-class Recipe:
+class Setup:
     """What the runs of a pack have in common."""
 
     model: Model
@@ -57,11 +57,11 @@ class Recipe:
 
 @dataclass(frozen=True, eq=False)
 class Entry:
-    """One run. `key` is a digest of everything that decides its result. It has either a `recipe` or a `failure`."""
+    """One run. `key` is a digest of everything that decides its result. It has either a `setup` or a `failure`."""
 
     settings: dict[str, Any]
     seed: int
-    recipe: Recipe | None
+    setup: Setup | None
     params: dict[str, Any]
     key: str
     failure: str | None = None
@@ -122,7 +122,7 @@ class SweepPlanner:
         self._saved, self._fingerprints = saved, Fingerprints()
         self._built: dict[str, Any] = {}
         self._models: dict[str, Model] = {}
-        self._recipes: dict[str, Recipe] = {}
+        self._setups: dict[str, Setup] = {}
         self._opaque: dict[int, tuple[Any, str]] = {}
 
     def entries(self, settings: dict[str, Any], seeds: list[int]) -> list[Entry]:
@@ -162,10 +162,10 @@ class SweepPlanner:
         if not callable(trials) and _has_rows_by_trial(model):
             parts.append(trials._record(numbered=True).get("by"))
         key = self._key([self._key(part) for part in parts])
-        recipe = self._recipes.setdefault(key, Recipe(model, trials, training, key))
+        setup = self._setups.setdefault(key, Setup(model, trials, training, key))
         run_key = self._key([key, params])
         return [
-            Entry(settings, seed, recipe, params, self._key([run_key, seed, self._first_draw(trials, seed)]))
+            Entry(settings, seed, setup, params, self._key([run_key, seed, self._first_draw(trials, seed)]))
             for seed in seeds
         ]
 
@@ -309,9 +309,9 @@ def _checked_params(model: Model, params: dict[str, Any]) -> dict[str, Any]:
 
 
 def packs(entries: Iterable[Entry], threads: int) -> list[list[Entry]]:
-    alike: dict[Recipe, list[Entry]] = {}
+    alike: dict[Setup, list[Entry]] = {}
     for entry in entries:
-        if entry.recipe:
-            alike.setdefault(entry.recipe, []).append(entry)
-    sized = ((members, recipe.pack_size(threads)) for recipe, members in alike.items())
+        if entry.setup:
+            alike.setdefault(entry.setup, []).append(entry)
+    sized = ((members, setup.pack_size(threads)) for setup, members in alike.items())
     return [members[at : at + size] for members, size in sized for at in range(0, len(members), size)]

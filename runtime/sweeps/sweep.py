@@ -210,9 +210,9 @@ def sweep(
             running = {"threads": threads, "memory": memory, "check_step": check_step}
             if client is None:
                 for pack in packs(waiting, here):
-                    assert pack[0].recipe
+                    assert pack[0].setup
                     starts = [(entry.seed, entry.params) for entry in pack]
-                    train_pack(pack[0].recipe, starts, running, functools.partial(collected.receive, pack))
+                    train_pack(pack[0].setup, starts, running, functools.partial(collected.receive, pack))
             else:
                 running["threads"] = threads or 1  # Dask gives a task one thread
                 faulty = cluster.run_packs(client, packs(waiting, threads or 1), running, score, collected.receive)
@@ -313,13 +313,13 @@ class _Results:
         return self._folder / f"{entry.key[:24]}.dynamold"
 
     def _saved(self, entry: Entry) -> Fit | None:
-        if not (self._folder and entry.recipe):
+        if not (self._folder and entry.setup):
             return None
         try:
             fit = load(self._path(entry))
         except DataError:
             return None
-        model, trials, training = entry.recipe.model, entry.recipe.trials, entry.recipe.training
+        model, trials, training = entry.setup.model, entry.setup.trials, entry.setup.training
         found = (
             fit.seed,
             compatibility.network_record(fit.model._record),

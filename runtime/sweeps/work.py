@@ -16,7 +16,7 @@ from ...dsl.exceptions import AccuracyWarning, BuildError, DataError, DynamoldEr
 from ..training.fit import Fit
 from ..training.sources import draw
 from ..training.train import train_many
-from .plan import RESULTS, Recipe, error_text
+from .plan import RESULTS, Setup, error_text
 
 Score = Callable[[Fit], Any]
 Start = tuple[int, dict[str, Any]]  # a seed, and the parameters that replace its initial values
@@ -33,18 +33,18 @@ class Outcome:
 
 
 def train_pack(
-    recipe: Recipe, starts: Sequence[Start], running: dict[str, Any], deliver: Callable[[dict[int, Outcome]], None]
+    setup: Setup, starts: Sequence[Start], running: dict[str, Any], deliver: Callable[[dict[int, Outcome]], None]
 ) -> None:
     """Deliver an outcome for each start, by its index. On Ctrl-C, runs that have ended are still delivered."""
-    model, training = recipe.model, dict(recipe.training)
+    model, training = setup.model, dict(setup.training)
     training["fixed"] = training["fixed"] or None
     try:
-        params = [_initial_values(recipe, *start) for start in starts]
+        params = [_initial_values(setup, *start) for start in starts]
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", r"\d+ of \d+ fits diverged")
             warnings.filterwarnings("ignore", category=AccuracyWarning)  # the sweep warns once for all its runs
             seeds = [seed for seed, _ in starts]
-            fits = train_many(model, recipe.trials, seeds=seeds, params=params, progress=False, **training, **running)
+            fits = train_many(model, setup.trials, seeds=seeds, params=params, progress=False, **training, **running)
     except Exception as problem:
         # One member may be at fault, through its initial values or the user's function. If so, retry each alone.
         shared = isinstance(problem, DynamoldError) and not isinstance(problem, DataError)
@@ -60,13 +60,13 @@ def train_pack(
         deliver(dict(enumerate(map(_outcome, fits))))
         return
     for index, start in enumerate(starts):
-        train_pack(recipe, [start], running, lambda alone: deliver({index: alone[0]} if alone else {}))  # noqa: B023
+        train_pack(setup, [start], running, lambda alone: deliver({index: alone[0]} if alone else {}))  # noqa: B023
 
 
-def _initial_values(recipe: Recipe, seed: int, given: dict[str, Any]) -> dict[str, np.ndarray]:
-    parameters = recipe.model._executor.network.parameters
+def _initial_values(setup: Setup, seed: int, given: dict[str, Any]) -> dict[str, np.ndarray]:
+    parameters = setup.model._executor.network.parameters
     has_rows = any(parameter.by for parameter in parameters.values())
-    first = recipe.model.init(seed, draw(recipe.trials, seed, 0) if has_rows else None)
+    first = setup.model.init(seed, draw(setup.trials, seed, 0) if has_rows else None)
     for name, value in given.items():
         if value.ndim > len(parameters[name].shape):
             first[name] = value
