@@ -38,12 +38,15 @@ _loaded: dict[Path, ctypes.CDLL] = {}
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Compilation:
     """What a library is built from: Cython source whose `cdef public` functions are called through ctypes."""
 
     source: str
     options: tuple[str, ...]  # for the C compiler
     includes: tuple[Path, ...]  # the folders that hold its .pxi and .h files
+
+
+Recipe = Compilation  # as runtime/execution/libraries.py calls it
 
 
 def folder() -> Path:
@@ -52,24 +55,26 @@ def folder() -> Path:
     return Path(os.environ.get("DYNAMOLD_CACHE") or default).expanduser().absolute()
 
 
-def key(recipe: Recipe, toolchain: Toolchain) -> str:
+def key(compilation: Compilation, toolchain: Toolchain) -> str:
     """A hash of the source, the included files, the compiler, the CPU and the versions of Cython and Python."""
     python = (Cython.__version__, sysconfig.get_config_var("EXT_SUFFIX"))
     return _digest(
-        repr((recipe.source, recipe.options, [*map(_contents, recipe.includes)], toolchain, python)).encode()
+        repr(
+            (compilation.source, compilation.options, [*map(_contents, compilation.includes)], toolchain, python)
+        ).encode()
     )
 
 
-def load(toolchain: Toolchain, *recipes: Recipe) -> list[ctypes.CDLL]:
-    """Load each recipe's library, and build it first if need be.
+def load(toolchain: Toolchain, *compilations: Compilation) -> list[ctypes.CDLL]:
+    """Load each compilation's library, and build it first if need be.
 
     The C compiler works on one while Cython translates the next.
     """
-    entries = [folder() / key(recipe, toolchain) for recipe in recipes]
+    entries = [folder() / key(compilation, toolchain) for compilation in compilations]
     try:
         with contextlib.ExitStack() as builds:
-            missing = [(e, recipe) for e, recipe in zip(entries, recipes, strict=True) if not _open(e)]
-            for finish in [_build(entry, recipe, toolchain, builds) for entry, recipe in missing]:
+            missing = [(e, compilation) for e, compilation in zip(entries, compilations, strict=True) if not _open(e)]
+            for finish in [_build(entry, compilation, toolchain, builds) for entry, compilation in missing]:
                 finish()
         return [_open(entry) or _lost(entry) for entry in entries]
     except OSError as problem:
@@ -105,7 +110,9 @@ def _lost(entry: Path) -> ctypes.CDLL:
     raise FileNotFoundError(f"the library in {entry} vanished")
 
 
-def _build(entry: Path, recipe: Recipe, toolchain: Toolchain, builds: contextlib.ExitStack) -> Callable[[], None]:
+def _build(
+    entry: Path, compilation: Compilation, toolchain: Toolchain, builds: contextlib.ExitStack
+) -> Callable[[], None]:
     """Start the C compiler, and return a function that waits for it and puts the library into the cache."""
     entry.mkdir(parents=True, exist_ok=True)
     for leftover in entry.parent.glob("building-*"):
@@ -116,9 +123,9 @@ def _build(entry: Path, recipe: Recipe, toolchain: Toolchain, builds: contextlib
     private = Path(builds.enter_context(temporary))
     text, library = private / "generated.pyx", private / f"generated{LIBRARY_SUFFIX}"
     # The includes are written out, because cythonize keeps the include path of its first call in a process.
-    text.write_text(with_includes(recipe.source, recipe.includes), encoding="utf-8")
+    text.write_text(with_includes(compilation.source, compilation.includes), encoding="utf-8")
     _translate(text)
-    options = [*(f"-I{path}" for path in recipe.includes), *recipe.options]
+    options = [*(f"-I{path}" for path in compilation.includes), *compilation.options]
     wait = builds.enter_context(toolchain.compiling(text.with_suffix(".c"), library, options))
 
     def finish() -> None:

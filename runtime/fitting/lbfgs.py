@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from .problem import Evaluation, Problem
+from .problem import Problem, Slopes
 from .search import Iteration, SearchState, can_descend, no_finite_step
 
 _DECREASE, _CURVATURE = 1e-4, 0.9  # the Wolfe conditions
@@ -46,7 +46,7 @@ def iterate(problem: Problem, at: SearchState, tolerance: float, history: int) -
 
 def _descend(
     problem: Problem, at: SearchState, scales: np.ndarray, pairs: np.ndarray
-) -> Iteration[tuple[np.ndarray, Evaluation]]:
+) -> Iteration[tuple[np.ndarray, Slopes]]:
     assert at.slopes
     least, most = problem.step_limits(at.point)
     free = can_descend(at.slopes.gradient, least, most)
@@ -98,7 +98,7 @@ def _direction(gradient: np.ndarray, pairs: np.ndarray) -> np.ndarray:
 
 def _line_search(
     problem: Problem, at: SearchState, direction: np.ndarray, least: np.ndarray, most: np.ndarray
-) -> Iteration[tuple[np.ndarray, Evaluation]]:
+) -> Iteration[tuple[np.ndarray, Slopes]]:
     """Return the best point on the projected path and its evaluation. On failure, return the start and the last try."""
     assert at.slopes
     loss, gradient = at.slopes[:2]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .problem import Evaluation, Problem
+from .problem import Problem, Slopes
 from .search import Iteration, SearchState, can_descend, no_finite_step
 
 _FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 1e-3, 1e-14, 1e100
@@ -47,7 +47,7 @@ def iterate(problem: Problem, at: SearchState, tolerance: float) -> Iteration[Se
     return at._replace(converged=True)
 
 
-def _bounded_step(slopes: Evaluation, damping: np.ndarray, least: np.ndarray, most: np.ndarray) -> np.ndarray:
+def _bounded_step(slopes: Slopes, damping: np.ndarray, least: np.ndarray, most: np.ndarray) -> np.ndarray:
     """Solve for the step. An entry that would pass its limit is held there, and the others are solved for again."""
     step, free = np.zeros(len(damping)), can_descend(slopes.gradient, least, most) & (damping > 0)
     for _ in range(_MOST_PASSES):

@@ -30,7 +30,7 @@ _MOST_DENSE = 200  # with more free values than this, and rows by subject or seg
 _LONGEST_LOG_STEP = math.log(10)
 
 
-class Evaluation(NamedTuple):
+class Slopes(NamedTuple):
     """The loss at a point, and its derivatives with respect to a step. `curvature` is JᵀJ, for least squares."""
 
     loss: float
@@ -41,6 +41,9 @@ class Evaluation(NamedTuple):
     def finite(self) -> bool:
         diagonal = 0 if self.curvature is None else self.curvature.diagonal()
         return bool(math.isfinite(self.loss) and np.isfinite(self.gradient).all() and np.isfinite(diagonal).all())
+
+
+Evaluation = Slopes  # as `_gradients` and analysis/uncertainty/curvature.py call it
 
 
 class Problem:
@@ -139,7 +142,7 @@ class Problem:
             moved[self._stepping] = np.clip(values, self.lower, self.upper)[self._entry[self._stepping]]
         return moved
 
-    def slopes(self, points: Sequence[np.ndarray]) -> list[Evaluation]:
+    def slopes(self, points: Sequence[np.ndarray]) -> list[Slopes]:
         return self._on_threads(self._normal_equations, points) if self.residuals else self._gradients(points)
 
     def sums_of_squares(self, points: Sequence[np.ndarray]) -> list[float]:
@@ -183,7 +186,7 @@ class Problem:
         with np.errstate(over="ignore", invalid="ignore"):
             return np.bincount(entries[entries >= 0], slopes[entries >= 0], len(units)) * units
 
-    def _normal_equations(self, point: np.ndarray, options: Options) -> Evaluation:
+    def _normal_equations(self, point: np.ndarray, options: Options) -> Slopes:
         assert self.residuals
         units, size = self.units(point), len(self.places)
         loss, gradient = 0.0, np.zeros(size)
@@ -202,7 +205,7 @@ class Problem:
                 else:
                     curvature = np.bincount(rows * size + columns, products, size**2).reshape(size, size) + curvature
                 loss, gradient = loss + part.loss, gradient + self._by_step(part.places, part.gradient, units)
-        return Evaluation(loss, gradient, curvature)
+        return Slopes(loss, gradient, curvature)
 
     def _gradients(self, points: Sequence[np.ndarray]) -> list[Evaluation]:
         """Evaluate points in shared lanes and threads, as a training epoch whose criterion is met before any update."""

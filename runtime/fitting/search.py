@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from ...dsl.exceptions import DivergenceError
-from .problem import Evaluation, Problem
+from .problem import Problem, Slopes
 
 _Result = TypeVar("_Result")
 Iteration = Generator[tuple[Callable[[Sequence[np.ndarray]], list[Any]], np.ndarray], Any, _Result]
@@ -24,7 +24,7 @@ _AT_EDGE = 1e-5  # a search is at the edge of the solvable region if a step this
 class SearchState(NamedTuple):
     point: np.ndarray
     memory: np.ndarray  # what the optimiser keeps between iterations; empty at first
-    slopes: Evaluation | None = None  # the loss and derivatives at the point, if known
+    slopes: Slopes | None = None  # the loss and derivatives at the point, if known
     converged: bool = False
 
 
@@ -77,7 +77,7 @@ def _noting_failures(iteration: Iteration[_Result], failed: list[np.ndarray]) ->
         except StopIteration as end:
             return end.value
         answer = yield function, point
-        if not (answer.finite if isinstance(answer, Evaluation) else math.isfinite(answer)):
+        if not (answer.finite if isinstance(answer, Slopes) else math.isfinite(answer)):
             failed.append(point)
 
 

@@ -14,10 +14,10 @@ from networks import xor_network
 import dynamold as dm
 from dynamold.runtime.build import cache, toolchain
 
-RECIPE = cache.Recipe("cdef public int answer() noexcept nogil:\n    return 42\n", ("-O0",), ())
+COMPILATION = cache.Compilation("cdef public int answer() noexcept nogil:\n    return 42\n", ("-O0",), ())
 BUILD = f"""
 from dynamold.runtime.build import cache, toolchain
-print(cache.load(toolchain.find(), cache.{RECIPE!r})[0].answer())
+print(cache.load(toolchain.find(), cache.{COMPILATION!r})[0].answer())
 """
 
 
@@ -46,16 +46,16 @@ def test_a_shared_cache_survives_a_killed_builder_a_crowd_and_a_truncated_entry(
         library.write_bytes(library.read_bytes()[:5000])
     for leftover in folder.glob("building-*"):
         os.utime(leftover, (0, 0))
-    assert cache.load(toolchain.find(), RECIPE)[0].answer() == 42
+    assert cache.load(toolchain.find(), COMPILATION)[0].answer() == 42
     assert not list(folder.glob("building-*"))
 
 
 def test_a_published_library_is_never_replaced(folder):
     """Replacing a library that another process has mapped is fatal on NFS."""
     here = toolchain.find()
-    entry = folder / cache.key(RECIPE, here)
+    entry = folder / cache.key(COMPILATION, here)
     with contextlib.ExitStack() as builds:
-        first, second = (cache._build(entry, RECIPE, here, builds) for _ in range(2))
+        first, second = (cache._build(entry, COMPILATION, here, builds) for _ in range(2))
         first()
         (library,) = entry.glob("*.so")
         with library.open("rb") as held:
@@ -76,9 +76,10 @@ def test_the_key_covers_source_options_flags_compiler_and_cpu(monkeypatch):
     if shutil.which("clang") and shutil.which("gcc"):
         monkeypatch.setenv("CC", "gcc" if "__clang__" in here.macros else "clang")
         chains.append(toolchain.find())
-    keys = [cache.key(RECIPE, chain) for chain in chains]
+    keys = [cache.key(COMPILATION, chain) for chain in chains]
     keys += [
-        cache.key(dataclasses.replace(RECIPE, **change), here) for change in ({"source": ""}, {"options": ("-O1",)})
+        cache.key(dataclasses.replace(COMPILATION, **change), here)
+        for change in ({"source": ""}, {"options": ("-O1",)})
     ]
     assert len(set(keys)) == len(keys)
 

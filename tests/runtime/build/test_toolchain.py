@@ -10,7 +10,7 @@ import pytest
 import dynamold as dm
 from dynamold.runtime.build import cache, toolchain
 
-RECIPE = cache.Recipe("cdef public int answer() noexcept nogil:\n    return 42\n", ("-O0",), ())
+COMPILATION = cache.Compilation("cdef public int answer() noexcept nogil:\n    return 42\n", ("-O0",), ())
 CC, PATH = shutil.which("cc"), os.environ["PATH"]
 needs_clang = pytest.mark.skipif(not shutil.which("clang"), reason="needs clang")
 
@@ -36,7 +36,7 @@ def bare(tmp_path, monkeypatch):
 
 def test_ziglang_builds_when_there_is_no_other_compiler(bare):
     assert toolchain.find().command[:2] == (str(bare.parent / "ziglang" / "zig"), "cc")
-    assert cache.load(toolchain.find(), RECIPE)[0].answer() == 42
+    assert cache.load(toolchain.find(), COMPILATION)[0].answer() == 42
 
 
 def test_a_working_compiler_comes_before_ziglang_and_a_broken_one_is_passed_over(bare):
