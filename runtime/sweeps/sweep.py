@@ -144,13 +144,8 @@ def sweep(
             trained again.
         scheduler: To run on a Dask cluster: a `distributed.Client`, a scheduler's address, or its .json file.
         params: Initial values, by name, that replace those of `model.init(seed)` in every run.
-        method: How the gradient is computed: "adjoint", "forward" or "equilibrium".
-        batch: The number of trials in a minibatch, as in `train`.
-        window: The number of steps between online updates, as in `train`.
-        until: A loss, "goal" or a function of the fit, at which each run stops, as in `train`.
-        validation: Held-out `Trials`, as in `train`.
-        patience: Stop a run after this many epochs without a lower held-out loss.
-        every: The number of epochs between evaluations of `validation` and `until`, as in `train`.
+        method, batch, window, only, fixed, shooting: How each run is trained, as in `train`.
+        until, validation, patience, every: When each run stops, as in `train`.
         solver: The solver, as in `Network.compile`. This and the other settings of compiling default to those of a
             compiled model, or else to the defaults of `compile`.
         substeps: The number of fixed steps between two samples.
@@ -159,11 +154,7 @@ def sweep(
         progress: Whether to show a progress bar. By default there is one in a terminal or a notebook.
         threads: The maximum number of threads, as in `train`. On a cluster it applies to each task, and the default is
             1.
-        memory: The size of the adjoint's tape in MB, as in `train`.
-        only: The names of the parameters to train.
-        fixed: The names of the parameters not to train.
-        shooting: The number of samples in a segment of multiple shooting, as in `train`.
-        check_step: Whether to compute each fit's `step_error`, as in `train`.
+        memory, check_step: As in `train`.
         rtol: The relative tolerance of a solver with error control.
         atol: The absolute tolerance of a solver with error control.
         max_step: The longest step of a solver with error control.

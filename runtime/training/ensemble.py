@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,6 @@ from ..execution.simulation import diagnose
 from ..execution.slots import direction_members, direction_places
 from ..execution.threads import execute
 from ..fitting.search import chatters
-from ..model import Model
 from .members import Members, Snapshot
 from .optimizers import Optimizer
 from .settings import Settings
@@ -45,20 +44,13 @@ def state_size(executor: Executor, packing: Packing, settings: Settings, trials:
     return packing.size + 2 * trained + trials * carried
 
 
+@dataclass(eq=False)
 class Ensemble(Members):
-    def __init__(
-        self,
-        model: Model,
-        settings: Settings,
-        options: Options,
-        starts: Sequence[Any],
-        seeds: Sequence[int],
-        bound: BoundTrials,
-        criterion: dict[str, Any],
-    ) -> None:
+    def __post_init__(self) -> None:
+        settings, starts, bound = self.settings, self.starts, self.bound
         assert isinstance(settings.optimizer, Optimizer)
-        executor, self.bound = model._executor, bound
-        self.executor, self.settings, self.options, self._optimizer = executor, settings, options, settings.optimizer
+        self.executor = executor = self.model._executor
+        self._optimizer = settings.optimizer
         self._variant, self._streams = "forward" if settings.method == "forward" else "adjoint", bound.trials.count
         packing, count, size = bound.packing, len(starts), state_size(executor, bound.packing, settings, self._streams)
         resources.require(
@@ -70,10 +62,9 @@ class Ensemble(Members):
         self._snapshots = np.empty((count, 2, size), executor.dtype)
         # The driver can test the criterion only if the weights stay the same throughout an epoch.
         self.tests_until = settings.batch is None and settings.window is None
+        criterion = self.criterion if self.tests_until else {"enough": -math.inf, "seeks_goal": False}
         lower, upper = packing.bounds(settings.fixed) or (None, None)
-        self._common: dict[str, Any] = (
-            criterion if self.tests_until else {"enough": -math.inf, "seeks_goal": False}
-        ) | {
+        self._common: dict[str, Any] = criterion | {
             "state_size": size,
             "moments_at": packing.size,
             "carried_at": packing.size + 2 * packing.trained,
@@ -95,9 +86,8 @@ class Ensemble(Members):
         moments = self.states[:, packing.size : packing.size + 2 * packing.trained]
         moments[:] = np.repeat(settings.optimizer._first_moments(), packing.trained)
         self.members = np.zeros(count, _MEMBER)
-        self.members["seed"] = seeds
+        self.members["seed"] = self.seeds
         self.losses = np.zeros((count, 0))
-        self.failures = {}
         self._first_epochs = [0] * count
         self._form: object = None
         self._jobs: dict[int, list[Any]] = {}  # by the number of threads

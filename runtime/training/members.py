@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import abc
-from typing import ClassVar, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from ...dsl.exceptions import DivergenceError, UnsettledError
+from ..execution.executor import Options
 from ..execution.inputs import BoundTrials
 from ..fitting.shooting import Segments
+from ..model import Model
+from .settings import Settings
 
 
 class Snapshot(NamedTuple):
@@ -23,15 +28,23 @@ class Snapshot(NamedTuple):
     search: np.ndarray | None = None  # the state of dm.LBFGS or dm.LevenbergMarquardt
 
 
+@dataclass(eq=False)
 class Members(abc.ABC):
     """The members under one optimiser. An interrupt at any moment leaves each with a snapshot that can be resumed."""
 
-    converges: ClassVar[bool] = False  # the optimiser ends by itself, at a minimum
-    tests_until = False  # `advance` stops a member at the loss or the goal of until=
-    segments: Segments | None = None
-    epoch = 0  # that of the running members
+    model: Model
+    settings: Settings
+    options: Options
+    starts: Sequence[Any]
+    seeds: Sequence[int]
     bound: BoundTrials  # the trials of the next epoch, which the loop may replace
-    failures: dict[int, DivergenceError]
+    criterion: dict[str, Any]  # the loss or the goal of until=, as members of a Job
+    tests_until: bool = False  # `advance` stops a member that meets the criterion
+    segments: Segments | None = None
+    epoch: int = 0  # that of the running members
+    failures: dict[int, DivergenceError] = field(default_factory=dict)
+
+    converges: ClassVar[bool] = False  # the optimiser ends by itself, at a minimum
 
     @abc.abstractmethod
     def advance(self, until: int) -> None:

@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...dsl.exceptions import DataError, DeclarationError, DivergenceError
-from ..execution.executor import Options
-from ..execution.inputs import BoundTrials
 from ..fitting.problem import Problem
 from ..fitting.search import SearchState, iterate, run_batched
 from ..fitting.squares import NotSumOfSquares
-from ..model import Model
 from .members import Members, Snapshot
 from .optimizers import LevenbergMarquardt, Search
-from .settings import Settings
 
 
 class _Member(NamedTuple):
@@ -31,25 +27,18 @@ def saved_state(problem: Problem, optimizer: Search, saved: np.ndarray | None) -
     return SearchState(saved[:size].astype(problem.model.dtype), saved[size:])
 
 
+@dataclass(eq=False)
 class Searches(Members):
     converges = True
 
-    def __init__(
-        self,
-        model: Model,
-        settings: Settings,
-        options: Options,
-        starts: Sequence[Any],
-        seeds: Sequence[int],
-        bound: BoundTrials,
-        criterion: dict[str, Any],
-    ) -> None:
+    def __post_init__(self) -> None:
+        settings, starts, bound = self.settings, self.starts, self.bound
         assert isinstance(settings.optimizer, Search)
-        self._optimizer, self.bound, self.failures = settings.optimizer, bound, {}
+        self._optimizer = settings.optimizer
         how: dict[str, Any] = {name: getattr(settings, name) for name in ("fixed", "shooting", "method")}
         squares = isinstance(settings.optimizer, LevenbergMarquardt)
         try:
-            self.problem = Problem(model, bound, options, least_squares=squares, members=len(starts), **how)
+            self.problem = Problem(self.model, bound, self.options, least_squares=squares, members=len(starts), **how)
         except NotSumOfSquares as reason:
             raise DeclarationError(f"dm.LevenbergMarquardt needs a sum of squares. {reason} Use dm.LBFGS().") from None
         self.segments, first = self.problem.segments, bound.packing.first_values(starts, settings.fixed)

@@ -160,30 +160,16 @@ def train_many(
     Args:
         model: The compiled model, whose network must have an error.
         trials: As in `train`. A function draws for each seed, and an iterable gives every run the same items.
-        optimizer: The optimiser, as in `train`.
-        epochs: The maximum number of epochs of each run, as in `train`.
         seeds: One seed for each run, such as `range(32)`. With `params` alone, every run has the seed 0.
         params: One dict of initial parameters for each run. The default is `model.init(seed)`. Give `seeds`, `params`,
             or equally many of both.
-        method: How the gradient is computed: "adjoint", "forward" or "equilibrium".
-        batch: The number of trials in a minibatch. By default, each update uses all of them.
-        window: Learn online, with an update after every `window` steps.
-        until: A loss, "goal" or a function of the fit, as in `train`. Each run stops on its own.
-        validation: Held-out `Trials`, as in `train`.
-        patience: Stop a run after this many epochs without a lower held-out loss.
+        until, patience: As in `train`. Each run stops on its own.
         callback: A function that is called with a copy of each run's fit so far.
-        every: The number of epochs between evaluations of `validation`, `callback` and `until`, as in `train`.
         checkpoint: A folder in which the runs are saved as in `train`, as `0.dynamold`, `1.dynamold` and so on.
-        checkpoint_every: The number of seconds between checkpoints.
         resume: True to continue from `checkpoint`, or such a folder or a list of fits to continue from. A run that has
             no fit there starts afresh.
-        progress: Whether to show a progress bar, as in `train`.
-        threads: The maximum number of threads, as in `train`.
-        memory: The size of the adjoint's tape in MB, as in `train`.
-        only: The names of the parameters to train.
-        fixed: The names of the parameters not to train.
-        shooting: The number of samples in a segment of multiple shooting, as in `train`.
-        check_step: Whether to compute each fit's `step_error`, as in `train`.
+        optimizer, epochs, method, batch, window, only, fixed, shooting: How each run is trained, as in `train`.
+        validation, every, checkpoint_every, progress, threads, memory, check_step: As in `train`.
 
     Returns:
         A list with one `Fit` for each run, in the order given.

@@ -1,6 +1,8 @@
 """`train_many` resumes each member to the bits of an unbroken run, wherever each had got to."""
 
+import os
 import signal
+import threading
 
 import numpy as np
 import pytest
@@ -68,6 +70,19 @@ def test_a_signal_leaves_a_folder_to_resume_from(xor_model, tmp_path, name, numb
     for _ in range(2):
         assert_same_runs(dm.train_many(xor_model, **settings, checkpoint=folder, resume=True), unbroken)
     assert_same_runs([dm.load(folder / f"{at}.dynamold") for at in range(len(SEEDS))], unbroken)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_ctrl_c_inside_the_driver(xor_model, tmp_path, threads):
+    settings = {"trials": ITEMS[0], "seeds": range(21), "batch": 3, "threads": threads, "check_step": False}
+    dm.train_many(xor_model, **settings, epochs=1)  # the kernel is built before the timer starts
+    timer = threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt) as caught:
+        timer.start()
+        dm.train_many(xor_model, **settings, epochs=10**8, checkpoint=tmp_path)
+    settings["epochs"] = max((fit.epochs for fit in caught.value.fits), default=0) + 3
+    resumed = dm.train_many(xor_model, **settings, checkpoint=tmp_path, resume=True)
+    assert_same_runs(resumed, dm.train_many(xor_model, **settings))
 
 
 def test_more_seeds_may_join_and_the_settings_are_remembered(xor_model, tmp_path):
