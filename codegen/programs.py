@@ -28,7 +28,7 @@ def value_programs(system: System, solver: Solver) -> Programs:
     programs = {
         "start": system.program(system.needed(system.starts.values(), fixed)),
         "dynamics": system.program(dynamics),
-        "readout": after_dynamics(*system.activations.values(), *system.outputs.values()),
+        "readout": after_dynamics(*system.quantities.values(), *system.outputs.values()),
         "error": after_dynamics(system.error, *system.sums.values()),
         "averages": system.program(system.with_role(Role.TOTAL)),
         "ending": after_dynamics(system.speed, system.unmet),
@@ -93,7 +93,7 @@ def adjoint_programs(system: System, values: Programs, active: set[str]) -> Prog
 
 def tangent_programs(system: System, values: Programs, active: set[str]) -> Programs:
     layers = {term.result.array for term in values["readout"].terms + values["dynamics"].terms}
-    shown = [name for name in system.activations.values() if name in layers and name not in active]
+    shown = [name for name in system.quantities.values() if name in layers and name not in active]
     outputs: dict[str, list[str]] = {"error": [TERMS], "readout": shown} | (
         {"observe": []} if "observe" in values else {}
     )

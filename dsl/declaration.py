@@ -16,6 +16,7 @@ from .exceptions import DeclarationError
 from .expressions import condition, expression, survey
 from .extents import Extent, Extents
 from .groups import Group, Inputs, Layer, Part, Receiver, Units, Variable
+from .measurements.outputs import Output
 from .parameters import Parameter
 from .symbols import DataSymbol, ParameterSymbol, identity, logistic
 from .weights.options import own_weights, shared_weights
@@ -53,7 +54,8 @@ class Declaration(Part):
         self._events: dict[str, Event] = {}
         self._parameters: dict[str, Parameter] = {}
         self._data: dict[str, Group] = {}
-        self._order: list[Group | Connection | Parameter | DataSymbol] = []
+        self._outputs: dict[str, Output] = {}
+        self._order: list[Group | Connection | Parameter | DataSymbol | Output] = []
         self._extents = Extents(name, self._groups, self._connections, self._parameters, self._data)
         self._error: sp.Expr | None = None
         self._goal: sp.Basic | None = None
@@ -228,6 +230,25 @@ class Declaration(Part):
         """
         return self._add_parameter(name, (), init, trainable, bounds, by=by, scale=scale)
 
+    def output(self, name: str, expr: Any) -> sp.Expr:
+        """Declare a quantity that runs record at each sample, as `run[name]`.
+
+        Args:
+            name: A Python identifier that is not yet used in the network.
+            expr: A scalar expression, or one with a value for each unit of a group.
+
+        Returns:
+            The expression, for use in others.
+
+        Raises:
+            DeclarationError: If the name is invalid or taken, or `expr` is invalid, ranges over connections, or reads a
+                velocity or `dm.over_time`.
+        """
+        name = self._fresh_name(name, "an output")
+        self._outputs[name] = output = Output(name, self._on_units(expr, f"The output {name!r}"))
+        self._order.append(output)
+        return output.expr
+
     def event(
         self, name: str, when: Any, reset: Mapping[Variable, Any] | None = None, *, surrogate: float | None = None
     ) -> Event:
@@ -373,8 +394,8 @@ class Declaration(Part):
     def _variables(self) -> list[Variable]:
         return [group for group in self._groups.values() if isinstance(group, Variable)]
 
-    def _taken(self, name: str) -> Group | Connection | Parameter | None:
-        kinds = (self._groups, self._events, self._connections, self._parameters)
+    def _taken(self, name: str) -> Group | Connection | Parameter | Output | None:
+        kinds = (self._groups, self._events, self._connections, self._parameters, self._outputs)
         return next((kind[name] for kind in kinds if name in kind), None)
 
     def _fresh_name(self, name: object, what: str) -> str:
@@ -459,6 +480,21 @@ class Declaration(Part):
         if not velocity:
             _refuse_means(expr, what)
         return expr
+
+    def _on_units(self, value: object, what: str) -> sp.Expr:
+        """Check an expression that may be a scalar, or range over the units of any group."""
+        expr = expression(value, what)
+        if isinstance(extent := self._extents.of(expr, what), Connection):
+            raise DeclarationError(
+                f"{what} ranges over the connections of {extent.name!r}. Give a quantity of units, or use dm.sum."
+            )
+        return self._checked(expr, what, extent)
+
+    def _unmeasured(self) -> None:
+        """Remove all that measures a run. A derived network adds its own measures."""
+        self._order = [part for part in self._order if not isinstance(part, Output)]
+        self._outputs.clear()
+        self._error = self._goal = None
 
     def _width(self, expr: sp.Expr, what: str) -> int | None:
         """Return the number of units that `expr` ranges over, or None if it does not range over units."""

@@ -25,7 +25,7 @@ def warn_of_unused(network: Description) -> None:
     sources = _sources(network)
     shown = [group.out for group in network.groups.values() if not isinstance(group, Inputs)]
     shown += [group.a for group in network.groups.values() if not isinstance(group, Inputs)]
-    shown += [event.when for event in network.events.values()]
+    shown += [*(event.when for event in network.events.values()), *network.outputs.values()]
     read = scored = _reached([*shown, network.error, network.goal], sources)
     if network.error is not None:
         by_length = network.integrate in ("length", "frozen-length")

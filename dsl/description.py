@@ -16,7 +16,7 @@ from .expressions import nodes
 from .extents import Extent
 from .groups import Group, Inputs, Variable
 from .parameters import Parameter
-from .symbols import Delay, ParameterSymbol
+from .symbols import Delay, ParameterSymbol, logistic
 from .weights.structure import Structure
 
 
@@ -41,15 +41,26 @@ class Description:
         }
         self.parameters: Mapping[str, Parameter] = dict(network._parameters)
         self.data: Mapping[str, Group] = dict(network._data)  # the group that sets the size of each data array
+        self.outputs: Mapping[str, sp.Expr] = {name: output.expr for name, output in network._outputs.items()}
         self._extents = network._extents
+
+    @functools.cached_property
+    def formulas(self) -> frozenset[sp.Basic]:
+        """Every node of every equation and measure. A group's `out` is among them only if one of those reads it."""
+        found = [self.error, self.goal, *self.outputs.values(), *(c.term for c in self.connections.values())]
+        found += [expr for v in self.variables for expr in (v.dynamics, v.start, v.noise, v.impulse)]
+        found += [expr for event in self.events.values() for expr in (event.when, *event.reset.values())]
+        return frozenset(nodes(sp.Tuple(*(expr for expr in found if expr is not None))))
+
+    @functools.cached_property
+    def idle_outs(self) -> frozenset[str]:
+        """The units that have the default output function, although nothing reads it."""
+        return frozenset(v.name for v in self.variables if v.out == logistic(v.a) and v.out not in self.formulas)
 
     @functools.cached_property
     def longest_lag(self) -> float:
         """An upper bound on the lags, from constants, connections' lag arrays and parameters' upper bounds."""
-        equations = [self.error, self.goal, *(connection.term for connection in self.connections.values())]
-        equations += [group.out for group in self.groups.values()]
-        equations += [expr for variable in self.variables for expr in (variable.dynamics, variable.noise)]
-        found = nodes(sp.Tuple(*(expr for expr in equations if expr is not None)))
+        found = self.formulas.union(nodes(sp.Tuple(*(group.out for group in self.groups.values()))))
 
         def bound(lag: sp.Expr) -> float:
             if lag.is_number:
@@ -61,9 +72,15 @@ class Description:
         own = (float(lags.max(initial=0)) for lags in self.lags.values())
         return max((*own, *(bound(node.args[1]) for node in found if isinstance(node, Delay))), default=0.0)
 
-    def shape(self, group: str) -> tuple[int, ...]:
-        """Return the shape of a group's activations at one sample, as users see them."""
-        return self.synaptic[group].value_shape if group in self.synaptic else (self.groups[group].size,)
+    @functools.cached_property
+    def sizes(self) -> Mapping[str, int]:
+        """The number of units of all that `run[name]` gives: the groups, and then the outputs."""
+        outputs = {name: getattr(self.extent(expr), "size", 1) for name, expr in self.outputs.items()}
+        return {name: group.size for name, group in self.groups.items()} | outputs
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        """Return the shape of a group's activations or of an output at one sample, as users see them."""
+        return self.synaptic[name].value_shape if name in self.synaptic else (self.sizes[name],)
 
     def extent(self, expr: sp.Basic) -> Extent:
         """Return the group or connection that `expr` ranges over, or None for a scalar."""

@@ -25,6 +25,7 @@ from .events import Event
 from .exceptions import DeclarationError
 from .expressions import BRANCHES, CONDITIONS, SYMBOLS, check_exponent, check_node, nodes
 from .groups import Group, Inputs, Units, Variable
+from .measurements.outputs import Output
 from .parameters import Distribution, Init, LogUniform, Normal, Parameter, Uniform
 from .symbols import AtEnd, DataSymbol, Delay, Frozen, Gradient, Named, OverTime, Quantity, Total, Unit, t
 
@@ -90,7 +91,7 @@ def to_record(network: Declaration) -> Record:
         "error": tree(network.error),
         "goal": tree(network.goal),
         "integrate": network.integrate,
-    } | _used(events_in_order=network._events_in_order and _resets_interact(network) or None)
+    } | _used(events_in_order=(network._events_in_order and _resets_interact(network)) or None)
 
 
 def from_record(record: Record, kind: type[_Declaration]) -> _Declaration:
@@ -138,6 +139,8 @@ def _part(network: Declaration, part: Any, tree: Callable[[Any], Any]) -> Record
             "reset": reset,
             "surrogate": part.surrogate,
         }
+    if isinstance(part, Output):
+        return {"kind": "output", "name": part.name, "expr": tree(part.expr)}
     if not isinstance(part, Group):
         return {"kind": "data", "name": part.name, "owner": network._data[part.name].name}
     if isinstance(part, Variable) and part._host:
@@ -200,6 +203,8 @@ def _declare(
     elif kind == "event":
         reset: Any = {network._groups[variable]: read(value) for variable, value in settings["reset"].items()}
         network.event(name, read(settings["when"]), reset, surrogate=settings["surrogate"])
+    elif kind == "output":
+        network.output(name, read(settings["expr"]))
     elif kind in ("parameter", "data", "state", "inputs", "units", "layer"):
         for role in settings.keys() & {"output", "decay"}:
             settings[role] = lambda _, tree=settings[role]: read(tree)

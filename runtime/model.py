@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -227,6 +227,7 @@ class Model:
         *,
         seed: int | None = None,
         noise: bool = True,
+        record: Iterable[str] | None = None,
         last: bool = False,
         strict: bool = True,
         threads: int | None = None,
@@ -238,6 +239,7 @@ class Model:
             trials: The `Trials` to run. They need no targets.
             seed: The seed of the noise. By default each call draws fresh noise, which `seed=run.seed` repeats.
             noise: If False, run without noise.
+            record: The names of the groups and outputs to keep, which saves memory. The default is all of them.
             last: If True, keep only the last sample of each trial, which saves memory.
             strict: If False, a trial that diverges is NaN from that sample on, and raises no error.
             threads: The maximum number of threads. The default is `DYNAMOLD_THREADS`, or else every available core. It
@@ -254,7 +256,7 @@ class Model:
         choices = (values.flag(last, "last"), values.flag(strict, "strict"))
         packed, bound = self._executor.load(params, trials, scoring=False)
         options = Options(self._fresh_seed(seed, noise), noise, threads)
-        run = simulation.simulate(self._executor, packed, bound, options, *choices, values_only=True)
+        run = simulation.simulate(self._executor, packed, bound, options, *choices, record, values_only=True)
         return simulation.as_users_see(replace(run, seed=int(options.seed)), self._executor.network)
 
     def loss(
@@ -344,14 +346,14 @@ class Model:
         threads: int | None = None,
         memory: float | None = None,
     ) -> Cotangents:
-        """Compute a vector-Jacobian product: the gradient of Σ cotangents[group] · run.a[group].
+        """Compute a vector-Jacobian product: the gradient of Σ cotangents[name] · run[name].
 
         This differentiates any function of the run, so the network needs no `net.error`.
 
         Args:
             params: The parameters, as a dict of arrays by name, from `model.init` or `fit.params`.
             trials: The `Trials` to run.
-            cotangents: Arrays by group name, each in the shape of `run.a[group]`. Groups that are left out count as
+            cotangents: Arrays by group or output, each in the shape of `run[name]`. Those that are left out count as
                 zero, and values past the end of a trial are ignored.
             seed: The seed of the noise: `run.seed` of the run to differentiate. Without one, a noisy network takes
                 seed 0, with a warning.
@@ -395,7 +397,7 @@ class Model:
                 does not affect the result.
 
         Returns:
-            A dict of dicts, for every state variable and layer and every trainable parameter. The entry
+            A dict of dicts, for every state variable, layer and output, and every trainable parameter. The entry
             `[group][parameter]` has shape `(trials, samples, units, *parameter_shape)`, and is NaN past the end of a
             trial.
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,13 +16,13 @@ from ...runtime import resources
 from ...runtime.data.rows import several_rows, with_one_row
 from ...runtime.data.trials import Trials
 from ...runtime.execution.runs import ByGroup
+from ...runtime.fitting.derived import derived_model
 from ...runtime.model import Model, require_model
 from ..representations.states import listed
 from .probes import Probe
 
 # Points go to the kernel in multiples of this, so that every call uses the one lane layout for many trials.
 _BLOCK = 8
-_DOUBLES: weakref.WeakKeyDictionary[Model, Model] = weakref.WeakKeyDictionary()
 
 
 class Field:
@@ -258,11 +257,7 @@ def generator(seed: Any) -> np.random.Generator:
 
 
 def _in_float64(model: Model) -> Model:
-    if model.dtype == "float64":
-        return model
-    if model not in _DOUBLES:
-        _DOUBLES[model] = model.network.compile(**model._recipe._replace(dtype="float64").arguments())
-    return _DOUBLES[model]
+    return model if model.dtype == "float64" else derived_model(model, "float64", dtype="float64")[0]
 
 
 def _rows(kind: str, given: Any, sizes: Mapping[str, int], several: bool = False) -> dict[str, np.ndarray]:

@@ -6,20 +6,19 @@ time. `Trajectories` joins the two, by choosing each duration from the step size
 
 from __future__ import annotations
 
-import weakref
 from typing import NamedTuple
 
 import numpy as np
 
 from ...codegen.ir.system import ACTIVATIONS
 from ...dsl.exceptions import DivergenceError
-from ...dsl.records import from_record, to_record
 from ...runtime.execution.executor import Options
 from ...runtime.execution.gradients import start_gradient
 from ...runtime.execution.inputs import BoundTrials
 from ...runtime.execution.interface import Failure
 from ...runtime.execution.packing import initial
 from ...runtime.execution.simulation import Simulation
+from ...runtime.fitting.derived import derived_model
 from ...runtime.model import Model, Network
 from .field import Field, padded
 
@@ -31,7 +30,6 @@ _STEPS_BEFORE_STIFF = 700  # most trajectories settle sooner, and then the stiff
 _MOST_FOR_EIGENVALUES = 2_000
 _SIZE = "characteristic_size_of_{}"
 _QUIET = Options(noise=False)
-_MODELS: weakref.WeakKeyDictionary[Model, dict[str, Model]] = weakref.WeakKeyDictionary()
 
 
 class Solution(NamedTuple):
@@ -201,13 +199,14 @@ def _with_error_control(model: Model, solver: str) -> Model:
     to its value. So the weights are fixed here, and each start is declared as a parameter whose value is the
     variable's characteristic size. The steps then resolve a change of the start, even at rest or far from the origin.
     """
-    models = _MODELS.setdefault(model, {})
-    if solver not in models:
-        parts = [part | {"trainable": False} if "trainable" in part else part for part in model._record["parts"]]
-        bare = {"discrete": False, "parts": parts, "error": None, "goal": None}
-        network = from_record(model._record | bare, Network)
-        network.error = 0  # only a kernel with an error can run the adjoint
-        for variable in network._variables():
-            variable.noise, variable.start = 0, variable.parameter(_SIZE.format(variable.name), 1.0)
-        models[solver] = Model(to_record(network), solver, 1, "float64", max_step=model._recipe.max_step)
-    return models[solver]
+    parts = [part | {"trainable": False} if "trainable" in part else part for part in model._record["parts"]]
+    changes = {"discrete": False, "parts": parts}
+    settings = {"solver": solver, "substeps": 1, "rtol": None, "atol": None}
+    return derived_model(model, ("flow", solver), _with_sized_starts, changes, **settings)[0]
+
+
+def _with_sized_starts(network: Network) -> None:
+    network._unmeasured()
+    network.error = 0  # only a kernel with an error can run the adjoint
+    for variable in network._variables():
+        variable.noise, variable.start = 0, variable.parameter(_SIZE.format(variable.name), 1.0)

@@ -204,7 +204,7 @@ class Uncertainty:
         The band is for the true activations, so it does not include the noise of a new measurement.
 
         Args:
-            group: The name of a state variable or a layer.
+            group: The name of a state variable, a layer, an output or an observed quantity.
             trials: The `Trials` to run, such as a finer grid of times. The default is the fitted trials.
             level: The confidence level, between 0 and 1.
 
@@ -220,7 +220,7 @@ class Uncertainty:
         by_parameter: Any = model.sensitivities(params, trials, threads=self._threads)[group]
         slopes = np.stack([by_parameter[name][(..., *index)] for name, index in self._entries.values()], axis=-1)
         run, reach = model.simulate(params, trials), critical * self._deviation(slopes * self._units)
-        return Band(run.t, run.a[group], run.a[group] - reach, run.a[group] + reach)
+        return Band(run.t, run[group], run[group] - reach, run[group] + reach)
 
     def to_frame(self, level: float | None = None) -> pd.DataFrame:
         """Make a table of the estimates.

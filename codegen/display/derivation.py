@@ -133,7 +133,7 @@ class Derivatives:
         partials("∂jump/∂A", jumps, states | {event.fired: event.fired for event in system.events.values()})
         partials("∂jump/∂w", jumps, trained)
 
-        needed = composer.needed([*results, *system.activations.values(), *system.jumps, *self._delayed()])
+        needed = composer.needed([*results, *system.quantities.values(), *system.jumps, *self._delayed()])
         definitions = {name: composer.definition(name) for name in needed}
         quoted = [ref for quotient in composer.quotients.values() for ref in (quotient.of, quotient.by)]
         quoted += [ref for lines in listed.values() for equation in lines for ref in refs(equation.right)]
@@ -168,6 +168,7 @@ class Derivatives:
             "Delays": self._delayed(),
             "Jumps": system.jumps,
             "Layers": system.activations.values(),
+            "Outputs": system.readouts.values(),
             "Error": [system.error],
         }
         found = {h: [left.pop(name) for name in self._composer.needed(parts[h]) if name in left] for h in parts}

@@ -23,7 +23,7 @@ _LOSSES = {
 def remarks(network: Description, composer: Composer, names: Names, definitions: Mapping[str, Equation]) -> list[str]:
     system = composer.system
     read = {ref.array for equation in definitions.values() for ref in refs(equation.right)}
-    found = ["Units: " + ", ".join(f"{name} has {group.size}" for name, group in network.groups.items()) + "."]
+    found = ["Units: " + ", ".join(f"{name} has {size}" for name, size in network.sizes.items()) + "."]
     if system.velocities:
         meaning = "its change in one step" if network.discrete else "its velocity da/dt"
         found.append(f"a is an activation and d {meaning}. Partials that are not listed are 0.")

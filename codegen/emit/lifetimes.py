@@ -14,7 +14,7 @@ _LARGEST, _MOST = 8, 512  # limits in vectors, per array and in total, so that t
 def local_arrays(system: System, programs: Iterable[Program]) -> set[tuple[str, Side]]:
     """The small arrays that no function passes to another function or to the driver."""
     handed = {part for array in system.arrays.values() for part in array.parts or ()}
-    shown = {*system.activations.values(), *system.outputs.values(), system.error, system.speed, system.unmet}
+    shown = {*system.quantities.values(), *system.outputs.values(), system.error, system.speed, system.unmet}
     written: dict[tuple[str, Side], None] = {}
     shared = {(name, side) for name in shown for side in (Side.VALUE, Side.TANGENT)}
     for program in programs:

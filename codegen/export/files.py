@@ -132,7 +132,7 @@ def _readable(system: System) -> dict[str, str]:
             found[system.outputs[group]] = "its output" if activation in found else f"the output of {group}"
         if group in system.velocities:
             found[system.velocities[group]] = "its velocity"
-    return found
+    return found | {array: f"the output {name}" for name, array in system.readouts.items()}
 
 
 def _variables(system: System) -> list[dict[str, Any]]:

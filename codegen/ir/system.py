@@ -94,14 +94,15 @@ class System:
     data: dict[str, str] = field(default_factory=dict)
     activations: dict[str, str] = field(default_factory=dict)  # of every group and state variable
     net_inputs: dict[str, str] = field(default_factory=dict)
-    outputs: dict[str, str] = field(default_factory=dict)
+    outputs: dict[str, str] = field(default_factory=dict)  # each group's `out`
+    readouts: dict[str, str] = field(default_factory=dict)  # the network's own outputs
     velocities: dict[str, str] = field(default_factory=dict)  # its keys are the state variables, in order
     starts: dict[str, str] = field(default_factory=dict)
     clamps: dict[str, str] = field(default_factory=dict)
     noises: dict[str, str] = field(default_factory=dict)  # amplitudes
     rates: dict[str, str] = field(default_factory=dict)  # each unit's own ∂d/∂a, for exponential Euler
     masks: dict[str, Ref] = field(default_factory=dict)  # by connection
-    cotangents: dict[str, str] = field(default_factory=dict)  # by group
+    cotangents: dict[str, str] = field(default_factory=dict)  # by group or readout
     ahead: dict[str, str] = field(default_factory=dict)  # the next sample of each interpolated input
     events: dict[str, EventArrays] = field(default_factory=dict)
     # Each variable's activations after a jump.
@@ -151,6 +152,18 @@ class System:
     @property
     def states(self) -> list[str]:
         return [self.activations[name] for name in self.velocities]
+
+    @property
+    def quantities(self) -> dict[str, str]:
+        """What `run[name]` gives. These have sensitivities and take cotangents."""
+        return self.activations | self.readouts
+
+    @property
+    def running(self) -> list[str]:
+        """The results that a simulation computes, as opposed to those that only the loss and the goal need."""
+        tables = (self.quantities, self.outputs, self.velocities, self.starts, self.noises)
+        delayed = (array for delay in self.delays for array in (delay.present, delay.lag))
+        return [*(array for table in tables for array in table.values()), *self.jumps, *delayed]
 
     @property
     def recalled(self) -> dict[str, int]:

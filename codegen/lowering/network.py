@@ -24,7 +24,7 @@ def lower(network: Description, *, rates: bool = False, cotangents: bool = False
     With `cotangents`, the loss is Σ cotangent · a, for model.vjp. `located` means that the solver locates the times of
     events, so that they need no surrogate gradient.
     """
-    if not network.groups:
+    if not network.sizes:
         raise DeclarationError(f"The network {network.name!r} has no units. Add some with net.units.")
     system = System(network.name, "sum" if cotangents else network.integrate)
     translate = Translator(network, Builder(system), mark_sources=rates)
@@ -33,6 +33,7 @@ def lower(network: Description, *, rates: bool = False, cotangents: bool = False
         _declare_sources(translate)
         _lower_dynamics(translate, rates)
         lower_jumps(translate, located)
+        _lower_readouts(translate)
         system.speed = translate.averages.speed.array
         (_lower_cotangents if cotangents else _lower_measures)(translate)
     except RecursionError:
@@ -136,6 +137,12 @@ def _lower_dynamics(translate: Translator, rates: bool) -> None:
             system.rates[name] = rate.array
 
 
+def _lower_readouts(translate: Translator) -> None:
+    for name, expr in translate.network.outputs.items():
+        value = translate.builder.value(f"output_{name}", name, translate(expr), *translate.range(expr), hoist=False)
+        translate.system.readouts[name] = value.array
+
+
 def _lower_measures(translate: Translator) -> None:
     network, builder, system = translate.network, translate.builder, translate.system
     # An output that the dynamics computes anyway is not computed again for the error.
@@ -157,11 +164,13 @@ def _lower_measures(translate: Translator) -> None:
 
 def _lower_cotangents(translate: Translator) -> None:
     error, terms = translate.builder.array("error", "E", Role.VALUE, {}), []
-    for name, group in translate.network.groups.items():
-        where = translate.range(group.a)
+    network, system = translate.network, translate.system
+    for name, expr in ({name: group.a for name, group in network.groups.items()} | dict(network.outputs)).items():
+        where = translate.range(expr)
+        value = Ref(system.readouts[name], where[0]) if name in system.readouts else translate(expr)
         cotangent = translate.builder.array(f"cotangent_{name}", f"{name}.cotangent", Role.DATA, *where)
-        translate.system.cotangents[name] = cotangent.array
-        terms.append(Term(error, Times(cotangent, translate(group.a)), *where))
+        system.cotangents[name] = cotangent.array
+        terms.append(Term(error, Times(cotangent, value), *where))
     _set_error(translate, translate.builder.define(error, terms))
 
 

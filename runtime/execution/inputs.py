@@ -87,6 +87,7 @@ class Inputs:
         )
         self._lag, self._controlled = network.longest_lag if system.delays else None, solver.controlled
         self.starting = {name: read_by(array) for name, array in system.starts.items()}
+        self.read_out = {name: read_by(array) for name, array in system.readouts.items()}
         self._scored, self._sought = read_by(system.error, *system.sums.values()), read_by(system.unmet)
         self._unsummed = self._scored - {name for name, array in system.data.items() if array in system.has_missing}
         read = system.sources(system.definitions)
@@ -104,6 +105,10 @@ class Inputs:
             checked[scoring, seeking] = self._members(trials, scoring, seeking)
         members, rows = checked[scoring, seeking], slots.trial_rows(packing, trials)
         return BoundTrials(trials, members | slots.row_members(packing, rows) if rows else members, packing, rows)
+
+    def available(self, trials: Trials) -> list[str]:
+        """The outputs for which the trials have all the data."""
+        return [name for name, read in self.read_out.items() if read <= trials._arrays["data"].keys()]
 
     def _members(self, trials: Trials, scoring: bool, seeking: bool) -> dict[str, Any]:
         limits = vars(trials.end) if trials.end else {}

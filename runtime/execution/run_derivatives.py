@@ -47,7 +47,7 @@ def vjp(executor: Executor, params: Any, trials: Trials, cotangents: Any, option
         found = simulate(executor, packed, bound, options, last=False, strict=True)
         bound = executor.bind(bound.trials._as_run(found.t, found.lengths), scoring=False, packing=bound.packing)
     given = _checked_cotangents(executor, bound.trials, cotangents)
-    streams = [stream(given[name], given[name].shape[2]) for name in executor.network.groups]
+    streams = [stream(given[name], given[name].shape[2]) for name in executor.network.sizes]
 
     shapes = {name: (trials.count, *array.shape[1:]) for name, array in trials._arrays["data"].items()}
     shapes |= {name: (trials.count, *shape[1:]) for name, shape in trials._shapes["data"].items() if len(shape) == 3}
@@ -87,18 +87,18 @@ def vjp(executor: Executor, params: Any, trials: Trials, cotangents: Any, option
 
 
 def _checked_cotangents(executor: Executor, trials: Trials, cotangents: Any) -> dict[str, np.ndarray]:
-    """Check the cotangents, and return one for each group, with zeros where none is given."""
-    groups = executor.network.groups
+    """Check the cotangents, and return one for each group and output, with zeros where none is given."""
+    groups = executor.network.sizes
     if not isinstance(cotangents, Mapping):
         raise DataError(
             f"The cotangents are {values.shown(cotangents)}. Use a dict such as {{'h': array}}, shaped as run.a."
         )
-    found = {name: np.zeros((1, 1, group.size)) for name, group in groups.items()}
+    found = {name: np.zeros((1, 1, size)) for name, size in groups.items()}
     for name, value in cotangents.items():
         if name not in groups:
             raise DataError(
-                f"There is a cotangent for {values.shown(name)}, which is not a group. "
-                f"The groups are: {values.listed(groups)}.{values.suggestion(name, groups)}"
+                f"There is a cotangent for {values.shown(name)}, which is not a group or an output. "
+                f"Those are: {values.listed(groups)}.{values.suggestion(name, groups)}"
             )
         array, shape = (
             values.real_array(value, f"The cotangent of {name!r}"),
@@ -106,7 +106,7 @@ def _checked_cotangents(executor: Executor, trials: Trials, cotangents: Any) -> 
         )
         if array.shape != shape:
             raise DataError(
-                f"The cotangent of {name!r} has shape {array.shape}. It needs that of run.a[{name!r}], {shape}."
+                f"The cotangent of {name!r} has shape {array.shape}. It needs that of run[{name!r}], {shape}."
             )
         if place := trials._first(~(np.abs(array) <= np.finfo(executor.dtype).max)):
             raise DataError(
@@ -123,7 +123,8 @@ def sensitivities(executor: Executor, params: Any, trials: Trials, options: Opti
     packing, synaptic = bound.packing, executor.network.synaptic
     executor.require_gradient("vjp")
     system, offsets = kernel.system, kernel.structs.values
-    sizes = {name: system.arrays[array].size for name, array in system.activations.items() if array in offsets}
+    names = [*system.activations, *executor.inputs.available(trials)]
+    sizes = {name: system.arrays[array].size for name in names if (array := system.quantities[name]) in offsets}
     entries = packing.trained + 1 + sum(places.size for places in packing.places.values())
     resources.require(
         trials.count * trials.samples * sum(sizes.values()) * entries * executor.dtype.itemsize,
@@ -136,9 +137,9 @@ def sensitivities(executor: Executor, params: Any, trials: Trials, options: Opti
     shape, direction = (trials.count, trials.samples, len(places) + 1), np.full(packing.trained + 1, len(places))
     direction[places] = np.arange(len(places))
     found = {name: np.zeros((*shape, size), executor.dtype) for name, size in sizes.items()}
-    wanted = [output(array, offsets[system.activations[name]], sizes[name]) for name, array in found.items()]
+    wanted = [output(array, offsets[system.quantities[name]], sizes[name]) for name, array in found.items()]
     executor.prepared(Task.SENSITIVITIES, "forward", bound, options, **outputs("output", wanted))(packed)
-    if not all(np.isfinite(array).all() for array in found.values()):
+    if not all(np.isfinite(array).all() for name, array in found.items() if name in system.activations):
         raise DivergenceError(
             "The run is finite, but its sensitivities are not. Look for a root, power or log at zero, where the slope "
             "is infinite. In a long or chaotic trial they can overflow: shorten it, or use float64."

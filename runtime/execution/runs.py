@@ -30,7 +30,9 @@ class ByGroup(dict[str, Any]):
 class Run:
     """The result of `model.simulate`. Its constructor is private.
 
-    The arrays in `a`, `d` and `out` have shape `(trials, samples, units)`, and are NaN past the end of a trial. For a
+    `run[name]` gives an output, an observed quantity or a group's activations.
+
+    These and the arrays in `d` and `out` have shape `(trials, samples, units)`, and are NaN past a trial's end. For a
     state on connections the shape is `(trials, samples, target, source)`, or `(trials, samples, entries)` if the mask
     is sparse. Looking up an unknown name raises a `DataError` that is also a `KeyError`.
 
@@ -47,6 +49,8 @@ class Run:
         events: For each event, by name, a DataFrame with the `trial`, `time` and `unit` of each firing.
         seed: The seed of the noise. Pass it as `seed=` to repeat the run, or to differentiate it. It is 0 if none was
             given and the run has no noise.
+        outputs: The network's outputs and observed quantities, by name. One that reads data is NaN where the data is,
+            and absent if the trials lack it.
     """
 
     t: np.ndarray
@@ -59,6 +63,15 @@ class Run:
     steps: np.ndarray | None = None
     events: dict[str, pd.DataFrame] = field(default_factory=ByGroup)
     seed: int = 0
+    outputs: dict[str, np.ndarray] = field(default_factory=ByGroup)
+    _data: dict[str, np.ndarray] = field(default_factory=dict)  # the trials' data, other than inputs
+    _idle_outs: frozenset[str] = frozenset()
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return ByGroup(self.a | self.outputs)[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.a or name in self.outputs
 
     @property
     def final(self) -> dict[str, np.ndarray]:
@@ -71,25 +84,31 @@ class Run:
 
         Returns:
             A DataFrame with a row for each trial and sample, and the columns `trial`, `t`, `h.a[0]`, `h.d[0]` and so
-            on.
+            on. Then come the outputs, such as `y`, and the data, such as `y.data`, with an index if they have several
+            units. The default `out` of `net.units` is left out if nothing reads it.
 
         Raises:
             DataError: If the table would not fit in memory.
         """
         import pandas as pd
 
-        size = sum(array.size for arrays in (self.a, self.d, self.out) for array in arrays.values())
+        outs = {name: x for name, x in self.out.items() if x is not self.a[name] and name not in self._idle_outs}
+        tables = {"a": self.a, "d": self.d, "out": outs}
+        states = {f"{name}.{aspect}": x for aspect, table in tables.items() for name, x in table.items()}
+        arrays = states | self.outputs | {f"{name}.data": x for name, x in self._data.items()}
+        size = sum(array.size for array in arrays.values())
         resources.require(24 * size, f"A table of {size:,} values", "Take fewer trials or samples at a time.")
         inside = np.arange(self.t.shape[-1]) < self.lengths[:, None]
         trial = np.nonzero(inside)[0]
         columns: dict[str, Any] = {"trial": np.array(self.labels)[trial] if self.labels else trial}
         columns["t"] = np.broadcast_to(self.t, inside.shape)[inside]
-        for aspect in ("a", "d", "out"):
-            for name, array in getattr(self, aspect).items():
-                if aspect != "out" or array is not self.a[name]:
-                    units = (",".join(map(str, unit)) for unit in np.ndindex(array.shape[2:]))
-                    flat = array[inside].reshape(len(trial), math.prod(array.shape[2:]))
-                    columns |= {f"{name}.{aspect}[{unit}]": x for unit, x in zip(units, flat.T, strict=True)}
+        for name, array in arrays.items():
+            flat = array[inside].reshape(len(trial), math.prod(array.shape[2:]))
+            if flat.shape[1] == 1 and name not in states and name not in columns:
+                columns[name] = flat[:, 0]
+            else:
+                units = (",".join(map(str, unit)) for unit in np.ndindex(array.shape[2:]))
+                columns |= {f"{name}[{unit}]": x for unit, x in zip(units, flat.T, strict=True)}
         return pd.DataFrame(columns)
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
@@ -106,4 +125,5 @@ class Run:
         write_csv(self.to_frame(), path)
 
     def __repr__(self) -> str:
-        return f"<Run: {len(self.lengths)} trials of {self.t.shape[-1]} samples, groups {list(self.a)}>"
+        outputs = f", outputs {list(self.outputs)}" * bool(self.outputs)
+        return f"<Run: {len(self.lengths)} trials of {self.t.shape[-1]} samples, groups {list(self.a)}{outputs}>"

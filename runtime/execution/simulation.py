@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from ...dsl import values
 from ...dsl.description import Description
-from ...dsl.exceptions import DivergenceError
+from ...dsl.exceptions import DataError, DivergenceError
 from .. import resources
+from ..data.trials import Trials
 from .executor import Executor, Options
 from .gradients import output, outputs
 from .inputs import BoundTrials
@@ -37,10 +39,20 @@ _FIRINGS = 4096  # the initial capacity for event firings; a run with more is re
 
 
 class Simulation:
-    """One simulation. It checks that the named arrays stay finite, and keeps `kept` samples: all, the last or none."""
+    """One simulation. It keeps `kept` samples of the named arrays: all, the last or none.
+
+    A trial has diverged where one of the `checked` arrays is not finite. By default these are the named ones.
+    """
 
     def __init__(
-        self, executor: Executor, bound: BoundTrials, options: Options, names: list[str], kept: int, **more: Any
+        self,
+        executor: Executor,
+        bound: BoundTrials,
+        options: Options,
+        names: list[str],
+        kept: int,
+        checked: list[str] | None = None,
+        **more: Any,
     ) -> None:
         self._executor = executor
         self._kernel, self._trials = kernel, trials = executor.kernel(), bound.trials
@@ -49,13 +61,17 @@ class Simulation:
         resources.require(
             count * (each + 64),
             f"A run of {count:,} trials, {kept:,} samples and {sum(sizes.values()):,} values a sample",
-            "Take fewer samples with more substeps, or fewer trials at a time, or pass last=True.",
+            "Take fewer samples with more substeps, or fewer trials at a time, or pass last=True or record=.",
         )
         self.arrays = {name: np.empty((count, kept, size), executor.dtype) for name, size in sizes.items()}
         self.faults, self.endings = np.full(count, -1, np.int64), np.zeros(count, np.int64)
         self.lengths = np.array(trials.lengths, np.int64)
         self.times = np.full((count, trials.samples), np.nan) if trials.step_distance else trials.times
-        wanted = [output(x if kept else None, kernel.structs.values[n], sizes[n]) for n, x in self.arrays.items()]
+        self._checked, wanted = names if checked is None else checked, []
+        for name in dict.fromkeys([*self._checked, *names]):
+            array = self.arrays.get(name) if kept else None
+            wanted.append(output(array, kernel.structs.values[name], kernel.system.arrays[name].size))
+            wanted[-1].unchecked = name not in self._checked
         self.outcomes = np.zeros(count, np.dtype(Outcome))
         found = {
             "outcomes": self.outcomes,
@@ -75,7 +91,7 @@ class Simulation:
             return None
         trial = int(np.where(self.faults < 0, np.inf, self.faults // structs.value_count).argmin())
         sample, offset = divmod(int(self.faults[trial]), structs.value_count)
-        name = max((name for name in self.arrays if structs.values[name] <= offset), key=structs.values.__getitem__)
+        name = max((name for name in self._checked if structs.values[name] <= offset), key=structs.values.__getitem__)
         time = np.broadcast_to(self.times, (trials.count, trials.samples))[trial, sample]
         label = f" ({trials.labels[trial]!r})" if trials.labels else ""
         where = f"in trial {trial}{label} at t = {time:.6g} (sample {sample})"
@@ -118,21 +134,51 @@ def _shown(executor: Executor) -> list[str]:
     return [name for name in dict.fromkeys(names) if name in executor.kernel().structs.values]
 
 
+def _recorded(executor: Executor, trials: Trials, record: Any) -> list[str]:
+    """The groups and outputs to keep. By default, an output is left out if the trials lack its data."""
+    network, available = executor.network, executor.inputs.available(trials)
+    if record is None:
+        return [*network.groups, *available]
+    if isinstance(record, str) or not isinstance(record, Iterable):
+        raise DataError(f"record is {values.shown(record)}. Use a list of names of groups and outputs.")
+    names = [values.one_of(name, network.sizes, "A name in record") for name in record]
+    for name in names:
+        if name in network.outputs and name not in available:
+            lacking = values.listed(sorted(executor.inputs.read_out[name] - trials.data.keys()))
+            raise DataError(f"The output {name!r} reads the data {lacking}, which the trials lack. Add it to data=.")
+    return names
+
+
 def simulate(
-    executor: Executor, packed: np.ndarray, bound: BoundTrials, options: Options, last: bool, strict: bool, **more: Any
+    executor: Executor,
+    packed: np.ndarray,
+    bound: BoundTrials,
+    options: Options,
+    last: bool,
+    strict: bool,
+    record: Any = None,
+    **more: Any,
 ) -> Run:
-    system, trials = executor.system, bound.trials
+    network, system, trials = executor.network, executor.system, bound.trials
+    recorded = set(_recorded(executor, trials, record))
+    tables = [
+        {name: array for name, array in table.items() if name in recorded}
+        for table in (system.activations, system.velocities, system.outputs, system.readouts)
+    ]
     # An input may be absent or have gaps if only the error reads it, and then its output is not shown.
     whole = {system.data[name] for name in system.data if trials._gaps.get(("data", name)) is False}
     unsure = {array for array in system.data.values() if array not in whole}
     hidden = {system.outputs[name] for name, array in system.activations.items() if array in unsure}
-    names = [name for name in _shown(executor) if name not in hidden]
+    # Nothing depends on an output, so one that is not finite, as at a gap in its data, does not end the trial.
+    checked = [name for name in _shown(executor) if name not in hidden]
+    wanted = {array for table in tables for array in table.values()}
+    names = [name for name in (*checked, *system.readouts.values()) if name in wanted]
     count, firings = np.array([_FIRINGS]), np.empty(0, np.dtype(Firing))
     while len(firings) < count[0]:
         resources.require(4 * int(count[0]) * firings.itemsize, f"{count[0]:,} events", "Take fewer trials at a time.")
         firings, count[0] = np.empty(count[0], firings.dtype), 0
         room = {"firings": firings, "most_firings": len(firings), "firing_count": count}
-        done = Simulation(executor, bound, options, names, 1 if last else trials.samples, **room, **more)
+        done = Simulation(executor, bound, options, names, 1 if last else trials.samples, checked, **room, **more)
         done.run(packed)
     if strict and (fault := done.fault()):
         raise fault
@@ -145,11 +191,8 @@ def simulate(
         name: array[:, :longest].copy() if longest < array.shape[1] else array for name, array in done.arrays.items()
     }
     ends = (np.arange(trials.count)[:, None], np.maximum(lengths, 1)[:, None] - 1)
-    inputs = {
-        system.data[name]: data[ends] if last else data[:, :longest]
-        for name, data in trials.data.items()
-        if system.data.get(name) in system.activations.values()
-    }
+    given = {name: x[ends] if last else x[:, :longest] for name, x in trials.data.items() if name in system.data}
+    inputs = {system.data[name]: x for name, x in given.items() if system.data[name] in wanted}
     if diverged.any() or (lengths < longest).any():
         resources.require(sum(x.nbytes for x in inputs.values()), "The run's inputs", "Take fewer trials at a time.")
         inputs = {name: data.copy() for name, data in inputs.items()}
@@ -162,11 +205,15 @@ def simulate(
     def by_group(table: dict[str, str]) -> ByGroup:
         return ByGroup({name: arrays[array] for name, array in table.items() if array in arrays})
 
-    tables = (system.activations, system.velocities, system.outputs)
     steps = (np.maximum(lengths, 1) - 1 + trials._leads_in) * executor.recipe.substeps
     steps = done.outcomes["steps"].astype(np.int64) if executor.recipe.rtol else steps
-    events = _by_event(executor.network, firings[: count[0]])
-    return Run(times, *map(by_group, tables), lengths, ended, trials.labels, steps, events)  # type: ignore[call-arg, arg-type]
+    events, (a, d, out, read_out) = _by_event(network, firings[: count[0]]), map(by_group, tables)
+    data = {
+        name: x
+        for name, x in given.items()
+        if system.data[name] != system.activations.get(name) and (record is None or name in recorded)
+    }
+    return Run(times, a, d, out, lengths, ended, trials.labels, steps, events, 0, read_out, data, network.idle_outs)
 
 
 def _by_event(network: Description, firings: np.ndarray) -> ByGroup:
@@ -187,8 +234,9 @@ def _by_event(network: Description, firings: np.ndarray) -> ByGroup:
 def as_users_see(run: Run, network: Description) -> Run:
     """Give each state on connections the shape of its weights."""
     for name, structure in network.synaptic.items():
-        run.a[name], run.d[name] = structure.unlisted(run.a[name]), structure.unlisted(run.d[name])
-        run.out[name] = run.a[name]
+        if name in run.a:
+            run.a[name], run.d[name] = structure.unlisted(run.a[name]), structure.unlisted(run.d[name])
+            run.out[name] = run.a[name]
     return run
 
 

@@ -1,4 +1,4 @@
-"""Helpers for the networks that fitting derives from the user's: those of residuals and of shooting segments."""
+"""The one cache of the models that fitting and the analyses derive from the user's, and helpers for making them."""
 
 from __future__ import annotations
 
@@ -8,20 +8,29 @@ from typing import Any
 
 import numpy as np
 
-from ...dsl.records import to_record
+from ...dsl.records import Record, from_record, to_record
 from ..data.trials import Trials
 from ..model import Model, Network
 
 _MADE: weakref.WeakKeyDictionary[Model, dict[Hashable, Any]] = weakref.WeakKeyDictionary()
 
 
-def derived_model(model: Model, key: Hashable, edit: Callable[[Network], Any]) -> tuple[Model, Any]:
-    """Return an edited copy of the model and the result of `edit`. Both are cached under `key`, with the kernels."""
+def derived_model(
+    model: Model,
+    key: Hashable,
+    edit: Callable[[Network], Any] | None = None,
+    changes: Record | None = None,
+    **settings: Any,
+) -> tuple[Model, Any]:
+    """Return an edited copy of the model and the result of `edit`. Both are cached under `key`, with the kernels.
+
+    `changes` replace entries of the network's record before the edit, and `settings` replace arguments of `compile`.
+    """
     made = _MADE.setdefault(model, {})
     if key not in made:
-        network = model.network
-        result = edit(network)
-        made[key] = Model(to_record(network), *model._recipe), result
+        network = from_record(model._record | (changes or {}), Network)
+        result = edit(network) if edit else None
+        made[key] = Model(to_record(network), *model._recipe._replace(**settings)), result
     return made[key]
 
 

@@ -1,4 +1,4 @@
-"""The residuals of a sum of squares, as the layers of a derived network, and their normal equations."""
+"""The residuals of a sum of squares, as the outputs of a derived network, and their normal equations."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from ...dsl import values
 from .. import resources
 from ..data.trials import Trials
 from ..execution.executor import Options
@@ -21,7 +20,7 @@ from ..execution.simulation import Simulation
 from ..execution.slots import direction_members
 from ..model import Model, Network
 from .derived import derived_model, free_name, sample_weights
-from .squares import NotSumOfSquares, Square, is_gated, squares, summed_data
+from .squares import Square, is_gated, squares
 
 _VALUES_AT_A_TIME = 2**22
 
@@ -44,30 +43,25 @@ class Residuals:
     def __init__(self, model: Model, bound: BoundTrials, moving: np.ndarray, factors_only: bool = False) -> None:
         network, trials = model._executor.network, bound.trials
         self.squares, self.leaves_constants = squares(network)
-        edit = functools.partial(_add_layers, found=self.squares, factors_only=factors_only)
-        derived, (layers, weight) = derived_model(model, ("residuals", factors_only), edit)
+        edit = functools.partial(_add_outputs, found=self.squares, factors_only=factors_only)
+        derived, (masks, weight) = derived_model(model, ("residuals", factors_only), edit)
         self._executor = executor = derived._executor
-        self._names = [executor.system.activations[layer] for layer in layers]
+        self._names = list(executor.system.readouts.values())
         self._packing = Packing(executor.network.parameters, executor.dtype, bound.packing.axes)
         self._moving, self._size = moving, sum(square.size for square in self.squares)
 
         data = {name: x for name, x in trials._arrays["data"].items() if name in network.data}
         incomplete = {name for name in data if trials._first(np.isnan(data[name]))}
-        filled = {name: np.nan_to_num(x, nan=1.0) if name in incomplete else x for name, x in data.items()}
-        filled[weight] = np.sqrt(sample_weights(network.integrate, trials))[:, :, None]
-        for square, layer in zip(self.squares, layers, strict=True):
-            if inner := sorted(incomplete & summed_data(square)):
-                raise NotSumOfSquares(
-                    f"The error squares a dm.sum of {values.listed(inner)}, which has gaps (NaN values)."
-                )
+        data[weight] = np.sqrt(sample_weights(network.integrate, trials))[:, :, None]
+        for square, mask in zip(self.squares, masks, strict=True):
             missing = (np.isnan(data[name]) for name in incomplete & square.targets)
-            filled[layer] = 1.0 * ~functools.reduce(np.logical_or, missing, np.zeros((1, 1, square.size), bool))
-        self._trials, self._weight, self._layers = trials.replace(data=filled), weight, layers
+            data[mask] = 1.0 * ~functools.reduce(np.logical_or, missing, np.zeros((1, 1, square.size), bool))
+        self._trials, self._weight, self._masks = trials.replace(data=data), weight, masks
 
     def weights(self) -> list[np.ndarray]:
         """For each square, return the square roots of its residuals' weights, `(trials, samples, units)`."""
         data = self._trials.data
-        return [data[self._weight] * data[layer] for layer in self._layers]
+        return [data[self._weight] * data[mask] for mask in self._masks]
 
     def values(self, packed: np.ndarray, options: Options) -> list[np.ndarray]:
         """Return each square's weighted residuals, `(trials, samples, units)`, with 0 where a target is missing."""
@@ -150,16 +144,14 @@ def _half_square(arrays: list[np.ndarray]) -> float:
         return sum(float(np.square(array, dtype=float).sum()) for array in arrays) / 2
 
 
-def _add_layers(net: Network, found: list[Square], factors_only: bool) -> tuple[list[str], str]:
-    """Add a layer for each square. Data named after the layer masks missing units, and an input weights the sample."""
-    layers = []
-    velocities = {v.d: (1 - v.clamped) * v.dynamics for v in net._variables()}  # a layer cannot read v.d
-    weight = net.inputs(free_name(net, "sample_weight"), 1)
+def _add_outputs(net: Network, found: list[Square], factors_only: bool) -> tuple[list[str], str]:
+    """Add an output for each square. Return the inputs that mask each one's missing units, and that weight a sample."""
+    net._unmeasured()
+    velocities = {v.d: (1 - v.clamped) * v.dynamics for v in net._variables()}  # an output cannot read v.d
+    weight, masks = net.inputs(free_name(net, "sample_weight"), 1), []
     for number, square in enumerate(found):
-        layer = net.layer(free_name(net, f"residual_{number}"), square.size, bias=False)
+        masks.append(mask := net.inputs(free_name(net, f"present_{number}"), square.size))
         value = (square.factor * (square.gate if factors_only else square.root)).xreplace(velocities)
-        link = net.connect(free_name(net, f"to_residual_{number}"), weight, layer, trainable=False, init=0.0)
-        link.term = link.post.of(sp.Piecewise((weight.a * value, weight.a * layer.data(layer.name) > 0), (0, True)))
-        layers.append(layer.name)
-    net.error = net.goal = None
-    return layers, weight.name
+        residual = sp.Piecewise((weight.a * value, weight.a * mask.a > 0), (0, True))
+        net.output(free_name(net, f"residual_{number}"), residual)
+    return [mask.name for mask in masks], weight.name

@@ -235,6 +235,7 @@ def _refuse_unsuited(model: Model, trials: Trials) -> None:
 
 def _add_joints(net: Network, network: Description, given: tuple[str, ...]) -> tuple[dict[str, str], list[_Joint]]:
     """Add the joints. `given` names the variables with a start in the trials, which their first segments store."""
+    net._unmeasured()
     names = {role: free_name(net, f"segment_{role}") for role in ("by", "weight", "joint", "later", "round")}
     weight, joint, later = (net.inputs(names[role], 1).a for role in ("weight", "joint", "later"))
     net.parameter(names["round"], 0.0, trainable=False)
@@ -247,5 +248,5 @@ def _add_joints(net: Network, network: Description, given: tuple[str, ...]) -> t
         variable.start = start if variable.name in given else sp.Piecewise((start, later > 0), (variable.start, True))
         error += total((joint * pull * (variable.a - following + shift) / size) ** 2) / 2
         joints.append(own)
-    net.error, net.goal, net.integrate = error, None, "sum"
+    net.error, net.integrate = error, "sum"
     return names, joints

@@ -56,12 +56,6 @@ def is_gated(square: Square) -> bool:
     return weight.has(DataSymbol, t) or any(isinstance(node, sp.Piecewise) for node in nodes(weight))
 
 
-def summed_data(square: Square) -> set[str]:
-    """Return the names of the data that a dm.sum within one residual reads."""
-    sums = (node for node in nodes(square.factor * square.root) if isinstance(node, Total))
-    return {data.name for node in sums for data in node.atoms(DataSymbol)}
-
-
 class _Reader:
     def __init__(self, network: Description) -> None:
         self._network, self.met_constants = network, False

@@ -66,11 +66,7 @@ def export(
     name, packing = _c_name(model, name), model._executor.packing
     if packing.axes:
         system = model._executor.system
-        tables = (system.activations, system.outputs, system.velocities, system.starts)
-        delayed = (array for delay in system.delays for array in (delay.present, delay.lag))
-        read = system.parameters_read(
-            [*(array for table in tables for array in table.values()), *system.jumps, *delayed]
-        )
+        read = system.parameters_read(system.running)
         params = with_one_row(packing.parameters, params, read, "An export")
     packed = packing.pack(params)
     resources.require(_BYTES_A_WEIGHT * packed.size, f"The C text of {packed.size:,} weights", "Use a mask, or rank=.")

@@ -94,7 +94,7 @@ class Layer:
         run = self.model.simulate(
             params, brief, seed=0, noise=self.noise, last=True, strict=False, threads=self.threads
         )
-        return {name: (trials.count, trials.samples, *a.shape[2:]) for name, a in run.a.items()}
+        return {name: (trials.count, trials.samples, *a.shape[2:]) for name, a in (run.a | run.outputs).items()}
 
     def forward(self, arrays: Sequence[np.ndarray], seed: int) -> dict[str, np.ndarray]:
         """Return the activations, with 0 past a trial's end, since NaN would spoil the gradient of what reads them."""
@@ -102,7 +102,7 @@ class Layer:
         run = self.model.simulate(params, trials, seed=seed, noise=self.noise, threads=self.threads)
         self._warn_of_bounds(params)
         beyond, results = np.arange(trials.samples) >= run.lengths[:, None], {}
-        for name, a in run.a.items():
+        for name, a in (run.a | run.outputs).items():
             results[name] = np.empty((trials.count, trials.samples, *a.shape[2:]), self.model.dtype)
             results[name][:, : a.shape[1]] = a
             results[name][beyond] = 0

@@ -90,6 +90,7 @@ def assert_matches(found, run, tolerance=1e-9):
     expected = {"t": run.t}
     expected |= {f"a_{ascii_name(name)}": a[0] for name, a in run.a.items() if name not in inputs}
     expected |= {f"d_{ascii_name(name)}": d[0] for name, d in run.d.items()}
+    expected |= {f"output_{ascii_name(name)}": x[0] for name, x in run.outputs.items()}
     for name, out in run.out.items():
         if f"out_{ascii_name(name)}" in found or not np.array_equal(out, run.a[name], equal_nan=True):
             expected[f"out_{ascii_name(name)}"] = out[0]

@@ -39,6 +39,7 @@ cdef struct Output:  # an array that receives some of the kernel's vectors
     int64_t units
     int64_t trial_step  # in entries
     int64_t sample_step  # 0 to keep the last sample, or, for adjoints, the sum over the samples
+    int64_t unchecked  # whether they may be infinite or NaN without ending the trial
 
 cdef struct Sums:  # where the kernel sums one parameter's gradient
     int64_t vectors_before

@@ -62,7 +62,7 @@ cdef void note_faults(Job* job, Worker* w, int64_t k) noexcept nogil:
     cdef int64_t o, n, i
     for o in range(job.output_count):
         output = job.outputs + o
-        if w.kernel.all_finite(w.kernel.values + output.offset * w.vector, output.units):
+        if output.unchecked or w.kernel.all_finite(w.kernel.values + output.offset * w.vector, output.units):
             continue
         for n in range(w.block.used):
             fault = job.faults + w.block.trial[n]
