@@ -63,12 +63,15 @@ class Kernel:
 
 
 def generate(network: Description, solver: Solver, substeps: int, dtype: str, variant: str) -> Kernel:
-    system = lower(network, rates=solver.exponential, cotangents=variant == "vjp", located=solver.controlled)
+    system = lower(
+        network, rates=solver.exponential, cotangents=variant == "vjp", located=solver.controlled, overridable=True
+    )
     if variant == "thawed":
         thaw(system)
     trained = [*system.states, *(name for name, array in system.arrays.items() if array.trainable)]
     trained += [delay.past for delay in system.delays]
-    moving = [*trained, *system.data.values(), *system.ahead.values()] if variant == "vjp" else trained
+    given = [*system.data.values(), *system.ahead.values(), *system.given_starts.values()]
+    moving = [*trained, *given] if variant == "vjp" else trained
     logged = needs_operations(system, solver)
     in_jumps = moving_in_jumps(system) if logged else []
     fired = [event.fired for event in system.events.values()]

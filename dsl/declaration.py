@@ -133,6 +133,26 @@ class Declaration(Part):
     def integrate(self, how: str) -> None:
         self._integrate = values.one_of(how, INTEGRALS, "net.integrate", DeclarationError)
 
+    def state(self, name: str, start: Any = 0, size: int = 1) -> Variable:
+        """Declare a state variable, with no bias, no output function and no default dynamics.
+
+        Args:
+            name: A Python identifier that is not yet used in the network.
+            start: The initial value: a number, or an expression of parameters, data and other variables' starts.
+            size: The number of units.
+
+        Returns:
+            The new variable, which stands for its value in expressions. Set its `dynamics` before you compile.
+
+        Raises:
+            DeclarationError: If the name is invalid or taken, `size` is not from 1 to 1,000,000, or `start` is not a
+                valid expression of that size.
+        """
+        name = self._fresh_name(name, "a state variable")
+        variable = Variable(self, name, values.whole(size, f"The size of {name!r}", 1, limits.UNITS, DeclarationError))
+        variable.start = start
+        return self._add_state(variable)
+
     def inputs(self, name: str, size: int, output: Function = identity, *, interpolate: str = "hold") -> Inputs:
         """Declare a group of input units, whose activations are the trials' data of the same name.
 

@@ -33,6 +33,7 @@ from .symbols import (
     exprel,
     label,
     logistic,
+    operand,
     relu,
     softplus,
 )
@@ -57,6 +58,7 @@ _FOR_ARRAYS = (
 
 def expression(value: object, what: str) -> sp.Expr:
     """Convert `value` to a validated expression. Strings are rejected, never parsed."""
+    value = operand(value)
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value.item()
     if isinstance(value, numbers.Real) and not isinstance(value, bool | sp.Basic):

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import numbers
+import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Protocol
 
 import sympy as sp
 
 from . import values
+from .callers import called_by_user, warn
 from .exceptions import DeclarationError, MissingPartError
 from .expressions import expression
 from .symbols import DataSymbol, Quantity
@@ -63,10 +66,21 @@ class Part:
         return f"<{type(self).__name__} {self.name!r}>"
 
 
+def _on_activation(operation: Callable[..., Any], reflected: bool = False) -> Callable[..., sp.Expr]:
+    """Return an operator's method, in which the group stands for its activation."""
+
+    def method(group: Group, *other: Any) -> sp.Expr:
+        operands = [each._sympy_() if isinstance(each, Group) else each for each in (group, *other)]
+        return operation(*(operands[::-1] if reflected else operands))
+
+    return method
+
+
 class Group(Part):
     """A group of units that share their equations. Create one with `net.inputs`, `net.units` or `net.layer`.
 
-    Its quantities are SymPy expressions that stand for every unit of the group at once.
+    Its quantities are SymPy expressions that stand for every unit of the group at once. A group whose output is the
+    identity, such as a state variable, can itself be used in an expression, where it stands for its activation.
 
     Attributes:
         name: The group's name, by which trials and runs know it.
@@ -79,6 +93,33 @@ class Group(Part):
     def __init__(self, network: Owner, name: str, size: int) -> None:
         self.name, self.size, self._network = name, size, network
         self._out: sp.Expr = self.a
+
+    def _sympy_(self) -> sp.Expr:
+        """SymPy calls this to convert an operand or an argument."""
+        if self.out != self.a:
+            raise DeclarationError(
+                f"{self.name!r} has an output function, so in an expression it could mean two things. Write "
+                f"{self.name}.a for its activation, or {self.name}.out for its output."
+            )
+        return self.a
+
+    __add__, __radd__ = _on_activation(operator.add), _on_activation(operator.add, reflected=True)
+    __sub__, __rsub__ = _on_activation(operator.sub), _on_activation(operator.sub, reflected=True)
+    __mul__, __rmul__ = _on_activation(operator.mul), _on_activation(operator.mul, reflected=True)
+    __truediv__, __rtruediv__ = _on_activation(operator.truediv), _on_activation(operator.truediv, reflected=True)
+    __pow__, __rpow__ = _on_activation(operator.pow), _on_activation(operator.pow, reflected=True)
+    __mod__, __rmod__ = _on_activation(operator.mod), _on_activation(operator.mod, reflected=True)
+    __neg__, __pos__, __abs__ = map(_on_activation, (operator.neg, operator.pos, operator.abs))
+    __lt__, __le__, __gt__, __ge__ = map(_on_activation, (operator.lt, operator.le, operator.gt, operator.ge))
+    __hash__ = Part.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, numbers.Real) and called_by_user():
+            warn(
+                f"== and != compare the group {self.name!r} itself with {other}, and not its values. Write "
+                f"sp.Eq({self.name}, {other}) or sp.Ne({self.name}, {other})."
+            )
+        return self is other
 
     @property
     def a(self) -> sp.Expr:
@@ -196,7 +237,7 @@ class Layer(Receiver):
 
 
 class Variable(Group):
-    """A state variable, with one differential equation per unit. `g.state` creates an additional one on a group."""
+    """A state variable, with one differential equation per unit. Create one with `net.state` or `g.state`."""
 
     _dynamics: sp.Expr | None = None
     _start: sp.Expr = sp.S.Zero
@@ -234,9 +275,9 @@ class Variable(Group):
 
     @property
     def start(self) -> sp.Expr:
-        """The initial activation, 0 by default. Assign an expression of parameters and data to it.
+        """The initial activation, 0 by default. Assign an expression to it.
 
-        A `start` given in the trials takes precedence.
+        It may read other variables, which have their starting values. A `start` given in the trials takes precedence.
 
         Raises:
             DeclarationError: If the assigned expression is invalid, for the same reasons as with `dynamics`.

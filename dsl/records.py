@@ -143,8 +143,8 @@ def _part(network: Declaration, part: Any, tree: Callable[[Any], Any]) -> Record
         return {"kind": "output", "name": part.name, "expr": tree(part.expr)}
     if not isinstance(part, Group):
         return {"kind": "data", "name": part.name, "owner": network._data[part.name].name}
-    if isinstance(part, Variable) and part._host:
-        return {"kind": "state", "name": part.name, "owner": part._host}
+    if isinstance(part, Variable) and not isinstance(part, Units):
+        return {"kind": "state", "name": part.name, "owner": part._host} | ({} if part._host else {"size": part.size})
     record = {"name": part.name, "size": part.size, "output": tree(part.out)}
     if isinstance(part, Inputs):
         return {"kind": "inputs", **record, **_used(interpolate="linear" if part._linear else None)}

@@ -197,6 +197,11 @@ class AtEnd(_NoArray, Node):
         return f"{connection}.{('post', 'pre', 'second')[axis]}({printer._print(expr)})"
 
 
+def operand(value: Any) -> Any:
+    """Return the activation that a group stands for in an expression, and any other value as it is."""
+    return value._sympy_() if hasattr(type(value), "_sympy_") else value
+
+
 def label(text: str) -> Str:
     return Str(text)
 
@@ -206,6 +211,7 @@ class _RealFunction(_NoArray, _NoTruth, _NoEquality, sp.Function):
     is_real = True
 
     def __new__(cls, *args: Any, **options: Any) -> Any:
+        args = tuple(map(operand, args))
         # SymPy would evaluate a string.
         if len(args) != 1 or isinstance(args[0], bool) or not isinstance(args[0], sp.Expr | numbers.Real):
             raise DeclarationError(

@@ -96,6 +96,9 @@ class CythonWriter(LoopWriter):
             return f"{self._window(ref)}[p.recalled_positions[{f'{first} + ' * (first > 0)}{self._flat_index(ref)}]]"
         if ref.array in (clamps := list(self.system.clamps.values())):
             return f"now.clamps[{clamps.index(ref.array)}][{self._flat_index(ref)}]"
+        if ref.side is Side.VALUE and ref.array in self.system.given_starts.values():
+            starts = [self.system.given_starts.get(name) for name in self.system.starts]
+            return f"now.starts[{starts.index(ref.array)}][{self._flat_index(ref)}]"
         if self.accumulates(ref):
             self._needs.gradients[ref.array] = None
         indices = (self._flat_index(ref),) if self._holder(ref) == "now" else ref.indices  # a stream is flat

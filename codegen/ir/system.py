@@ -98,6 +98,7 @@ class System:
     readouts: dict[str, str] = field(default_factory=dict)  # the network's own outputs
     velocities: dict[str, str] = field(default_factory=dict)  # its keys are the state variables, in order
     starts: dict[str, str] = field(default_factory=dict)
+    given_starts: dict[str, str] = field(default_factory=dict)  # the trial's, or NaN, if another start reads them
     clamps: dict[str, str] = field(default_factory=dict)
     noises: dict[str, str] = field(default_factory=dict)  # amplitudes
     rates: dict[str, str] = field(default_factory=dict)  # each unit's own ∂d/∂a, for exponential Euler

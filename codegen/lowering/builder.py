@@ -48,6 +48,18 @@ class Builder:
         result = self.array(name, label, Role.VALUE, {}, is_sum=True)
         return self.define(result, [Term(result, Given(expr, *self.missing(expr)), loops, mask)], hoist)
 
+    def reading(self, array: str, changed: dict[str, str], suffix: str) -> str:
+        """An array that is computed as `array` is, but from the arrays that `changed` puts in place of others."""
+        system, copies = self.system, dict(changed)
+        for name in system.needed([array]):
+            terms, own = system.definitions[name], system.arrays[name]
+            if any(ref.array in copies for term in terms for ref in term.reads):
+                copies[name] = system.add(name + suffix, own.label + suffix, own.role, own.axes, mask=own.mask).name
+                moved = (ref for term in terms for ref in (term.result, *term.reads) if ref.array in copies)
+                entries: dict[Ref, sp.Expr] = {ref: Ref(copies[ref.array], ref.indices) for ref in moved}
+                self.define(entries[terms[0].result], [term.substituted(entries) for term in terms])
+        return copies.get(array, array)
+
     def mark_missing(self, array: Ref, data: list[Ref]) -> None:
         if data:
             self._missing[array.array] = data

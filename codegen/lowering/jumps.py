@@ -9,11 +9,10 @@ import sympy as sp
 from ...dsl.events import Event
 from ...dsl.expressions import nodes
 from ...dsl.symbols import Frozen, logistic
-from ..ir.arrays import Ref, Role, loops_over
+from ..ir.arrays import Role, loops_over
 from ..ir.functions import Choose, Floor, Larger, Smaller, Times
 from ..ir.program import Term
 from ..ir.system import EventArrays
-from .builder import Builder
 from .translation import Translator, units
 
 
@@ -50,7 +49,7 @@ def lower_jumps(translate: Translator, located: bool) -> None:
             before = blended.get(target, translate(network.groups[target].a))
             read = system.sources([resets[target]])
             changed = {a: after("partly", n, x) for n, x in earlier.items() if (a := system.activations[n]) in read}
-            new = system.arrays[_reading(builder, resets[target], changed)].ref
+            new = system.arrays[builder.reading(resets[target], changed, ".later")].ref
             blended[target] = Times(1 - spike, before) + Times(spike, new)
             if changed:  # a chain of events would otherwise copy each formula into all the later ones
                 blended[target] = system.arrays[after("partly", target, blended[target])].ref
@@ -71,19 +70,6 @@ def lower_jumps(translate: Translator, located: bool) -> None:
                 fired = system.arrays[system.events[connection.sources[0].name].fired].ref.renamed({"i": "j"})
                 terms.append(Term(result, translate(connection.term) * fired, *translate.connections(connection)))
             system.spikes[variable.name] = builder.define(result, terms).array
-
-
-def _reading(builder: Builder, array: str, changed: dict[str, str]) -> str:
-    """An array that is computed as `array` is, but from the arrays that `changed` puts in place of others."""
-    system, copies = builder.system, dict(changed)
-    for name in system.needed([array]):
-        terms, own = system.definitions[name], system.arrays[name]
-        if any(ref.array in copies for term in terms for ref in term.reads):
-            copies[name] = system.add(f"{name}_later", f"{own.label}.later", own.role, own.axes, mask=own.mask).name
-            moved = (ref for term in terms for ref in (term.result, *term.reads) if ref.array in copies)
-            entries: dict[Ref, sp.Expr] = {ref: Ref(copies[ref.array], ref.indices) for ref in moved}
-            builder.define(entries[terms[0].result], [term.substituted(entries) for term in terms])
-    return copies.get(array, array)
 
 
 def _holds_at_a_wrap(translate: Translator, event: Event) -> tuple[Any, dict[str, str]]:

@@ -15,23 +15,32 @@ from ..ir.system import ELAPSED, GAP, INTERVAL, MARGIN, STEP, SWITCH_TIME, TIME,
 from .builder import Builder
 from .derivatives import own_slope
 from .jumps import lower_jumps
+from .starts import resolve_starts
 from .translation import Translator
 
 
-def lower(network: Description, *, rates: bool = False, cotangents: bool = False, located: bool = False) -> System:
+def lower(
+    network: Description,
+    *,
+    rates: bool = False,
+    cotangents: bool = False,
+    located: bool = False,
+    overridable: bool = False,
+) -> System:
     """Lower a network. `rates` adds the leak rates that exponential Euler needs.
 
     With `cotangents`, the loss is Σ cotangent · a, for model.vjp. `located` means that the solver locates the times of
-    events, so that they need no surrogate gradient.
+    events, so that they need no surrogate gradient. `overridable` means that trials may give their own starts.
     """
     if not network.sizes:
-        raise DeclarationError(f"The network {network.name!r} has no units. Add some with net.units.")
+        raise DeclarationError(f"The network {network.name!r} has no units. Add some with net.state or net.units.")
     system = System(network.name, "sum" if cotangents else network.integrate)
     translate = Translator(network, Builder(system), mark_sources=rates)
     try:
         _declare_parameters(translate)
         _declare_sources(translate)
         _lower_dynamics(translate, rates)
+        resolve_starts(translate, overridable)
         lower_jumps(translate, located)
         _lower_readouts(translate)
         system.speed = translate.averages.speed.array
@@ -123,12 +132,6 @@ def _lower_dynamics(translate: Translator, rates: bool) -> None:
         translate.known[variable.d], system.velocities[name] = velocity, velocity.array
         start = builder.value(f"start_{name}", f"{name}.start", translate(variable.start), *where, hoist=False)
         system.starts[name] = start.array
-        for source in sorted(system.sources([start.array])):
-            if system.arrays[source].role is Role.STATE:
-                raise DeclarationError(
-                    f"The start of {name!r} reads {system.arrays[source].label}, which has no value yet. "
-                    "A start can read parameters, data, and layers that depend only on those."
-                )
         if variable.noise != 0:
             system.noises[name] = builder.value(
                 f"noise_{name}", f"{name}.noise", translate(variable.noise), *where

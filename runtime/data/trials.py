@@ -64,7 +64,7 @@ class Trials:
         data: Inputs and targets by name, each of shape `(trials, samples, units)`, or `(trials, units)` if it is
             constant in time. A vector is one recording of one unit, and a number is a constant. For one recording of
             several units, pass `array[None]`. NaN in a target marks a missing value.
-        start: Initial values by state variable, each of shape `(trials, units)`, or a number for one unit in all
+        start: Initial values by state variable, each of shape `(trials, units)`, or a number for all units in all
             trials. They override the declared start.
         clamp: Values at which state variables are held, in the same shapes as `data`. NaN leaves a unit free.
         lengths: The number of samples in each trial. Values past the end of a trial are ignored.

@@ -93,13 +93,14 @@ class Inputs:
         read = system.sources(system.definitions)
         self._reads_time = not read.isdisjoint((TIME, SWITCH_TIME))
         # An equation that reads a stream that the trials lack gets NaN.
-        streams = (*system.data.values(), *(array for array in system.clamps.values() if array in read))
+        optional = (*system.clamps.values(), *system.given_starts.values())
+        streams = (*system.data.values(), *(array for array in optional if array in read))
         self._absent_units = max((system.arrays[array].size for array in streams), default=0)
         # An optimiser passes the same trials in every call. They are immutable, so one check is enough.
         self._checked: weakref.WeakKeyDictionary[Trials, dict[Any, dict[str, Any]]] = weakref.WeakKeyDictionary()
 
     def bind(self, trials: Trials, packing: Packing, scoring: bool, seeking: bool) -> BoundTrials:
-        trials = self._with_listed_starts(require_trials(trials))
+        trials = self._with_full_starts(require_trials(trials))
         checked = self._checked.setdefault(trials, {})
         if (scoring, seeking) not in checked:
             checked[scoring, seeking] = self._members(trials, scoring, seeking)
@@ -172,15 +173,17 @@ class Inputs:
         gaps = max(int((np.arange(len(row)) - np.searchsorted(row, row - self._lag)).max()) for row in rows) + 2
         return _CONTROLLED_HISTORY + 4 * gaps if self._controlled else gaps * self._substeps + 3
 
-    def _with_listed_starts(self, trials: Trials) -> Trials:
-        """Drop the masked entries from any start of a state on connections that has the full shape, as in a Run."""
+    def _with_full_starts(self, trials: Trials) -> Trials:
+        """Give each unit one value: repeat a number, and drop the masked entries of a state on connections."""
         listed = {}
         for name, shape in trials._shapes["start"].items():
             structure = self._synaptic.get(name)
             if len(shape) > 2 and name in self._sizes["start"] and shape[1:] != (structure and structure.value_shape):
                 wanted = structure.value_shape if structure else (self._sizes["start"][name],)
                 raise DataError(f"The start {name!r} has shape {shape}. It needs shape {(trials.count, *wanted)}.")
-            if structure and structure.count < math.prod(shape[1:]) == math.prod(structure.value_shape):
+            if shape == (1, 1) and (units := self._sizes["start"].get(name, 1)) > 1:
+                listed[name] = np.repeat(trials._arrays["start"][name][0], units, axis=1)
+            elif structure and structure.count < math.prod(shape[1:]) == math.prod(structure.value_shape):
                 listed[name] = structure.listed(trials.start[name].reshape(-1, *structure.shape))
         return trials.replace(start=trials.start | listed) if listed else trials
 

@@ -59,6 +59,7 @@ def vjp(executor: Executor, params: Any, trials: Trials, cotangents: Any, option
     read = {name: array for name, array in system.data.items() if name in data and array in places}
     ahead = {name: np.zeros_like(data[name]) for name, array in system.ahead.items() if array in places}
     wanted = [(data[name], array) for name, array in read.items()] + [(x, system.ahead[n]) for n, x in ahead.items()]
+    wanted += [(start[name], array) for name, array in system.given_starts.items() if name in start and array in places]
     more = outputs("data_adjoint", [output(x, places[array], x.shape[2]) for x, array in wanted])
     if any(data[name].shape[1] > 1 for name in data.keys() & executor.inputs.driving):
         # Step to every sample: each has its own gradient, even if it equals the previous one.
@@ -74,8 +75,10 @@ def vjp(executor: Executor, params: Any, trials: Trials, cotangents: Any, option
     if not all(np.abs(array).max(initial=0) <= np.finfo(executor.dtype).max for array in numbers):
         raise diagnose(executor, packed, bound, options, result.gradient, scoring=False)
 
-    for name in start.keys() & synaptic.keys():
-        if math.prod(trials._shapes["start"][name][1:]) != start[name].shape[2]:
+    for name in start:
+        if trials._shapes["start"][name] == (1, 1):
+            start[name] = start[name].sum(axis=2, keepdims=True)
+        elif math.prod(trials._shapes["start"][name][1:]) != start[name].shape[2]:
             start[name] = synaptic[name].unlisted(start[name])
 
     def as_given(kind: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

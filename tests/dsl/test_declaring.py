@@ -119,7 +119,7 @@ FAULTS = [
     (lambda n: dm.Network("empty").compile("euler"), "no units"),
     (lambda n: n.net.compile("euler").loss({}, dm.Trials(dt=1, samples=2)), "net.error"),
     (lambda n: dm.logistic("1 + 1"), "dm.logistic got '1 \\+ 1'"),
-    (lambda n: dm.relu(n.h), "dm.relu got <Units 'h'>"),
+    (lambda n: dm.relu(n.h), "h.a for its activation"),
     (lambda n: dm.softplus(n.h.a, 2), "Pass one number"),
     (lambda n: np.mean(n.h.out), "np.mean"),
     (lambda n: np.sum(n.w.w), "np.sum"),
@@ -137,7 +137,7 @@ FAULTS = [
     (lambda n: setattr(n.h, "dynamics", sp.exp(n.h.a + 1e300)), "float64's range"),
     (lambda n: dm.grad(dm.sum(n.h.a), n.h.net), "Pass a group"),
     (loop_of_layers, "y → z → y"),
-    (start_from_state, "start of 'h' reads h.a"),
+    (start_from_state, "start of 'h' depends on itself"),
 ]
 
 
