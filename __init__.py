@@ -25,7 +25,8 @@ _PUBLIC: dict[str, tuple[str, str | None]] = {
             "dsl.expressions": "delay expm1 frozen grad log1p named over_time unit",
             "dsl.exceptions": "AccuracyWarning BuildError DataError DeclarationError DivergenceError DynamoldError "
             "DynamoldWarning UnsettledError",
-            "dsl.parameters": "LogUniform Normal Uniform",
+            "dsl.measurements.distributions": "Categorical Laplace LogNormal LogUniform NegativeBinomial Normal "
+            "Poisson Uniform",
             "dsl.symbols": "exprel identity logistic relu softplus t",
             "runtime.interop.export": "export",
             "runtime.interop.frameworks": "as_jax as_torch",
@@ -67,9 +68,14 @@ if _typing.TYPE_CHECKING:
     from .dsl.library import clusters as clusters
     from .dsl.library import error_measures as _error_measures
     from .dsl.library import ties as ties
-    from .dsl.parameters import LogUniform as LogUniform
-    from .dsl.parameters import Normal as Normal
-    from .dsl.parameters import Uniform as Uniform
+    from .dsl.measurements.distributions import Categorical as Categorical
+    from .dsl.measurements.distributions import Laplace as Laplace
+    from .dsl.measurements.distributions import LogNormal as LogNormal
+    from .dsl.measurements.distributions import LogUniform as LogUniform
+    from .dsl.measurements.distributions import NegativeBinomial as NegativeBinomial
+    from .dsl.measurements.distributions import Normal as Normal
+    from .dsl.measurements.distributions import Poisson as Poisson
+    from .dsl.measurements.distributions import Uniform as Uniform
     from .dsl.symbols import exprel as exprel
     from .dsl.symbols import identity as identity
     from .dsl.symbols import logistic as logistic

@@ -16,13 +16,15 @@ from .exceptions import DeclarationError
 from .expressions import condition, expression, survey
 from .extents import Extent, Extents
 from .groups import Group, Inputs, Layer, Part, Receiver, Units, Variable
+from .measurements.distributions import Distribution, Normal
+from .measurements.observations import Observation
 from .measurements.outputs import Output
 from .parameters import Parameter
 from .symbols import DataSymbol, ParameterSymbol, identity, logistic
 from .weights.options import own_weights, shared_weights
 from .weights.structure import Structure
 
-INTEGRALS = ("time", "length", "frozen-length", "samples", "final", "sum")
+INTEGRALS = ("mean", "time", "length", "frozen-length", "samples", "final", "sum")
 
 Function = Callable[[sp.Expr], Any]
 _Group = TypeVar("_Group", bound=Group)
@@ -55,11 +57,13 @@ class Declaration(Part):
         self._parameters: dict[str, Parameter] = {}
         self._data: dict[str, Group] = {}
         self._outputs: dict[str, Output] = {}
+        self._observations: dict[str, Observation] = {}
         self._order: list[Group | Connection | Parameter | DataSymbol | Output] = []
         self._extents = Extents(name, self._groups, self._connections, self._parameters, self._data)
         self._error: sp.Expr | None = None
         self._goal: sp.Basic | None = None
-        self._integrate = "time"
+        self._integrate: str | None = None
+        self._observing = True  # in a derived network, the observations only declare their data and parameters
         self._events_in_order = True  # in fits of formats 1 and 2, simultaneous resets all read the state before them
 
     @property
@@ -82,7 +86,7 @@ class Declaration(Part):
         """The error at one sample, E(t, A, D), or None if it has not been set. Assign a scalar expression to it.
 
         It may read the time, activations, velocities, data and parameters. `dm.errors` has ready-made measures, and
-        `integrate` sets how the error is combined over a trial into the loss.
+        `integrate` sets how the error is combined over a trial into the loss. Observations add their terms to it.
 
         Raises:
             DeclarationError: If the assigned value is not a valid scalar expression of this network.
@@ -117,17 +121,18 @@ class Declaration(Part):
     def integrate(self) -> str:
         """How the errors at the samples of a trial are combined into the loss. Assign one of these names.
 
-        - "time" (the default): the mean, weighted by the time to the next sample.
-        - "samples": the unweighted mean.
+        - "mean" (the default): the mean over all samples of all trials, so that each reading counts once.
+        - "time": each trial's mean, weighted by the time to the next sample.
+        - "samples": each trial's unweighted mean, so that each trial counts once.
         - "length": the mean, weighted by the distance that the state travels.
         - "frozen-length": the same, with no gradient through those distances.
         - "final": the error at the last sample.
-        - "sum": the sum over all samples and trials, as a likelihood needs.
+        - "sum": the sum over all samples and trials, as a likelihood needs. It is the default with observations.
 
         Raises:
             DeclarationError: If any other value is assigned.
         """
-        return self._integrate
+        return self._integrate or ("sum" if self._observations else "mean")
 
     @integrate.setter
     def integrate(self, how: str) -> None:
@@ -268,6 +273,38 @@ class Declaration(Part):
         self._outputs[name] = output = Output(name, self._on_units(expr, f"The output {name!r}"))
         self._order.append(output)
         return output.expr
+
+    def observe(self, name: str, distribution: Any) -> None:
+        """Declare that the trials' data `name` are drawn from a distribution. NaN marks a missing value.
+
+        The loss gains their negative log-density, with all its constants. `run[name]` is the distribution's mean, a
+        log-normal's median, or the probabilities of the categories.
+
+        Args:
+            name: A Python identifier. It is the key in `dm.Trials(data=...)`. It may be the name of the group or output
+                that is observed, but is otherwise not yet used in the network.
+            distribution: A distribution such as `dm.Poisson(x)`, whose arguments may be expressions. An expression
+                alone is the mean of normal noise, whose standard deviation is the new parameter "<name>.std".
+
+        Raises:
+            DeclarationError: If the name is invalid or taken, or an expression is invalid, ranges over connections, or
+                reads a velocity or `dm.over_time`.
+        """
+        name, what = values.identifier(name, "an observation"), f"The observation {name!r}"
+        if name in self._data:
+            raise DeclarationError(f"{name!r} already names data. Give the observation another name.")
+        std = None if isinstance(distribution, Distribution) else f"{name}.std"
+        given = Normal(expression(distribution, what)) if std else distribution
+        arguments = sp.Tuple(*(self._on_units(argument, what) for argument in given._arguments))
+        given, size = given._for_units(self._width(arguments, what) or 1, what)
+        shown = self._groups[name].a if name in self._groups else getattr(self._outputs.get(name), "expr", None)
+        if shown != given._prediction():  # otherwise run[name] has one meaning, and the name can be shared
+            self._fresh_name(name, "the observation")
+        if std:
+            self._parameters[std] = parameters.declare(std, (), 1.0, scale="log")
+            given = Normal(arguments[0], ParameterSymbol(std))
+        self._observations[name] = self._data[name] = Observation(self, name, size, given, std)
+        self._order.append(self._observations[name])
 
     def event(
         self, name: str, when: Any, reset: Mapping[Variable, Any] | None = None, *, surrogate: float | None = None
@@ -415,7 +452,7 @@ class Declaration(Part):
         return [group for group in self._groups.values() if isinstance(group, Variable)]
 
     def _taken(self, name: str) -> Group | Connection | Parameter | Output | None:
-        kinds = (self._groups, self._events, self._connections, self._parameters, self._outputs)
+        kinds = (self._groups, self._events, self._connections, self._parameters, self._outputs, self._observations)
         return next((kind[name] for kind in kinds if name in kind), None)
 
     def _fresh_name(self, name: object, what: str) -> str:
@@ -514,7 +551,7 @@ class Declaration(Part):
         """Remove all that measures a run. A derived network adds its own measures."""
         self._order = [part for part in self._order if not isinstance(part, Output)]
         self._outputs.clear()
-        self._error = self._goal = None
+        self._error, self._goal, self._observing = None, None, False
 
     def _width(self, expr: sp.Expr, what: str) -> int | None:
         """Return the number of units that `expr` ranges over, or None if it does not range over units."""

@@ -14,7 +14,8 @@ from . import values
 from .callers import warn
 from .description import Description
 from .groups import Inputs, Variable
-from .parameters import Parameter, Uniform, default_init
+from .measurements.distributions import Uniform
+from .parameters import Parameter, default_init
 from .symbols import DataSymbol, ParameterSymbol, Quantity, Total
 
 _HINT = "If this is unexpected, check the equations for ==, np.sum or np.mean, which do not act on a quantity's values."

@@ -15,8 +15,9 @@ from .events import Event
 from .expressions import nodes
 from .extents import Extent
 from .groups import Group, Inputs, Variable
+from .measurements.distributions import Categorical, Distribution, distribution_of
 from .parameters import Parameter
-from .symbols import Delay, ParameterSymbol, logistic
+from .symbols import DataSymbol, Delay, NegLogDensity, ParameterSymbol, logistic
 from .weights.structure import Structure
 
 
@@ -25,7 +26,12 @@ class Description:
 
     def __init__(self, network: Declaration) -> None:
         self.name, self.discrete, self.integrate = network.name, network.discrete, network.integrate
-        self.error, self.goal = network.error, network.goal
+        observed = network._observations if network._observing else {}
+        self.observations = {name: each._distribution for name, each in observed.items()}
+        self.stds = {name: each._std for name, each in observed.items() if each._std}  # of those with default noise
+        terms = [each._at(DataSymbol(name)) for name, each in self.observations.items()]
+        terms += [] if network.error is None else [network.error]
+        self.error, self.goal = sp.Add(*terms) if terms else None, network.goal  # the error includes the observations
         self.groups: Mapping[str, Group] = dict(network.groups)
         self.variables: list[Variable] = network._variables()
         self.noisy = [variable.name for variable in self.variables if variable.noise != 0]
@@ -41,7 +47,8 @@ class Description:
         }
         self.parameters: Mapping[str, Parameter] = dict(network._parameters)
         self.data: Mapping[str, Group] = dict(network._data)  # the group that sets the size of each data array
-        self.outputs: Mapping[str, sp.Expr] = {name: output.expr for name, output in network._outputs.items()}
+        self.outputs = {name: output.expr for name, output in network._outputs.items()}
+        self.outputs |= {n: each._prediction() for n, each in self.observations.items() if n not in self.groups}
         self._extents = network._extents
 
     @functools.cached_property
@@ -51,6 +58,19 @@ class Description:
         found += [expr for v in self.variables for expr in (v.dynamics, v.start, v.noise, v.impulse)]
         found += [expr for event in self.events.values() for expr in (event.when, *event.reset.values())]
         return frozenset(nodes(sp.Tuple(*(expr for expr in found if expr is not None))))
+
+    @functools.cached_property
+    def likelihoods(self) -> Mapping[NegLogDensity, Distribution]:
+        """The terms of the error that are negative log-densities, from observations or from `dm.errors`."""
+        found = () if self.error is None else nodes(self.error)
+        return {node: distribution_of(node) for node in found if isinstance(node, NegLogDensity)}
+
+    @functools.cached_property
+    def compared(self) -> sp.Expr | None:
+        """The error with each likelihood of a quantity replaced by the difference of its prediction from the data."""
+        own = {node: each for node, each in self.likelihoods.items() if not isinstance(each, Categorical)}
+        differences = {node: each._prediction() - node.observed for node, each in own.items()}
+        return None if self.error is None else self.error.xreplace(differences) if differences else self.error
 
     @functools.cached_property
     def idle_outs(self) -> frozenset[str]:

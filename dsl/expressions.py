@@ -16,7 +16,6 @@ from sympy.logic.boolalg import Boolean, BooleanFunction
 
 from . import limits, values
 from .exceptions import DeclarationError
-from .parameters import Distribution
 from .symbols import (
     AtEnd,
     DataSymbol,
@@ -24,6 +23,7 @@ from .symbols import (
     Frozen,
     Gradient,
     Named,
+    NegLogDensity,
     OverTime,
     ParameterSymbol,
     Quantity,
@@ -44,7 +44,10 @@ FUNCTIONS = (
     *(sp.Abs, sp.sign, sp.Min, sp.Max, sp.Piecewise, exprel, logistic, relu, softplus),
 )
 CONDITIONS = (sp.Lt, sp.Le, sp.Gt, sp.Ge, sp.Eq, sp.Ne, sp.And, sp.Or, sp.Not, sp.ITE)
-OPERATIONS = (sp.Add, sp.Mul, sp.Pow, ExprCondPair, Total, Frozen, Gradient, Named, Unit, AtEnd, OverTime, Delay)
+OPERATIONS = (
+    *(sp.Add, sp.Mul, sp.Pow, ExprCondPair),
+    *(Total, Frozen, Gradient, Named, Unit, AtEnd, OverTime, Delay, NegLogDensity),
+)
 BRANCHES = FUNCTIONS + CONDITIONS + OPERATIONS
 SYMBOLS = (Quantity, ParameterSymbol, DataSymbol, Time)
 
@@ -75,8 +78,8 @@ def _remedy(value: object) -> str:
         return _FOR_ARRAYS
     if isinstance(value, Boolean | bool):
         return "To turn a condition into a number, write sp.Piecewise((1, condition), (0, True))."
-    if isinstance(value, Distribution):
-        return "A distribution can only be the init of a parameter, as in g.parameter(name, distribution)."
+    if hasattr(type(value), "_draw"):
+        return "A distribution can only be the init of a parameter, or be observed with net.observe."
     if callable(value):
         return "Apply the function to a quantity, such as g.a."
     return "Build it from quantities such as g.a, g.out, g.net and g.data(name)."

@@ -12,7 +12,7 @@ from .connections import Connection
 from .exceptions import DeclarationError
 from .groups import Group, Inputs, Receiver, Variable
 from .parameters import Parameter
-from .symbols import AtEnd, DataSymbol, Gradient, ParameterSymbol, Quantity, Total, Unit
+from .symbols import AtEnd, DataSymbol, Gradient, NegLogDensity, ParameterSymbol, Quantity, Total, Unit
 
 Extent = Group | Connection | None
 _HAS = {"a": Group, "net": Receiver, "d": Variable, "clamped": Variable}
@@ -61,6 +61,9 @@ class Extents:
         if isinstance(expr, Total):
             self.of(expr.args[0], what)
             return None
+        if isinstance(expr, NegLogDensity) and expr.kind == "Categorical":  # one index chooses among all the units
+            self.of(expr.args[2], what)
+            return self.of(expr.observed, what)
         if isinstance(expr, Gradient):
             self.require(expr.args[0], None, f"{what}: the scalar of dm.grad")
             return self.of(expr.args[1], what)

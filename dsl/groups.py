@@ -109,7 +109,7 @@ class Group(Part):
     __truediv__, __rtruediv__ = _on_activation(operator.truediv), _on_activation(operator.truediv, reflected=True)
     __pow__, __rpow__ = _on_activation(operator.pow), _on_activation(operator.pow, reflected=True)
     __mod__, __rmod__ = _on_activation(operator.mod), _on_activation(operator.mod, reflected=True)
-    __neg__, __pos__, __abs__ = map(_on_activation, (operator.neg, operator.pos, operator.abs))
+    __neg__, __pos__, __abs__ = _on_activation(operator.neg), _on_activation(operator.pos), _on_activation(abs)
     __lt__, __le__, __gt__, __ge__ = map(_on_activation, (operator.lt, operator.le, operator.gt, operator.ge))
     __hash__ = Part.__hash__
 

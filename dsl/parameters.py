@@ -1,4 +1,4 @@
-"""Parameters, and the distributions that their initial values are drawn from."""
+"""Parameters: their initial values, bounds and structure."""
 
 from __future__ import annotations
 
@@ -10,79 +10,9 @@ import numpy as np
 
 from . import values
 from .exceptions import DeclarationError
+from .measurements.distributions import Categorical, Distribution, Uniform, distribution
 from .weights.balance import Balance
 
-
-@dataclass(frozen=True)
-class Uniform:
-    """A uniform distribution, to pass as the `init` of a parameter or a connection.
-
-    Args:
-        low: The lower limit.
-        high: The upper limit.
-
-    Raises:
-        DeclarationError: If a limit is not a number within ±1e300, or `high` is below `low`.
-    """
-
-    low: float = -1.0
-    high: float = 1.0
-
-    def __post_init__(self) -> None:
-        low = values.number(self.low, "Uniform's low", above=-1e300, failure=DeclarationError)
-        values.number(self.high, "Uniform's high", least=low, below=1e300, failure=DeclarationError)
-
-    def _draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-        return rng.uniform(self.low, self.high, shape)
-
-
-@dataclass(frozen=True)
-class Normal:
-    """A normal distribution, to pass as the `init` of a parameter or a connection.
-
-    Args:
-        mean: The mean.
-        std: The standard deviation.
-
-    Raises:
-        DeclarationError: If an argument is not a finite number, or `std` is negative.
-    """
-
-    mean: float = 0.0
-    std: float = 1.0
-
-    def __post_init__(self) -> None:
-        values.number(self.mean, "Normal's mean", failure=DeclarationError)
-        values.number(self.std, "Normal's std", least=0, failure=DeclarationError)
-
-    def _draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-        return rng.normal(self.mean, self.std, shape)
-
-
-@dataclass(frozen=True)
-class LogUniform:
-    """A log-uniform distribution, in which every decade is equally likely, to pass as the `init` of a parameter.
-
-    Args:
-        low: The lower limit, which must be positive.
-        high: The upper limit.
-
-    Raises:
-        DeclarationError: If a limit is not a finite positive number, or `high` is below `low`.
-    """
-
-    low: float
-    high: float
-
-    def __post_init__(self) -> None:
-        low = values.number(self.low, "LogUniform's low", above=0, failure=DeclarationError)
-        values.number(self.high, "LogUniform's high", least=low, failure=DeclarationError)
-
-    def _draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-        return np.clip(np.exp(rng.uniform(math.log(self.low), math.log(self.high), shape)), self.low, self.high)
-
-
-Distribution = Uniform | Normal | LogUniform
 Init = Distribution | np.ndarray
 SCALES = ("linear", "log")
 
@@ -126,17 +56,13 @@ class Parameter:
 
     def positive(self) -> bool:
         """Return whether every entry starts above 0, or is bounded below by 0."""
-        least = self.init if isinstance(self.init, np.ndarray) else getattr(self.init, "low", 0)
+        least = self.init if isinstance(self.init, np.ndarray) else self.init._least()
         return bool(np.min(least) > 0 or self.range()[0].min() >= 0)
 
     def size(self) -> float:
         """Return the typical magnitude of the initial values, or 1 if they are all 0."""
         init = self.init
-        if isinstance(init, Normal):
-            return abs(init.mean) + init.std or 1.0
-        if isinstance(init, LogUniform):
-            return math.sqrt(init.low) * math.sqrt(init.high)
-        return float(np.abs([init.low, init.high] if isinstance(init, Uniform) else init).max(initial=0)) or 1.0
+        return float(np.abs(init).max(initial=0) if isinstance(init, np.ndarray) else init._magnitude()) or 1.0
 
     def first_value(self, rng: np.random.Generator, rows: tuple[int, ...] = ()) -> np.ndarray:
         if isinstance(self.init, np.ndarray):
@@ -169,11 +95,10 @@ def declare(
     what = f"The init of {name!r}"
     if callable(init) or hasattr(init, "rvs"):
         raise DeclarationError(
-            f"{what} is {values.shown(init)}. Use a number, an array, dm.Uniform(low, high), dm.LogUniform(low, high) "
-            "or dm.Normal(mean, std)."
+            f"{what} is {values.shown(init)}. Use a number, an array, or a distribution such as "
+            "dm.Uniform(low, high), dm.LogUniform(low, high) or dm.Normal(mean, std)."
         )
-    if not isinstance(init, Distribution):
-        init = shaped(init, shape, what)
+    init = _drawable(init, what) if isinstance(init, Distribution) else shaped(init, shape, what)
     if structure.get("by") is not None:
         values.identifier(structure["by"], f"the rows of {name!r} (by=)")
     trainable = values.flag(trainable, f"trainable= of {name!r}", DeclarationError)
@@ -192,9 +117,18 @@ def declare(
     return parameter
 
 
+def _drawable(init: Distribution, what: str) -> Distribution:
+    if isinstance(init, Categorical) or not all(argument.is_number for argument in init._arguments):
+        raise DeclarationError(
+            f"{what} is {init}, which depends on the network. Initial values are drawn before it runs, so give a "
+            "distribution of plain numbers."
+        )
+    return distribution(type(init).__name__, *map(float, vars(init).values()))
+
+
 def _check_positive(parameter: Parameter) -> None:
     init, (lower, upper) = parameter.init, parameter.range()
-    least = init if isinstance(init, np.ndarray) else np.maximum(getattr(init, "low", 0), lower)
+    least = init if isinstance(init, np.ndarray) else np.maximum(init._least(), lower)
     if (((least <= 0) | (upper <= 0)) & (True if parameter.mask is None else parameter.mask)).any():
         raise DeclarationError(
             f"{parameter.name!r} has scale='log', but can start at or below 0. Give it a positive init, such as "

@@ -25,9 +25,24 @@ from .events import Event
 from .exceptions import DeclarationError
 from .expressions import BRANCHES, CONDITIONS, SYMBOLS, check_exponent, check_node, nodes
 from .groups import Group, Inputs, Units, Variable
+from .measurements.distributions import Distribution, distribution
+from .measurements.observations import Observation
 from .measurements.outputs import Output
-from .parameters import Distribution, Init, LogUniform, Normal, Parameter, Uniform
-from .symbols import AtEnd, DataSymbol, Delay, Frozen, Gradient, Named, OverTime, Quantity, Total, Unit, t
+from .parameters import Init, Parameter
+from .symbols import (
+    AtEnd,
+    DataSymbol,
+    Delay,
+    Frozen,
+    Gradient,
+    Named,
+    NegLogDensity,
+    OverTime,
+    Quantity,
+    Total,
+    Unit,
+    t,
+)
 
 Record = dict[str, Any]
 _Declaration = TypeVar("_Declaration", bound=Declaration)
@@ -48,7 +63,6 @@ _CONSTANTS = {
         sp.TribonacciConstant,
     )
 }
-_DISTRIBUTIONS = {"Uniform": Uniform, "Normal": Normal, "LogUniform": LogUniform}
 # The argument types of each node; unlisted nodes take expressions. SymPy alone would accept a symbol as a condition.
 _CONDITION = (*CONDITIONS, BooleanAtom)
 _SIGNATURES: dict[type, tuple[Any, ...]] = {
@@ -91,7 +105,10 @@ def to_record(network: Declaration) -> Record:
         "error": tree(network.error),
         "goal": tree(network.goal),
         "integrate": network.integrate,
-    } | _used(events_in_order=(network._events_in_order and _resets_interact(network)) or None)
+    } | _used(
+        events_in_order=(network._events_in_order and _resets_interact(network)) or None,
+        unobserved=not network._observing or None,
+    )
 
 
 def from_record(record: Record, kind: type[_Declaration]) -> _Declaration:
@@ -105,7 +122,7 @@ def from_record(record: Record, kind: type[_Declaration]) -> _Declaration:
         network._connections[name].term = read(term)
     network.error = read(record["error"])
     network.goal = read(record["goal"])
-    network.integrate = record["integrate"]
+    network.integrate, network._observing = record["integrate"], not record.get("unobserved")
     network._events_in_order = record.get("events_in_order") is True or not _resets_interact(network)
     return network
 
@@ -139,6 +156,12 @@ def _part(network: Declaration, part: Any, tree: Callable[[Any], Any]) -> Record
             "reset": reset,
             "surrogate": part.surrogate,
         }
+    if isinstance(part, Observation):
+        arguments = list(map(tree, part._distribution._arguments))
+        given = (
+            {"mean": arguments[0]} if part._std else {"distribution": [type(part._distribution).__name__, *arguments]}
+        )
+        return {"kind": "observation", "name": part.name, **given}
     if isinstance(part, Output):
         return {"kind": "output", "name": part.name, "expr": tree(part.expr)}
     if not isinstance(part, Group):
@@ -203,6 +226,11 @@ def _declare(
     elif kind == "event":
         reset: Any = {network._groups[variable]: read(value) for variable, value in settings["reset"].items()}
         network.event(name, read(settings["when"]), reset, surrogate=settings["surrogate"])
+    elif kind == "observation" and "mean" in settings:
+        network.observe(name, read(settings["mean"]))
+    elif kind == "observation":
+        family, *arguments = settings["distribution"]
+        network.observe(name, distribution(family, *map(read, arguments)))
     elif kind == "output":
         network.output(name, read(settings["expr"]))
     elif kind in ("parameter", "data", "state", "inputs", "units", "layer"):
@@ -222,7 +250,7 @@ def _init(init: Init) -> Any:
 
 
 def _first_value(saved: Any) -> Any:
-    return _DISTRIBUTIONS[saved[0]](*saved[1:]) if isinstance(saved, list) else saved
+    return distribution(*saved) if isinstance(saved, list) else saved
 
 
 def _tree(expr: Any, tree: Callable[[Any], Any]) -> Any:
@@ -283,9 +311,13 @@ def _leaf(kind: str, parts: list[str]) -> sp.Basic:
 def _branch(kind: str, args: list[sp.Basic]) -> sp.Basic:
     build = _BRANCHES[kind]
     wanted = _SIGNATURES.get(build) or (_REPEATED.get(build, sp.Expr),) * len(args)
+    if build is NegLogDensity:
+        wanted = (Str, sp.Expr, *wanted[2:])
     sound = 0 < len(args) == len(wanted) and all(map(isinstance, args, wanted))
     if sound and build is Named:
         values.identifier(args[0].name, "a dm.named quantity")
+    if sound and build is NegLogDensity:
+        distribution(args[0].name, *args[2:])
     if sound and build is Gradient:
         sound = isinstance(args[1], DataSymbol) or args[1].aspect == "a"
     if not sound:

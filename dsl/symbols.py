@@ -185,6 +185,21 @@ class Named(_NoArray, Node):
         return printer._print(self.args[0])
 
 
+class NegLogDensity(Node):
+    """NegLogDensity(label, observed, *arguments): −log of the density of the distribution that the label names."""
+
+    @property
+    def kind(self) -> str:
+        return self.args[0].name
+
+    @property
+    def observed(self) -> sp.Expr:
+        return self.args[1]
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"nll({printer._print(self.observed)} ~ {self.kind}({', '.join(map(printer._print, self.args[2:]))}))"
+
+
 class Unit(Node):
     """Unit(expr, index): the value at one unit."""
 

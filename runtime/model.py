@@ -279,8 +279,8 @@ class Model:
                 does not affect the result.
 
         Returns:
-            The error averaged along each trial, with the weights that `net.integrate` chooses, and then over trials.
-            With `integrate="sum"`, it is the sum over all samples and trials.
+            The error, combined over samples and trials as `net.integrate` says. By default that is its mean, and with
+            observations its sum: the negative log-likelihood.
 
         Raises:
             DeclarationError: If the network has no error.

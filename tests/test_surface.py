@@ -6,7 +6,7 @@ import dynamold as dm
 
 NAMES = """
     Adam BuildError Cosine DataError DeclarationError DeltaBarDelta Derivatives DivergenceError DynamoldError End
-    AccuracyWarning LBFGS LevenbergMarquardt LogUniform
+    AccuracyWarning LBFGS LevenbergMarquardt LogUniform Categorical Laplace LogNormal NegativeBinomial Poisson
     DynamoldWarning expm1 exprel log1p
     Exponential Fit Model Network Normal Run SGD Steps Sweep Trials Uniform UnsettledError analysis clusters elman
     delay errors export frozen grad identity jordan load logistic named

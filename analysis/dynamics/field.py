@@ -56,7 +56,8 @@ class Field:
             )
         system, parameters, self.synaptic = executor.system, executor.network.parameters, executor.network.synaptic
         read = system.parameters_read(system.velocities.values())
-        self.params = with_one_row(parameters, params, read, "An analysis of the dynamics")
+        chosen = with_one_row(parameters, params, read, "An analysis of the dynamics")
+        self.params = executor.packing.filled(chosen, executor.inputs.loss_only)
         self._packed = executor.packing.pack(self.params)
         # A layer that reads rows of which none was chosen has no single value at a state.
         unchosen = several_rows(parameters, params)

@@ -43,7 +43,7 @@ def comparisons(network: Description) -> list[Comparison]:
             known |= {group.out: (name, "output"), group.a: (name, "activation")}
         if isinstance(group, Variable):
             known[group.d] = (name, "velocity")
-    found = [c for c in dict.fromkeys(_differences(network.error, known)) if not _on_connections(network, c)]
+    found = [c for c in dict.fromkeys(_differences(network.compared, known)) if not _on_connections(network, c)]
     # An error such as cross-entropy takes no difference. There, a group's own data is its target.
     read = set(nodes(network.error))
     for name, group in network.data.items():

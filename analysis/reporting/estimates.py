@@ -35,11 +35,11 @@ def estimates(fit: Fit) -> Iterator[Block]:
     if for_a_task or not 0 < count <= MOST_VALUES or fit.trials is None or fit.failure:
         return
     try:
-        found = squares(network)[0]
+        found = [] if network.likelihoods else squares(network)[0]
     except NotSumOfSquares:
-        if network.integrate != "sum":
-            return
         found = []
+    if not found and network.integrate != "sum":
+        return
     try:
         u = Uncertainty(fit, not found, None, None)
     except (DataError, DeclarationError) as refusal:
@@ -49,6 +49,8 @@ def estimates(fit: Fit) -> Iterator[Block]:
         f"The standard errors assume independent noise of equal variance, and have {u.degrees_of_freedom:,} "
         "degrees of freedom."
         if found
+        else "The standard errors assume independent observations, from the declared distributions."
+        if network.observations
         else "The standard errors hold only if the loss is a negative log-likelihood."
     )
     yield from (Note(note, alarming=True) for note in u.notes)

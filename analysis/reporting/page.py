@@ -161,13 +161,13 @@ def _facts(fit: Fit) -> list[tuple[str, str]]:
 
 def _network(fit: Fit) -> Iterator[Block]:
     network = fit.model._executor.network
-    if len(network.groups) <= diagram.MOST_GROUPS:
+    if 0 < len(network.groups) <= diagram.MOST_GROUPS:
         width, height = diagram.size(network)
         dashed = " A dashed arrow means that one group's equations read another directly"
         dashed += ", or that an event resets it." if network.events else "."
         caption = "The wiring." + dashed * diagram.has_direct_links(network)
         yield picture(caption, partial(plots.wiring, fit), float(np.clip(height, 1.2, 7)), wide=width > 6.5)
-    else:
+    elif network.groups:
         yield Note(f"A diagram of {len(network.groups):,} groups would be unreadable, so there is none.")
     groups = [(name, diagram.kind(group), f"{group.size:,}") for name, group in network.groups.items()]
     groups += [(name, diagram.kind(event), f"{event.size:,}") for name, event in network.events.items()]

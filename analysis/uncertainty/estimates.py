@@ -8,14 +8,17 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import sympy as sp
 
 from ...dsl import values
 from ...dsl.callers import warn
+from ...dsl.description import Description
 from ...dsl.exceptions import DataError
 from ...runtime.data.trials import Trials
 from ...runtime.execution.executor import Options
 from ...runtime.execution.packing import Packing, Params
 from ...runtime.fitting.derived import sample_weights
+from ...runtime.fitting.noise import FittedNoise
 from ...runtime.fitting.problem import Problem
 from ...runtime.fitting.residuals import count_residuals
 from ...runtime.fitting.squares import NotSumOfSquares, penalties, squares
@@ -61,13 +64,15 @@ def uncertainty(
 ) -> Uncertainty:
     """Estimate the uncertainty of the parameters that a fit trained.
 
-    For a sum of squares, the covariance is s² (JᵀJ)⁻¹, with the noise variance s² estimated from the residuals. For a
-    likelihood, it is the inverse Hessian. Each assumption that fails, such as convergence, gives a `DynamoldWarning`.
+    For a sum of squares, the covariance is s² (JᵀJ)⁻¹, with the noise variance s² estimated from the residuals. For
+    observations it is the inverse of the expected information, and for another likelihood the inverse Hessian. Each
+    assumption that fails, such as convergence, gives a `DynamoldWarning`.
     docs/guides/fitting.md has an example.
 
     Args:
         fit: A `Fit` that trained at most 2,000 values, with any optimiser.
-        likelihood: If True, the loss is a negative log-likelihood. If False, the error must be a sum of squares.
+        likelihood: Whether an error of your own is a negative log-likelihood, and not a sum of squares. Observations
+            and the likelihoods of `dm.errors` are recognised without it.
         trials: The trials that were fitted. They are needed only if the fit was saved without them.
         threads: The maximum number of threads. By default, every available core is used.
 
@@ -97,9 +102,10 @@ class Uncertainty:
         unidentifiable: The names of the parameters with a value that the data do not determine, or whose logarithm has
             a standard error above log 100.
         notes: A message for each assumption that fails.
-        variance: The estimate s² of the variance of a weighted residual. It is 1 for a likelihood.
+        variance: The estimate s² of the variance of a weighted residual. It is 1 for a likelihood. If all observations
+            have the default noise, it is n / (n − p), the factor by which that noise's square is too small.
         degrees_of_freedom: The number of residuals, less the number of values that they determine. It is infinite for a
-            likelihood.
+            likelihood, unless all observations have the default noise.
     """
 
     def __init__(self, fit: Fit, likelihood: bool, trials: Trials | None, threads: int | None) -> None:
@@ -108,31 +114,30 @@ class Uncertainty:
         if (trials := fit.trials if trials is None else trials) is None:
             raise DataError("The fit was saved without its trials. Pass them as trials=.")
         self._fit, self._trials, self._threads = fit, trials, threads
-        self._likelihood = values.flag(likelihood, "likelihood")
+        network = fit.model._executor.network
+        self._likelihood = likelihood = values.flag(likelihood, "likelihood") or bool(network.likelihoods)
         packed, bound = fit.model._executor.load(fit.params, trials, scoring=True)
         self._problem, self._point = problem, point = _fitted_problem(fit, packed, bound, likelihood, threads)
         self._packing, count = bound.packing, len(problem.free)
         self._entries = _entries(bound.packing, problem.free)
-        (slopes,) = problem.slopes([point])
+        (slopes,) = (expected := problem.expected()).slopes([point])
         if not slopes.finite:
             raise problem.failure(point)
         self._values, self._units = packed[problem.free].astype(float), problem.units(point)[:count]
         self._inside = inside = (self._values > problem.lower[:count]) & (self._values < problem.upper[:count])
 
         self.variance, self.degrees_of_freedom = 1.0, math.inf
-        if likelihood:
-            self._inverse = curvature.of_likelihood(problem, point, inside)
-        else:
+        if problem.residuals:
             self._inverse = curvature.of_squares(problem, slopes, inside)
-            measured = [not penalty for penalty in penalties(squares(fit.model._executor.network)[0])]
-            residuals = count_residuals(fit.model, bound, packed, measured)
-            self.degrees_of_freedom = residuals - count + self._inverse.flat.shape[1]
-            if self.degrees_of_freedom < 1:
-                raise DataError(
-                    f"{residuals} measurements leave no degrees of freedom to estimate the noise, once {count} values "
-                    "are fitted. Fit fewer values, or declare a likelihood with a known noise and pass "
-                    "likelihood=True."
-                )
+        else:
+            self._inverse = curvature.of_likelihood(problem, point, inside)
+        self._readings = _readings_with_default_noise(fit, packed, bound, threads)
+        if self._readings:
+            self.degrees_of_freedom = self._left_over(self._readings, count - len(network.stds))
+            self.variance = self._readings / self.degrees_of_freedom
+        elif not likelihood:
+            measured = [not penalty for penalty in penalties(squares(network)[0])]
+            self.degrees_of_freedom = self._left_over(count_residuals(fit.model, bound, packed, measured), count)
             self.variance = 2 * (slopes.loss - problem.excess(point)) / self.degrees_of_freedom
         self._step_errors = np.where(inside, self._deviation(np.eye(count)), np.nan)
         self._errors = self._step_errors * self._units
@@ -144,7 +149,11 @@ class Uncertainty:
             entry.parameter for entry, free in zip(self._entries.values(), self._unidentified, strict=True) if free
         }
         self.unidentifiable = tuple(name for name in names if name in unidentified)
-        self.notes = tuple(self._failed_assumptions(slopes.gradient[:count]))
+        # At a kink the gradient is not 0 even at the minimum, so the search's own curvature judges the distance to it.
+        search = (
+            self._inverse if expected is problem else curvature.of_squares(problem, problem.slopes([point])[0], inside)
+        )
+        self.notes = tuple(self._failed_assumptions(slopes.gradient[:count], search))
 
     @property
     def covariance(self) -> pd.DataFrame:
@@ -249,10 +258,25 @@ class Uncertainty:
         table = self.to_frame().rename(columns={"remark": ""}).to_string(float_format="{:.5g}".format)
         basis = (
             "the likelihood"
-            if self._likelihood
+            if math.isinf(self.degrees_of_freedom)
             else f"least squares, with {self.degrees_of_freedom} degrees of freedom"
         )
         return "\n".join([f"Standard errors from {basis}", *map(str.rstrip, table.splitlines()), *self.notes])
+
+    def _left_over(self, readings: int, fitted: int) -> int:
+        """Return the degrees of freedom that remain to estimate the noise."""
+        if (left := readings - fitted + self._inverse.flat.shape[1]) < 1:
+            raise DataError(
+                f"{readings} measurements leave no degrees of freedom to estimate the noise, once {fitted} values are "
+                "fitted. Fit fewer values, or give a known noise, as in net.observe(name, dm.Normal(mean, std))."
+            )
+        return left
+
+    def _statistic(self, rise: float) -> float:
+        """Convert a rise of the loss to the statistic whose root has Student's distribution, or the normal one."""
+        if self._readings:  # the loss is n/2 · log RSS, and this is the F statistic of least squares
+            return self.degrees_of_freedom * math.expm1(min(2 * rise / self._readings, 500))
+        return 2 * rise / max(self.variance, np.finfo(float).tiny)
 
     def _deviation(self, slopes: np.ndarray) -> np.ndarray:
         spread = self._inverse.spread(slopes)
@@ -270,9 +294,9 @@ class Uncertainty:
 
     @cached_property
     def _profiler(self) -> Profiler:
-        method = LBFGS() if self._likelihood else LevenbergMarquardt(tolerance=1e-10)
+        method = LevenbergMarquardt(tolerance=1e-10) if self._problem.residuals else LBFGS()
         loose = np.flatnonzero(self._problem.logarithmic[: len(self._inside)] & (self._unidentified | ~self._inside))
-        return Profiler(self._problem, method, self._point, max(self.variance, np.finfo(float).tiny), loose)
+        return Profiler(self._problem, method, self._point, self._statistic, loose)
 
     def _profile(self, name: str, level: float, points: int) -> Profile:
         at, critical = list(self._entries).index(name), self._critical(level)
@@ -285,9 +309,9 @@ class Uncertainty:
         escaping = problem.logarithmic[:count] & self._unidentified & outward
         return [name for name, escapes in zip(self._entries, escaping, strict=True) if escapes]
 
-    def _failed_assumptions(self, gradient: np.ndarray) -> Iterator[str]:
+    def _failed_assumptions(self, gradient: np.ndarray, search: curvature.Inverse) -> Iterator[str]:
         fit, network, trials = self._fit, self._fit.model._executor.network, self._trials
-        step = self._inverse.matrix @ gradient
+        step = search.matrix @ gradient
         # With exact data the standard errors are only rounding, so the step must also exceed rounding.
         far = step @ gradient > _CONVERGED**2 * self.variance and abs(step).max() > np.finfo(fit.model.dtype).eps ** 0.5
         off_minimum = (fit.status != "converged") if self._problem.segments else (far or self._inverse.saddle)
@@ -305,7 +329,7 @@ class Uncertainty:
         elif off_minimum:
             yield (
                 "The fit has not converged to a minimum, which these standard errors assume. Continue from "
-                f"fit.params with dm.{'LBFGS' if self._likelihood else 'LevenbergMarquardt'}()."
+                f"fit.params with dm.{'LevenbergMarquardt' if self._problem.residuals else 'LBFGS'}()."
             )
         if held := [name for name, inside in zip(self._entries, self._inside, strict=True) if not inside]:
             yield (
@@ -349,9 +373,13 @@ def _fitted_problem(
             f"The fit trained {count:,} values, and standard errors need from 1 to {MOST_VALUES:,}. Choose some with "
             "only=."
         )
-    if likelihood and settings.shooting:
-        raise DataError("With shooting=, standard errors are available only for a sum of squares. Drop likelihood=.")
-    choices = {"fixed": settings.fixed, "shooting": settings.shooting, "least_squares": not likelihood}
+    least_squares = not likelihood or _has_information(fit.model._executor.network, bound.trials)
+    if settings.shooting and not least_squares:
+        raise DataError(
+            "With shooting=, standard errors are available only for a sum of squares or for observations. Drop "
+            "likelihood=, or declare the likelihood with net.observe."
+        )
+    choices = {"fixed": settings.fixed, "shooting": settings.shooting, "least_squares": least_squares}
     try:
         problem = Problem(fit.model, bound, Options(threads=threads), **choices)  # type: ignore[arg-type]
     except NotSumOfSquares as reason:
@@ -366,6 +394,23 @@ def _fitted_problem(
             "The fit's params are not those of its segments. Fit again without validation=, and do not edit the params."
         )
     return problem, point
+
+
+def _has_information(network: Description, trials: Trials) -> bool:
+    """Whether the loss has observations, and all its terms have an expected information."""
+    try:
+        return bool(network.observations and not (trials.end or trials.step_distance) and squares(network))
+    except NotSumOfSquares:
+        return False
+
+
+def _readings_with_default_noise(fit: Fit, packed: np.ndarray, bound: Any, threads: int | None) -> int:
+    """Count the readings if the fit is one of least squares: all its loss is observations whose noise it estimated."""
+    network = fit.model._executor.network
+    noise = FittedNoise(fit.model, bound, bound.packing.moving(fit._progress.settings.fixed))
+    if len(noise.places) != len(sp.Add.make_args(network.error)):
+        return 0
+    return sum(len(residuals) for residuals, *_ in noise.residuals(packed, Options(threads=threads)).values())
 
 
 def _entries(packing: Packing, free: np.ndarray) -> dict[str, _Entry]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,13 +46,20 @@ class Profile:
 
 
 class Profiler:
-    """Computes profiles. A rise of the loss, divided by `variance`, is a rise of the negative log-likelihood.
+    """Computes profiles. `statistic` converts a rise of the loss to the test's statistic.
 
     `loose` lists the log-scale entries that may have run so far toward 0 or infinity that no refit would move them.
     """
 
-    def __init__(self, problem: Problem, method: Method, point: np.ndarray, variance: float, loose: np.ndarray) -> None:
-        self.problem, self._method, self.variance, self.loose = problem, method, variance, loose
+    def __init__(
+        self,
+        problem: Problem,
+        method: Method,
+        point: np.ndarray,
+        statistic: Callable[[float], float],
+        loose: np.ndarray,
+    ) -> None:
+        self.problem, self._method, self.statistic, self.loose = problem, method, statistic, loose
         self.best, self.least, _ = self.minimum(problem, point)
 
     def profile(self, entry: int, name: str, error: float, critical: float, level: float, points: int) -> Profile:
@@ -167,7 +175,7 @@ class _Walk:
         profiler = self._profiler
         held = profiler.problem.holding(self._entry, start.dtype.type(self.value(offset)))
         point, loss, converged = profiler.minimum(held, held.moved(start, np.zeros(len(held.places))))
-        statistic = 2 * (loss - profiler.least) / profiler.variance
+        statistic = profiler.statistic(loss - profiler.least)
         if offset not in self.statistic or statistic < self.statistic[offset]:
             self._points[offset], self.statistic[offset] = point, statistic
             self.unsettled |= not converged

@@ -11,6 +11,7 @@ from .composition import Composer, Equation
 from .naming import Names
 
 _LOSSES = {
+    "mean": "the mean of E over its samples, and the loss weights the trials by their numbers of samples",
     "time": "the mean of E over time",
     "samples": "the mean of E over its samples",
     "sum": "the sum of E over its samples, and the loss is the sum over the trials",

@@ -142,7 +142,8 @@ def _lower_dynamics(translate: Translator, rates: bool) -> None:
 
 def _lower_readouts(translate: Translator) -> None:
     for name, expr in translate.network.outputs.items():
-        value = translate.builder.value(f"output_{name}", name, translate(expr), *translate.range(expr), hoist=False)
+        label = f"{name}.predicted" if name in translate.network.data else name
+        value = translate.builder.value(f"output_{name}", label, translate(expr), *translate.range(expr), hoist=False)
         translate.system.readouts[name] = value.array
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import sympy as sp
 from sympy.codegen.cfunctions import expm1, log1p
 
-from ...dsl.symbols import ParameterSymbol, exprel, logistic, softplus
+from ...dsl.symbols import NegLogDensity, ParameterSymbol, exprel, logistic, softplus
 from ..ir.functions import Erfc, Exponential, Times
 from ..ir.stable_functions import Damped, Either, Hill, LogSum, ReciprocalSum, SignedPower, Terms
 from . import algebra
@@ -26,6 +26,8 @@ _MOST_FACTORS = 40  # the rules compare factors in pairs, so a longer product is
 def stable_form(expr: Any) -> Any:
     """Return a numerically stable equivalent of `expr`. It may contain the nodes of `ir.stable_functions`."""
     if not expr.args or (isinstance(expr, sp.Expr) and expr.is_number):
+        return expr
+    if isinstance(expr, NegLogDensity):  # its formula is rewritten once it has been written out
         return expr
     result = None
     if expr.is_Mul or expr.is_Pow:

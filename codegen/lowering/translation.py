@@ -12,12 +12,14 @@ from ...dsl.connections import Connection
 from ...dsl.description import Description
 from ...dsl.exceptions import DeclarationError
 from ...dsl.groups import Group, Layer
+from ...dsl.measurements.distributions import distribution_of
 from ...dsl.symbols import (
     AtEnd,
     DataSymbol,
     Delay,
     Gradient,
     Named,
+    NegLogDensity,
     OverTime,
     ParameterSymbol,
     Quantity,
@@ -134,6 +136,8 @@ class Translator:
                 mean = self.averages.mean(name, label, value, *where)
                 self.system.means[mean.array] = value.array
                 return mean
+            case NegLogDensity():
+                return self(distribution_of(expr)._formula(expr.observed))
             case Delay():
                 return self._delayed(expr)
             case AtEnd() if expr.args[2] and (name := expr.args[1].name) in self.network.lags:

@@ -31,6 +31,7 @@ h.dynamics = (h.net - h.a) / TAU
 h.start = -1
 h.noise = 0.1 * np.sqrt(2 / TAU)
 net.error = dm.errors.position(choice, choice.data("target")) + 1e-4 * dm.sum(w.w**2) + 1e-3 * dm.sum(h.out**2)
+net.integrate = "time"  # each trial counts once, however long it is
 
 
 def make_trials(coherence, rng):

@@ -1,13 +1,16 @@
-"""Checks that trials have targets. A NaN target drops out of its sum, so the loss is 0 if all of them are NaN."""
+"""Checks that trials have targets, and possible ones. A NaN drops out of its sum, so the loss is 0 if all are NaN."""
 
 from __future__ import annotations
 
+import numpy as np
 import sympy as sp
 
 from ...dsl import values
 from ...dsl.callers import warn
 from ...dsl.dependencies import data_by_sum
 from ...dsl.description import Description
+from ...dsl.exceptions import DataError
+from ...dsl.symbols import DataSymbol
 from .trials import Trials
 
 
@@ -31,6 +34,24 @@ def has_goal(network: Description, trials: Trials) -> bool:
             "until='goal' is ignored. Give a target there, or stop at a loss instead."
         )
     return not blank
+
+
+def refuse_impossible(network: Description, trials: Trials) -> None:
+    """Refuse data that have no density under their distribution, whatever the parameters are."""
+    for term, distribution in network.likelihoods.items():
+        if not isinstance(term.observed, DataSymbol):
+            continue
+        name = term.observed.name
+        data = trials._arrays["data"][name]
+        # The measures of dm.errors also take fractions, such as deconvolved counts.
+        possible, wanted = distribution._support(data if name in network.observations else np.floor(data))
+        if place := trials._first(~(possible | np.isnan(data))):
+            label = f" ({trials.labels[place[0]]!r})" if trials.labels else ""
+            raise DataError(
+                f"The data {name!r} is {data[place]:g} in trial {place[0]}{label}, sample {place[1]}, unit {place[2]}, "
+                f"and its {term.kind} distribution gives only {wanted}. Correct it, mark it as missing with NaN, or "
+                "choose another distribution."
+            )
 
 
 def _all_blank(measure: sp.Basic | None, trials: Trials, last: bool) -> list[str]:

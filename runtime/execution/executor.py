@@ -34,7 +34,7 @@ from .planning import Plan, Planner
 from .recipes import Recipe
 from .threads import execute
 
-_WEIGHTINGS = {"samples": Weighting.BY_SAMPLES, "sum": Weighting.BY_SAMPLES, "final": Weighting.AT_LAST_SAMPLE}
+_WEIGHTINGS = dict.fromkeys(("mean", "samples", "sum"), Weighting.BY_SAMPLES) | {"final": Weighting.AT_LAST_SAMPLE}
 
 
 def checked_seed(seed: Any) -> int:
@@ -117,6 +117,8 @@ class Executor:
     def load(self, params: Any, trials: Trials, scoring: bool) -> tuple[np.ndarray, BoundTrials]:
         """Pack the parameters and check the trials."""
         packing = self.packing_for(params, require_trials(trials))
+        if not (scoring or (trials.end and trials.end.error)):
+            params = packing.filled(params, self.inputs.loss_only)
         return packing.pack(params), self.bind(trials, scoring, packing=packing)
 
     @cached_property
@@ -126,7 +128,7 @@ class Executor:
     def require_error(self, for_gradient: bool) -> None:
         if self.system.error is None:
             raise DeclarationError(
-                f"The network {self.network.name!r} has no error. Set net.error before you compile it."
+                f"The network {self.network.name!r} has no error. Set net.error, or use net.observe, first."
             )
         if for_gradient:
             self.require_gradient("adjoint")

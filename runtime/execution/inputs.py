@@ -15,6 +15,7 @@ from ...codegen.solvers.tableaux import Solver
 from ...dsl import values
 from ...dsl.description import Description
 from ...dsl.exceptions import DataError
+from ..data.targets import refuse_impossible
 from ..data.trials import Trials
 from . import slots
 from .interface import Stream, array_of
@@ -34,7 +35,7 @@ class BoundTrials:
     rows: dict[str, np.ndarray]  # for each `by=`, the row of each trial
 
     def first_sample(self) -> BoundTrials:
-        alone = {"samples": 1, "lengths": None, "self_ending": False, "step_distance": 0}
+        alone = {"samples": 1, "lengths": None, "trial_weights": None, "self_ending": False, "step_distance": 0}
         times = {"times": self.trials.times, "times_step": self.trials.samples * (self.trials.times.ndim - 1)}
         return replace(self, members=self.members | alone | times | {"lead_in": 0, "breaks": None})
 
@@ -69,7 +70,7 @@ class Inputs:
     def __init__(self, network: Description, kernel: Kernel, solver: Solver, dtype: np.dtype, substeps: int) -> None:
         system, self._logged, self._interpolated = kernel.system, kernel.logged, network.interpolated
         self._discrete, self._largest, self._substeps = network.discrete, float(np.finfo(dtype).max), substeps
-        self._synaptic = network.synaptic
+        self._network, self._synaptic = network, network.synaptic
         self._sizes = {"data": {name: group.size for name, group in network.data.items()}}
         self._sizes["clamp"] = self._sizes["start"] = {v.name: v.size for v in network.variables}
 
@@ -89,6 +90,8 @@ class Inputs:
         self.starting = {name: read_by(array) for name, array in system.starts.items()}
         self.read_out = {name: read_by(array) for name, array in system.readouts.items()}
         self._scored, self._sought = read_by(system.error, *system.sums.values()), read_by(system.unmet)
+        scoring = system.parameters_read([system.error, *system.sums.values(), system.unmet])
+        self.loss_only = sorted(scoring - system.parameters_read(system.running))
         self._unsummed = self._scored - {name for name, array in system.data.items() if array in system.has_missing}
         read = system.sources(system.definitions)
         self._reads_time = not read.isdisjoint((TIME, SWITCH_TIME))
@@ -117,6 +120,9 @@ class Inputs:
         self._check_shapes(trials)
         self._check_data(trials, scoring, seeking)
         self._check_times(trials)
+        if scoring:
+            refuse_impossible(self._network, trials)
+        by_length = self._network.integrate == "mean" and trials._lengths is not None
         streams = [
             stream(trials._arrays[kind].get(name), units)
             for kind, sizes in self._sizes.items()
@@ -132,6 +138,7 @@ class Inputs:
             "trials": trials.count,
             **self._clock(trials),
             "lengths": trials._lengths,
+            "trial_weights": trials.lengths / trials.lengths.mean() if by_length else None,
             "clamped": bool(trials._arrays["clamp"]),
             "self_ending": bool(trials.end or trials.step_distance),
             "end_speed": limits.get("settled") or 0,

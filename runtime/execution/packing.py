@@ -123,6 +123,11 @@ class Packing:
             sizes[self._spans[name]] = self.parameters[name].size()
         return sizes
 
+    def filled(self, params: Any, unread: Sequence[str]) -> Any:
+        """Add a stand-in for each of the `unread` parameters that `params` lacks."""
+        lacking = [name for name in unread if isinstance(params, Mapping) and name not in params]
+        return {**params, **{name: np.ones(self._shapes[name]) for name in lacking}} if lacking else params
+
     def pack(self, params: Any) -> np.ndarray:
         return self.pack_all([params])[0]
 

@@ -127,7 +127,7 @@ def sensitivities(executor: Executor, params: Any, trials: Trials, options: Opti
     executor.require_gradient("vjp")
     system, offsets = kernel.system, kernel.structs.values
     names = [*system.activations, *executor.inputs.available(trials)]
-    sizes = {name: system.arrays[array].size for name in names if (array := system.quantities[name]) in offsets}
+    sizes = {name: executor.network.sizes[name] for name in names if system.quantities[name] in offsets}
     entries = packing.trained + 1 + sum(places.size for places in packing.places.values())
     resources.require(
         trials.count * trials.samples * sum(sizes.values()) * entries * executor.dtype.itemsize,

@@ -55,4 +55,6 @@ def sample_weights(integrate: str, trials: Trials) -> np.ndarray:
     if integrate == "time":
         for own, times, length in zip(weights, np.broadcast_to(trials.times, to_go.shape), trials.lengths, strict=True):
             own[:length] = time_weights(times[:length])
+    if integrate == "mean":
+        return weights / weights.sum()
     return weights if integrate == "sum" else weights / weights.sum(axis=1, keepdims=True) / trials.count

@@ -21,7 +21,8 @@ def iterate(problem: Problem, at: SearchState, tolerance: float) -> Iteration[Se
     # Scales decay slowly, so that a value whose sensitivity has just vanished stays damped and does not run away.
     scales = np.maximum(curvature.diagonal(), scales / 2)
     limits = problem.step_limits(at.point)
-    enough, rejected, failed, growth = max(tolerance, np.finfo(at.point.dtype).eps) * loss, False, False, 2.0
+    enough = max(tolerance, np.finfo(at.point.dtype).eps) * problem.magnitude(loss)
+    rejected, failed, growth = False, False, 2.0
     while damping < _MOST_DAMPING:
         step = _bounded_step(at.slopes, damping * scales, *limits)
         with np.errstate(all="ignore"):

@@ -23,6 +23,7 @@ from ..execution.simulation import diagnose
 from ..execution.slots import direction_members
 from ..execution.threads import execute
 from ..model import Model
+from .noise import FittedNoise
 from .residuals import Residuals
 from .shooting import Segments
 
@@ -49,6 +50,8 @@ class Problem:
     A point is a vector of packed parameters: those of the user's network, or with `shooting` those of the network of
     segments. A step has one entry for each free value, with the user's values first. The entry is the change in the
     value's logarithm if it has `scale="log"`, and otherwise the change relative to its declared size.
+
+    The default noise of an observation is not searched for: every evaluation, and `own`, puts it at its best value.
 
     The methods that take several points give each exactly the result that it would have alone.
     """
@@ -90,6 +93,7 @@ class Problem:
         self.lower, self.upper = (np.array(each[self.places], float) for each in bounds)
         self.lower[self.logarithmic] = np.maximum(self.lower[self.logarithmic], np.finfo(model.dtype).tiny)
         self.residuals = Residuals(self.model, self.bound, self._moving) if least_squares else None
+        self.noise = FittedNoise(self.model, self.bound, self._moving)
 
     @property
     def by_parameter(self) -> list[np.ndarray]:
@@ -103,14 +107,23 @@ class Problem:
 
     def own(self, point: np.ndarray) -> np.ndarray:
         """Extract the user's packed parameters from a point."""
-        return point[self._own]
+        return self.noise.at_best(point, self._options)[self._own]
 
     def holding(self, entry: int, value: float) -> Problem:
         """Return the same problem with one entry fixed, by setting both its bounds to `value`."""
         held = copy.copy(self)
         held.lower, held.upper = self.lower.copy(), self.upper.copy()
         held.lower[entry] = held.upper[entry] = value
+        held.noise = self.noise.without(self.places[entry])
         return held
+
+    def expected(self) -> Problem:
+        """Return the same problem with the expected information as its curvature, as standard errors need."""
+        if not (self.residuals and self.residuals.likelihood):
+            return self
+        other = copy.copy(self)
+        other.residuals = Residuals(self.model, self.bound, self._moving, expected=True)
+        return self if other.residuals.squares == self.residuals.squares else other
 
     def units(self, point: np.ndarray) -> np.ndarray:
         """Return the derivative of each free value with respect to its entry of a step."""
@@ -140,11 +153,23 @@ class Problem:
         return moved
 
     def slopes(self, points: Sequence[np.ndarray]) -> list[Evaluation]:
-        return self._on_threads(self._normal_equations, points) if self.residuals else self._gradients(points)
+        if self.residuals and not self.residuals.likelihood:
+            return self._on_threads(self._normal_equations, points)
+        found = self._gradients(points := self._at_best_noise(points))
+        for each in found:
+            each.gradient[self._entry[list(self.noise.places.values())]] = 0  # no step needs to move the noise
+        if not self.residuals:
+            return found
+        information = self._on_threads(self._normal_equations, points)
+        return [each._replace(curvature=own.curvature) for each, own in zip(found, information, strict=True)]
 
     def sums_of_squares(self, points: Sequence[np.ndarray]) -> list[float]:
         assert self.residuals
-        return self._on_threads(self.residuals.loss, points)
+        return self._on_threads(self.residuals.loss, self._at_best_noise(points))
+
+    def magnitude(self, loss: float) -> float:
+        """Return what a change of the loss is relative to. A likelihood may be near 0 or below it by chance."""
+        return max(abs(loss), 1) if self.residuals and self.residuals.likelihood else loss
 
     def constant(self, point: np.ndarray, loss: float) -> float:
         """Return the constant terms of the declared loss that `loss`, a sum of squares, leaves out."""
@@ -177,6 +202,9 @@ class Problem:
             return [function(point, self._options) for point in points]
         with ThreadPoolExecutor(threads) as pool:
             return list(pool.map(function, points, [replace(self._options, threads=1)] * len(points)))
+
+    def _at_best_noise(self, points: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+        return self._on_threads(self.noise.at_best, points) if self.noise.places else points
 
     def _by_step(self, places: np.ndarray, slopes: np.ndarray, units: np.ndarray) -> np.ndarray:
         entries = self._entry[places]

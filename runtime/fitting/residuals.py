@@ -12,7 +12,7 @@ import sympy as sp
 from .. import resources
 from ..data.trials import Trials
 from ..execution.executor import Options
-from ..execution.gradients import output, outputs
+from ..execution.gradients import output, outputs, score
 from ..execution.inputs import BoundTrials
 from ..execution.interface import Task
 from ..execution.packing import Packing
@@ -37,14 +37,19 @@ class Products(NamedTuple):
 class Residuals:
     """The residuals of a model on some trials. Its methods take the packed parameters of `model`.
 
-    Those parameters are a prefix of the derived network's.
+    Those parameters are a prefix of the derived network's. If the error has a `likelihood`, the products hold only the
+    curvature, and the loss and its gradient are the model's own.
     """
 
-    def __init__(self, model: Model, bound: BoundTrials, moving: np.ndarray, factors_only: bool = False) -> None:
+    def __init__(
+        self, model: Model, bound: BoundTrials, moving: np.ndarray, factors_only: bool = False, expected: bool = False
+    ) -> None:
         network, trials = model._executor.network, bound.trials
-        self.squares, self.leaves_constants = squares(network)
+        self.squares, has_constants = squares(network, expected)
+        self.likelihood, self._declared = bool(network.likelihoods), (model._executor, bound)
+        self.leaves_constants = has_constants and not self.likelihood
         edit = functools.partial(_add_outputs, found=self.squares, factors_only=factors_only)
-        derived, (masks, weight) = derived_model(model, ("residuals", factors_only), edit)
+        derived, (masks, weight) = derived_model(model, ("residuals", factors_only, *self.squares), edit)
         self._executor = executor = derived._executor
         self._names = list(executor.system.readouts.values())
         self._packing = Packing(executor.network.parameters, executor.dtype, bound.packing.axes)
@@ -55,6 +60,7 @@ class Residuals:
         data[weight] = np.sqrt(sample_weights(network.integrate, trials))[:, :, None]
         for square, mask in zip(self.squares, masks, strict=True):
             missing = (np.isnan(data[name]) for name in incomplete & square.targets)
+            missing = (gaps.any(axis=2, keepdims=True) if square.together else gaps for gaps in missing)
             data[mask] = 1.0 * ~functools.reduce(np.logical_or, missing, np.zeros((1, 1, square.size), bool))
         self._trials, self._weight, self._masks = trials.replace(data=data), weight, masks
 
@@ -68,13 +74,20 @@ class Residuals:
         return self._run(self._padded(packed), self._bind(self._trials), options)
 
     def loss(self, packed: np.ndarray, options: Options) -> float:
+        if self.likelihood:
+            executor, declared = self._declared
+            return score(executor, packed, declared, options).loss
         return sum(_half_square(self._run(self._padded(packed), bound, options)) for bound, _ in self._parts)
 
     def products(self, packed: np.ndarray, options: Options) -> Iterator[Products]:
         packed, offsets = self._padded(packed), self._executor.kernel("forward").structs.values
         count = self._directions["direction_count"]
         for bound, places in self._parts:
-            residuals, trials = self._run(packed, bound, options), bound.trials.count
+            trials = bound.trials.count
+            if self.likelihood:
+                residuals = [np.zeros((trials, 1, square.size), packed.dtype) for square in self.squares]
+            else:
+                residuals = self._run(packed, bound, options)
             sums, loss = np.zeros((trials, count + 1, count)), _half_square(residuals)
             if np.isfinite(loss):
                 given = [output(r, offsets[name], r.shape[2]) for name, r in zip(self._names, residuals, strict=True)]

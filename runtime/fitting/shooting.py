@@ -200,7 +200,7 @@ def _states(executor: Any, bound: BoundTrials, options: Options, packed: np.ndar
 def _measured(network: Description) -> dict[str, str]:
     """Map each state variable to the data that the error compares it with by a plain difference."""
     sizes, found = {variable.a: variable.size for variable in network.variables}, {}
-    for node in nodes(network.error):
+    for node in nodes(network.compared):
         if node.is_Add and len(terms := node.as_coefficients_dict()) == 2 and sum(terms.values()) == 0:
             state, data = sorted(terms, key=lambda term: not isinstance(term, Quantity))
             if isinstance(data, DataSymbol) and sizes.get(state) == network.data[data.name].size:

@@ -1,4 +1,8 @@
-"""Reads a declared error as a sum of squares, E = ½ Σ r² + constants."""
+"""Reads a declared error as a sum of squares, E = ½ Σ r² + constants.
+
+A likelihood is not one, but its expected information has the same form, JᵀJ. So it is read as squares whose slopes give
+that information, and whose values mean nothing.
+"""
 
 from __future__ import annotations
 
@@ -11,8 +15,8 @@ from ...dsl import values
 from ...dsl.connections import Connection
 from ...dsl.description import Description
 from ...dsl.exceptions import DeclarationError
-from ...dsl.expressions import nodes, survey
-from ...dsl.symbols import DataSymbol, Named, ParameterSymbol, Quantity, Total, t
+from ...dsl.expressions import frozen, nodes, survey
+from ...dsl.symbols import DataSymbol, Named, NegLogDensity, ParameterSymbol, Quantity, Total, t
 
 BY_LENGTH = ("length", "frozen-length")
 
@@ -30,15 +34,19 @@ class Square:
     size: int = 1
     targets: frozenset[str] = frozenset()
     gate: sp.Expr = sp.S.One  # 0 where a weight within `root` makes it 0, whatever the run
+    together: bool = False  # whether a gap in any unit drops them all
 
 
-def squares(network: Description) -> tuple[list[Square], bool]:
-    """Return the squares, and whether the error also has constant terms, which training cannot change."""
+def squares(network: Description, expected: bool = False) -> tuple[list[Square], bool]:
+    """Return the squares, and whether the error also has constant terms, which training cannot change.
+
+    A likelihood gives the curvature that suits a search, or with `expected` its expected information in every case.
+    """
     if network.integrate in BY_LENGTH:
         raise NotSumOfSquares(f"With integrate={network.integrate!r}, the weights of the samples depend on the run.")
     if survey(network.error, "The error").means:
         raise NotSumOfSquares("The error reads dm.over_time, which depends on the whole trial and not on one sample.")
-    reader = _Reader(network)
+    reader = _Reader(network, expected)
     if not (found := reader.squares(network.error, Square())):
         raise NotSumOfSquares("The error depends on nothing that can be trained.")
     return found, reader.met_constants
@@ -57,8 +65,8 @@ def is_gated(square: Square) -> bool:
 
 
 class _Reader:
-    def __init__(self, network: Description) -> None:
-        self._network, self.met_constants = network, False
+    def __init__(self, network: Description, expected: bool) -> None:
+        self._network, self._expected, self.met_constants = network, expected, False
 
     def squares(self, expr: sp.Expr, outer: Square) -> list[Square]:
         if not self._is_trainable(expr * outer.factor):
@@ -66,6 +74,8 @@ class _Reader:
             return []
         if isinstance(expr, Named):
             return self.squares(expr.args[1], outer)
+        if isinstance(expr, NegLogDensity):
+            return self._information(expr, outer)
         if expr.is_Add:
             return [square for term in expr.args for square in self.squares(term, outer)]
         if isinstance(expr, Total):
@@ -81,6 +91,17 @@ class _Reader:
             raise NotSumOfSquares(f"The error has a dm.sum {what}, of {values.shown(term)}.")
         size = 1 if extent is None else extent.size
         return self.squares(term, replace(outer, size=size, targets=outer.targets | _own_data(term)))
+
+    def _information(self, term: NegLogDensity, outer: Square) -> list[Square]:
+        own = self._network.likelihoods[term]
+        if (information := (own._information if self._expected else own._curvature)(term.observed)) is None:
+            raise NotSumOfSquares(f"The limits of a {term.kind} distribution have no expected information.")
+        found = []
+        for quantity, weight in (pair for pair in information if self._is_trainable(pair[0])):
+            size = max(outer.size, getattr(self._network.extent(quantity), "size", 1))
+            factor = frozen(outer.factor / sp.sqrt(2) * sp.Mul(*map(_root, sp.Mul.make_args(weight))))
+            found.append(replace(outer, root=quantity, factor=factor, size=size, together=size > outer.size))
+        return found
 
     def _branch(self, choice: sp.Piecewise, at: int, outer: Square) -> list[Square]:
         def only_there(expr: sp.Expr) -> sp.Expr:
@@ -103,7 +124,7 @@ class _Reader:
         moving = [] if sp.Mul(*(f for f in factors if f.is_number)).is_negative else list(enumerate(factors))
         moving = [(at, factor) for at, factor in moving if self._is_trainable(factor)]
         for at, factor in moving:
-            if isinstance(factor, Named | Total | sp.Add | sp.Piecewise):
+            if isinstance(factor, Named | NegLogDensity | Total | sp.Add | sp.Piecewise):
                 with contextlib.suppress(NotSumOfSquares):
                     return self.squares(factor, weighted(at))
         even = [at for at, factor in moving if _is_even_power(factor) and factor.exp > 0]

@@ -140,6 +140,7 @@ def check_same_run(earlier: Fit, model: Model, trials: Trials, settings: Setting
     """Require that only the number of epochs differs, since a resumed run must equal an uninterrupted one."""
     progress, numbered = earlier._progress, TRIAL in model._executor.packing.axes
     pairs: dict[str, Any] = {
+        "net.integrate": [each._record["integrate"] for each in (earlier.model, model)],
         "network": [compatibility.network_record(each._record) for each in (earlier.model, model)],
         "seed": (earlier.seed, seed),
         "set of trials": ((earlier.trials or trials)._record(numbered), trials._record(numbered)),

@@ -11,7 +11,8 @@ import numpy as np
 from ...dsl import values
 from ...dsl.callers import warn
 from ...dsl.description import Description
-from ...dsl.parameters import Normal, Parameter, Uniform
+from ...dsl.measurements.distributions import Normal, Uniform
+from ...dsl.parameters import Parameter
 from ..data.targets import has_goal, has_targets
 from ..data.trials import Trials
 from .fit import Fit

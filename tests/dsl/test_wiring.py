@@ -22,6 +22,7 @@ TRIALS = dm.Trials(times=np.cumsum(RNG.uniform(0.05, 0.15, 9)), data={"x": RNG.n
 @functools.cache
 def model():
     net = dm.Network("wired")
+    net.integrate = "time"
     x, h, g = net.inputs("x", N), net.units("h", N, sp.tanh, bias=False), net.units("g", M, sp.tanh, bias=False)
     ring = net.connect("ring", h, h, tie=RING)
     net.connect("again", x, h, weights=ring)

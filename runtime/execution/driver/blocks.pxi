@@ -13,6 +13,10 @@ cdef inline uint64_t key_of(Job* job, int64_t member) noexcept nogil:
     return mix64(mix64(<uint64_t>job.members[job.group + member].seed + 1) + job.epoch)
 
 
+cdef inline double trial_weight(Job* job, int64_t trial) noexcept nogil:
+    return 1 if job.sums_trials or job.trial_weights == NULL else job.trial_weights[trial]
+
+
 cdef void choose_trials(Job* job, Worker* w, int64_t index) noexcept nogil:
     """Assign a trial to each lane. An idle lane repeats the first trial, with no weight in the loss."""
     cdef Block* block = &w.block
@@ -35,7 +39,7 @@ cdef void choose_trials(Job* job, Worker* w, int64_t index) noexcept nogil:
         block.times[n] = job.times + trial * job.times_step
         if job.noisy:
             block.keys[n] = mix64(key_of(job, block.member[n]) + 1 + trial)
-        store(job.is_double, w.kernel.share, n, live * share)
+        store(job.is_double, w.kernel.share, n, live * share * trial_weight(job, trial))
         place += 1
         if place == job.lanes_each:
             member, place = member + 1, 0

@@ -60,7 +60,7 @@ cdef bint score_block(Job* job, Worker* w, bint taping) noexcept nogil:
             return False
     for member in range(job.group_size):
         for n in range(member * job.lanes_each, member * job.lanes_each + w.block.used):
-            loss = load(job.is_double, w.kernel.loss, n)
+            loss = load(job.is_double, w.kernel.loss, n) * trial_weight(job, w.block.trial[n])
             w.scores[member].loss += loss if job.sums_trials else loss / job.batch_size
     if wants_gradient(job):
         w.kernel.weigh_sums(w.work)

@@ -137,6 +137,7 @@ cdef struct Job:
     const double* times
     int64_t times_step
     const int64_t* lengths  # NULL if every trial has all the samples
+    const double* trial_weights  # in the mean over trials; NULL if they are all 1
     int64_t lead_in  # 1 if a start time precedes the first sample; `samples` counts it, and `lengths` does not
     const int32_t* breaks  # for each sample, the next one at which the data jumps; NULL if it may jump at any
     int64_t breaks_step

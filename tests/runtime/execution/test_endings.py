@@ -26,6 +26,7 @@ def model():
     net.connect("hh", h, h, init=dm.Uniform(-0.5, 0.5))
     net.connect("vh", h, v)
     net.error = dm.sum(v.clamped * (v.net - v.decay) ** 2 + (v.a - v.data("target")) ** 2 + v.d * v.a) / 20
+    net.integrate = "time"
     return net.compile("heun")
 
 

@@ -27,6 +27,7 @@ def dosed(solver):
     y = net.units("y", 1, output=dm.identity, bias=False)
     y.dynamics, y.start = -net.parameter("rate", 1.0, scale="log") * y.a, net.parameter("first", 1.0)
     y.impulse, net.error = y.data("dose"), dm.errors.position(y, y.data("seen"))
+    net.integrate = "time"
     return net.compile(solver=solver, rtol=1e-9)
 
 

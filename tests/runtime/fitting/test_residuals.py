@@ -64,6 +64,7 @@ def test_the_curvature_is_the_product_of_the_sensitivities():
     ("integrate", "expected"),
     [
         ("time", [[1 / 10, 2 / 10, 2 / 10], [1 / 4, 1 / 4, 0]]),
+        ("mean", [[1 / 5, 1 / 5, 1 / 5], [1 / 5, 1 / 5, 0]]),
         ("samples", [[1 / 6, 1 / 6, 1 / 6], [1 / 4, 1 / 4, 0]]),
         ("final", [[0, 0, 1 / 2], [0, 1 / 2, 0]]),
         ("sum", [[1, 1, 1], [1, 1, 0]]),

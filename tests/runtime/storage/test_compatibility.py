@@ -5,13 +5,25 @@ import json
 import runpy
 import shutil
 
+import networks
 import numpy as np
 import pytest
-from networks import xor_network
 from saved_files import FIXTURES
 
 import dynamold as dm
 from dynamold.runtime.sweeps.fingerprints import Fingerprints
+
+
+def xor_network():
+    """With the default weighting of version 0.1."""
+    net = networks.xor_network()
+    net.integrate = "time"
+    return net
+
+
+@pytest.fixture
+def xor_model():
+    return xor_network().compile("euler")
 
 
 @pytest.fixture
@@ -44,6 +56,8 @@ def test_a_checkpoint_of_the_old_default_says_to_name_euler(script, old, xor_tri
     before = path.read_bytes()
     with pytest.raises(dm.DataError, match="Compile with solver='euler'"):
         dm.train(xor_network().compile(), xor_trials, **settings, checkpoint=path, resume=True)
+    with pytest.raises(dm.DataError, match=r"another net\.integrate"):
+        dm.train(networks.xor_network().compile("euler"), xor_trials, **settings, checkpoint=path, resume=True)
     assert path.read_bytes() == before
     fit = dm.train(dm.load(path).model, xor_trials, **settings, resume=path)
     assert (fit.model.solver, fit.epochs) == ("euler", 6)

@@ -15,6 +15,7 @@ from saved_files import FORMAT_1, FORMATS, NEWEST, SCRIPTS, SEARCH_2, VERSIONS, 
 import dynamold as dm
 from dynamold.dsl import records
 from dynamold.dsl.declaration import INTEGRALS
+from dynamold.dsl.measurements.distributions import FAMILY
 from dynamold.runtime.execution.executor import Options
 from dynamold.runtime.storage import archive
 from dynamold.runtime.training.loop import TrainingLoop
@@ -134,7 +135,7 @@ def test_the_newest_format_has_every_kind_of_node_and_part():
     assert opened(NEWEST)[0]["version"] == archive.VERSION
     with zipfile.ZipFile(NEWEST) as file:
         text = file.read("fit.json").decode()
-    kinds = {*records._BRANCHES, *records._LEAVES, *records._CONSTANTS, *records._DISTRIBUTIONS, "Float", "Rational"}
+    kinds = {*records._BRANCHES, *records._LEAVES, *records._CONSTANTS, *FAMILY, "Float", "Rational"}
     assert {kind for kind in kinds if f'["{kind}"' not in text} == {"BooleanFalse"}  # which SymPy folds away
     parts = opened(NEWEST)[0]["model"]["network"]["parts"]
     wanted = {"inputs", "units", "layer", "state", "connection", "parameter", "data", "event"}
