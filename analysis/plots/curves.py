@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -115,6 +115,7 @@ def activations(
             came = "The fit was saved without trials" if trials is None else f"trials is {values.shown(trials)}"
             raise DataError(f"{came}. Pass trials=dm.Trials(...).")
         network = source.model._executor.network
+        _require_groups(network.groups)
         compared = comparisons(network)
         if group is None:
             group = compared[0].group if compared else [g for g in network.groups if g not in network.synaptic][-1]
@@ -125,6 +126,7 @@ def activations(
             raise DataError(
                 "trials= applies only to a fit, and this is a run. Drop trials=, and pass any targets as target=."
             )
+        _require_groups(source.a)
         group = values.one_of(list(source.a)[-1] if group is None else group, source.a, "group")
         (count, samples), shape, labels = source.a[group].shape[:2], source.a[group].shape[2:], source.labels
     else:
@@ -235,6 +237,11 @@ def _line(ax: Axes, x: np.ndarray, y: np.ndarray, stagger: float | None = None, 
     elif alone.any() and "marker" not in style:
         style |= {"marker": "o", "markersize": 5, "markevery": alone}
     ax.plot(x, y, linewidth=style.pop("linewidth", 1.5), **style)
+
+
+def _require_groups(groups: Sized) -> None:
+    if not len(groups):
+        raise DataError("There is no group whose activations could be drawn. For an output, plot run[name] over run.t.")
 
 
 def _chosen(given: Any, what: str, count: int) -> list[int]:

@@ -56,7 +56,7 @@ def excerpt(fit: Fit, count: int, samples: float = math.inf, total: float = math
     """Take the first samples of evenly spaced trials, as many as are cheap to run, with a phrase that says which."""
     whole, network = fit.trials, fit.model._executor.network
     assert whole is not None
-    units = sum(group.size for group in network.groups.values())
+    units = sum(network.sizes.values())
     room = min(total, _MOST_VALUES / units, _MOST_PRODUCTS / ((units + weight_count(fit.model)) * fit.model.substeps))
     samples = int(min(whole.samples, samples, MOST_SAMPLES, max(room, 2)))
     count = int(min(whole.count, count, max(room // samples, 1)))

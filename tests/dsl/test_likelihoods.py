@@ -117,6 +117,14 @@ def test_training_finds_the_maximum_likelihood_despite_gaps():
     np.testing.assert_allclose(special.softmax(fit.params["c.bias"]), means["for_c"], rtol=1e-3)
 
 
+def test_a_negative_count_is_refused_and_a_fraction_is_not():
+    model = scored("float64")
+    data = {f"for_{name}": np.full((1, CLASSES if name == "c" else 3), NAN) for name in "gsprqc"} | {"rest": [[0]]}
+    assert np.isfinite(model.loss(model.init(0), dm.Trials(dt=1, samples=1, data=data | {"for_p": [[0.5, 1, 2]]})))
+    with pytest.raises(dm.DataError, match="'for_p' is -1 in trial 0, sample 0, unit 1"):
+        model.loss(model.init(0), dm.Trials(dt=1, samples=1, data=data | {"for_p": [[0, -1, 2]]}))
+
+
 def test_each_trained_spread_has_its_own_name():
     net = dm.Network("two")
     y = net.units("y", 2)

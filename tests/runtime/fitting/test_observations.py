@@ -114,6 +114,16 @@ def test_a_line_needs_no_state_and_may_fit_to_the_last_bit(dtype):
     assert_allclose(dm.analysis.uncertainty(fit).errors["b"], wanted.stderr, rtol=1e-4)
 
 
+def test_a_fit_without_groups_is_reported(tmp_path):
+    net = dm.Network("level")
+    net.observe("y", net.parameter("level", 0.0))
+    fit = converged(net.compile(), dm.Trials(times=TIMES, data={"y": NOISE[0]}))
+    assert_allclose(estimates(fit, ("level", "y.std")), [NOISE[0].mean(), NOISE[0].std()], rtol=1e-6)
+    dm.analysis.report(fit, tmp_path / "report.html")  # a part that fails gives a warning
+    with pytest.raises(dm.DataError, match=r"run\[name\]"):
+        dm.analysis.plots.activations(fit)
+
+
 def test_the_units_of_two_observed_quantities_do_not_matter():
     net = decay()
     net.observe("lost", net.parameter("unit", 1.0, trainable=False) * (50 - net.groups["x"]))

@@ -36,6 +36,7 @@ def test_every_spelling_gives_the_models_loss_and_gradient(monkeypatch):
         + gain * dm.errors.hybrid(dm.errors.velocity(h, 0.2), dm.errors.direction(h, 1))
         + sp.Piecewise((dm.sum(h.net) ** 2.0, dm.t > 0.4), (0, True))
         + (gain - 1) ** 2
+        + dm.sum(y.a - other) ** 2
         + dm.sum(sp.log(2 + weight))
     )
     rng = np.random.default_rng(0)
