@@ -282,8 +282,9 @@ def test_simulate_takes_other_trials(run, fit, xor_model, xor_trials):
     assert "--table" in run("simulate bare.dynamold", 1).err
     model_file(READER)
     table("xor.csv")
-    expected = xor_model.simulate(fit.params, xor_trials)
     for flags in ("--trials xor.py", "--trials model.py --data xor.csv", "--table xor.csv --input x=p,q --trial case"):
+        given = xor_trials.replace(data={"x": xor_trials.data["x"]}) if "--table" in flags else xor_trials
+        expected = xor_model.simulate(fit.params, given)
         assert_shows(run(f"simulate bare.dynamold {flags} --dt 0.25").out, expected)
 
     Path("odd.csv").write_text("t;p;q;y\ns;V;V;V\n0;1;0,5;2\n0,5;1;0,5;lost\n2;0;0;lost\n")

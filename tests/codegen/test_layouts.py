@@ -60,7 +60,8 @@ def plain():
     assert "add_product(" not in model.source
     params = model.init(0)
     loss, gradient = model.loss_and_grad(params, TRIALS)
-    assert loss == pytest.approx(np.mean([run_trial(model, params, TRIALS, n)[0] for n in range(TRIALS.count)]))
+    losses = [run_trial(model, params, TRIALS, n)[0] for n in range(TRIALS.count)]
+    assert loss == pytest.approx(np.average(losses, weights=TRIALS.lengths))
     for name, slopes in gradient.items():
         along = finite_difference(lambda p: model.loss(p, TRIALS), params, name, slopes / np.linalg.norm(slopes))
         assert along == pytest.approx(np.linalg.norm(slopes), rel=1e-6)

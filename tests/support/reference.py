@@ -185,7 +185,7 @@ def run_trial(model, params, trials, index):
                 a = {n: base[n] + h * sum(b * d[n] for b, d in zip(row, slopes, strict=True)) for n in variables}
                 offset = sum(row)
     lengths = gaps * speeds if any(speeds) else gaps
-    weights = {"time": gaps, "samples": None, "sum": None, "final": np.arange(length) == length - 1}
+    weights = {"time": gaps, "mean": None, "samples": None, "sum": None, "final": np.arange(length) == length - 1}
 
     @functools.cache
     def mean(expr):

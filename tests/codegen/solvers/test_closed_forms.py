@@ -32,6 +32,7 @@ def network():
     net.event("tick", timer.a > p, {timer: 0, stamp: stamp.a + dm.t**2})
     net.event("answer", stamp.a > 1, {echo: q + dm.t})  # the second tick sets it off
     net.event("never", timer.a > -1, {echo: 100})  # it holds from the start
+    net.integrate = "time"
     net.error = sum(dm.sum(unit.a) for unit in units)
     return net
 
