@@ -98,7 +98,7 @@ class Trajectories:
         self.step_sizes, self.taken = np.ones(len(starts)), np.zeros(len(starts))  # in the last call of `advance`
         if self.flow:
             self.step_sizes *= 0.1 / np.median(fastest_rate(field, starts[:16]))
-        self._spent, self._next_check = 0.0, _STEPS_BEFORE_STIFF
+        self._spent, self._next_check = 0.0, float(_STEPS_BEFORE_STIFF)
         # A trajectory that has diverged, or that is stuck on a switch, does not move again.
         self.diverged, self.stuck = ~np.isfinite(field.states(starts)).all(axis=1), np.zeros(len(starts), bool)
         self._limits = _ESCAPE * np.maximum(np.abs(starts).max(axis=1), 1)
