@@ -14,7 +14,8 @@ from . import values
 from .callers import warn
 from .description import Description
 from .groups import Inputs, Variable
-from .parameters import Parameter, Uniform, default_init
+from .measurements.distributions import Uniform
+from .parameters import Parameter, default_init
 from .symbols import DataSymbol, ParameterSymbol, Quantity, Total
 
 _HINT = "If this is unexpected, check the equations for ==, np.sum or np.mean, which do not act on a quantity's values."
@@ -25,7 +26,7 @@ def warn_of_unused(network: Description) -> None:
     sources = _sources(network)
     shown = [group.out for group in network.groups.values() if not isinstance(group, Inputs)]
     shown += [group.a for group in network.groups.values() if not isinstance(group, Inputs)]
-    shown += [event.when for event in network.events.values()]
+    shown += [*(event.when for event in network.events.values()), *network.outputs.values()]
     read = scored = _reached([*shown, network.error, network.goal], sources)
     if network.error is not None:
         by_length = network.integrate in ("length", "frozen-length")

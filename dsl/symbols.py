@@ -185,6 +185,21 @@ class Named(_NoArray, Node):
         return printer._print(self.args[0])
 
 
+class NegLogDensity(Node):
+    """NegLogDensity(label, observed, *arguments): −log of the density of the distribution that the label names."""
+
+    @property
+    def kind(self) -> str:
+        return self.args[0].name
+
+    @property
+    def observed(self) -> sp.Expr:
+        return self.args[1]
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"nll({printer._print(self.observed)} ~ {self.kind}({', '.join(map(printer._print, self.args[2:]))}))"
+
+
 class Unit(Node):
     """Unit(expr, index): the value at one unit."""
 
@@ -197,6 +212,11 @@ class AtEnd(_NoArray, Node):
         return f"{connection}.{('post', 'pre', 'second')[axis]}({printer._print(expr)})"
 
 
+def operand(value: Any) -> Any:
+    """Return the activation that a group stands for in an expression, and any other value as it is."""
+    return value._sympy_() if hasattr(type(value), "_sympy_") else value
+
+
 def label(text: str) -> Str:
     return Str(text)
 
@@ -206,6 +226,7 @@ class _RealFunction(_NoArray, _NoTruth, _NoEquality, sp.Function):
     is_real = True
 
     def __new__(cls, *args: Any, **options: Any) -> Any:
+        args = tuple(map(operand, args))
         # SymPy would evaluate a string.
         if len(args) != 1 or isinstance(args[0], bool) or not isinstance(args[0], sp.Expr | numbers.Real):
             raise DeclarationError(

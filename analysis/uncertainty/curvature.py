@@ -8,7 +8,7 @@ import numpy as np
 
 from ...dsl.exceptions import DivergenceError
 from ...runtime.fitting.levenberg_marquardt import solve
-from ...runtime.fitting.problem import Evaluation, Problem
+from ...runtime.fitting.problem import Slopes, Problem
 
 # After scaling to a unit diagonal, an eigenvalue below these limits is rounding or solver error, so its direction
 # counts as flat. The first is for JᵀJ, and the second for a Hessian from finite differences.
@@ -34,7 +34,7 @@ class Inverse:
         return np.where(free, np.inf, np.maximum(((slopes @ self.matrix) * slopes).sum(axis=-1), 0))
 
 
-def of_squares(problem: Problem, slopes: Evaluation, inside: np.ndarray) -> Inverse:
+def of_squares(problem: Problem, slopes: Slopes, inside: np.ndarray) -> Inverse:
     """Invert JᵀJ for the user's values that are `inside` their bounds, after eliminating the segments' starts."""
 
     def block(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:

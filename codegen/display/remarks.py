@@ -11,6 +11,7 @@ from .composition import Composer, Equation
 from .naming import Names
 
 _LOSSES = {
+    "mean": "the mean of E over its samples, and the loss weights the trials by their numbers of samples",
     "time": "the mean of E over time",
     "samples": "the mean of E over its samples",
     "sum": "the sum of E over its samples, and the loss is the sum over the trials",
@@ -23,7 +24,7 @@ _LOSSES = {
 def remarks(network: Description, composer: Composer, names: Names, definitions: Mapping[str, Equation]) -> list[str]:
     system = composer.system
     read = {ref.array for equation in definitions.values() for ref in refs(equation.right)}
-    found = ["Units: " + ", ".join(f"{name} has {group.size}" for name, group in network.groups.items()) + "."]
+    found = ["Units: " + ", ".join(f"{name} has {size}" for name, size in network.sizes.items()) + "."]
     if system.velocities:
         meaning = "its change in one step" if network.discrete else "its velocity da/dt"
         found.append(f"a is an activation and d {meaning}. Partials that are not listed are 0.")

@@ -46,9 +46,6 @@ class Compilation:
     includes: tuple[Path, ...]  # the folders that hold its .pxi and .h files
 
 
-Recipe = Compilation  # as runtime/execution/libraries.py calls it
-
-
 def folder() -> Path:
     """The folder of the cache, which may not exist yet."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "dynamold"

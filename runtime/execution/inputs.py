@@ -15,6 +15,7 @@ from ...codegen.solvers.tableaux import Solver
 from ...dsl import values
 from ...dsl.description import Description
 from ...dsl.exceptions import DataError
+from ..data.targets import refuse_impossible
 from ..data.trials import Trials
 from . import slots
 from .interface import Stream, array_of
@@ -35,7 +36,7 @@ class BoundTrials:
     rows: dict[str, np.ndarray]  # for each `by=`, the row of each trial
 
     def first_sample(self) -> BoundTrials:
-        alone = {"samples": 1, "lengths": None, "self_ending": False, "step_distance": 0}
+        alone = {"samples": 1, "lengths": None, "trial_weights": None, "self_ending": False, "step_distance": 0}
         times = {"times": self.trials.times, "times_step": self.trials.samples * (self.trials.times.ndim - 1)}
         return replace(self, members=self.members | alone | times | {"lead_in": 0, "breaks": None})
 
@@ -77,7 +78,7 @@ class Inputs:
     def __init__(self, network: Description, kernel: Kernel, solver: Solver, dtype: np.dtype, substeps: int) -> None:
         system, self._logged, self._interpolated = kernel.system, kernel.logged, network.interpolated
         self._discrete, self._largest, self._substeps = network.discrete, float(np.finfo(dtype).max), substeps
-        self._synaptic = network.synaptic
+        self._network, self._synaptic = network, network.synaptic
         self._sizes = {"data": {name: group.size for name, group in network.data.items()}}
         self._sizes["clamp"] = self._sizes["start"] = {v.name: v.size for v in network.variables}
 
@@ -95,12 +96,16 @@ class Inputs:
         )
         self._lag, self._controlled = network.longest_lag if system.delays else None, solver.controlled
         self.starting = {name: read_by(array) for name, array in system.starts.items()}
+        self.read_out = {name: read_by(array) for name, array in system.readouts.items()}
         self._scored, self._sought = read_by(system.error, *system.sums.values()), read_by(system.unmet)
+        scoring = system.parameters_read([system.error, *system.sums.values(), system.unmet])
+        self.loss_only = sorted(scoring - system.parameters_read(system.running))
         self._unsummed = self._scored - {name for name, array in system.data.items() if array in system.has_missing}
         read = system.sources(system.definitions)
         self._reads_time = not read.isdisjoint((TIME, SWITCH_TIME))
         # An equation that reads a stream that the trials lack gets NaN.
-        streams = (*system.data.values(), *(array for array in system.clamps.values() if array in read))
+        optional = (*system.clamps.values(), *system.given_starts.values())
+        streams = (*system.data.values(), *(array for array in optional if array in read))
         self._absent_units = max((system.arrays[array].size for array in streams), default=0)
         # An optimiser passes the same trials in every call. They are immutable, so one check is enough.
         self._checked: weakref.WeakKeyDictionary[Trials, dict[Any, dict[str, Any]]] = weakref.WeakKeyDictionary()
@@ -108,12 +113,16 @@ class Inputs:
         self._last_clock: tuple[object, dict[str, Any]] = (None, {})
 
     def bind(self, trials: Trials, packing: Packing, scoring: bool, seeking: bool) -> BoundTrials:
-        trials = self._with_listed_starts(require_trials(trials))
+        trials = self._with_full_starts(require_trials(trials))
         checked = self._checked.setdefault(trials, {})
         if (scoring, seeking) not in checked:
             checked[scoring, seeking] = self._members(trials, scoring, seeking)
         members, rows = checked[scoring, seeking], slots.trial_rows(packing, trials)
         return BoundTrials(trials, members | slots.row_members(packing, rows) if rows else members, packing, rows)
+
+    def available(self, trials: Trials) -> list[str]:
+        """The outputs for which the trials have all the data."""
+        return [name for name, read in self.read_out.items() if read <= trials._arrays["data"].keys()]
 
     def _members(self, trials: Trials, scoring: bool, seeking: bool) -> dict[str, Any]:
         limits = vars(trials.end) if trials.end else {}
@@ -121,6 +130,9 @@ class Inputs:
         self._check_shapes(trials)
         self._check_data(trials, scoring, seeking)
         clock = self._clock(trials)
+        if scoring:
+            refuse_impossible(self._network, trials)
+        by_length = self._network.integrate == "mean" and trials._lengths is not None
         streams = [
             stream(trials._arrays[kind].get(name), units)
             for kind, sizes in self._sizes.items()
@@ -137,6 +149,7 @@ class Inputs:
             **clock,
             **self._breaks(trials, clock["samples"]),
             "lengths": trials._lengths,
+            "trial_weights": trials.lengths / trials.lengths.mean() if by_length else None,
             "clamped": bool(trials._arrays["clamp"]),
             "self_ending": bool(trials.end or trials.step_distance),
             "end_speed": limits.get("settled") or 0,
@@ -190,15 +203,17 @@ class Inputs:
         gaps = max(int((np.arange(len(row)) - np.searchsorted(row, row - self._lag)).max()) for row in rows) + 2
         return _CONTROLLED_HISTORY + 4 * gaps if self._controlled else gaps * self._substeps + 3
 
-    def _with_listed_starts(self, trials: Trials) -> Trials:
-        """Drop the masked entries from any start of a state on connections that has the full shape, as in a Run."""
+    def _with_full_starts(self, trials: Trials) -> Trials:
+        """Give each unit one value: repeat a number, and drop the masked entries of a state on connections."""
         listed = {}
         for name, shape in trials._shapes["start"].items():
             structure = self._synaptic.get(name)
             if len(shape) > 2 and name in self._sizes["start"] and shape[1:] != (structure and structure.value_shape):
                 wanted = structure.value_shape if structure else (self._sizes["start"][name],)
                 raise DataError(f"The start {name!r} has shape {shape}. It needs shape {(trials.count, *wanted)}.")
-            if structure and structure.count < math.prod(shape[1:]) == math.prod(structure.value_shape):
+            if shape == (1, 1) and (units := self._sizes["start"].get(name, 1)) > 1:
+                listed[name] = np.repeat(trials._arrays["start"][name][0], units, axis=1)
+            elif structure and structure.count < math.prod(shape[1:]) == math.prod(structure.value_shape):
                 listed[name] = structure.listed(trials.start[name].reshape(-1, *structure.shape))
         return trials.replace(start=trials.start | listed) if listed else trials
 

@@ -65,7 +65,7 @@ class Lender:
 def build(source: str, bits: int, layout: str, toolchain: Toolchain) -> Libraries:
     """Load a kernel with this precision and this layout of lanes, and compile it first unless it is cached."""
     level = "-O1" if len(source) > _LONG_SOURCE else "-O3"
-    recipe = cache.Recipe(source, (level, f"-DREAL_BITS={bits}", f"-DLAYOUT={layout}"), (INCLUDE,))
+    recipe = cache.Compilation(source, (level, f"-DREAL_BITS={bits}", f"-DLAYOUT={layout}"), (INCLUDE,))
     driver, kernel = cache.load(toolchain, _driver(), recipe)
     driver.memory_needed.argtypes, driver.memory_needed.restype = [ctypes.c_void_p], ctypes.c_int64
     driver.run.argtypes, driver.run.restype = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64], None
@@ -73,7 +73,7 @@ def build(source: str, bits: int, layout: str, toolchain: Toolchain) -> Librarie
 
 
 @functools.cache
-def _driver() -> cache.Recipe:
-    return cache.Recipe(
+def _driver() -> cache.Compilation:
+    return cache.Compilation(
         (DRIVER / "driver.pyx").read_text(encoding="utf-8"), ("-O2", "-ftree-vectorize"), (INCLUDE, DRIVER)
     )

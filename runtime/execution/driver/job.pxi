@@ -39,6 +39,7 @@ cdef struct Output:  # an array that receives some of the kernel's vectors
     int64_t units
     int64_t trial_step  # in entries
     int64_t sample_step  # 0 to keep the last sample, or, for adjoints, the sum over the samples
+    int64_t unchecked  # whether they may be infinite or NaN without ending the trial
 
 cdef struct Sums:  # where the kernel sums one parameter's gradient
     int64_t vectors_before
@@ -137,6 +138,7 @@ cdef struct Job:
     const double* times
     int64_t times_step
     const int64_t* lengths  # NULL if every trial has all the samples
+    const double* trial_weights  # in the mean over trials; NULL if they are all 1
     int64_t lead_in  # 1 if a start time precedes the first sample; `samples` counts it, and `lengths` does not
     const int32_t* breaks  # for each sample, the next one at which the data jumps; NULL if it may jump at any
     int64_t breaks_step
