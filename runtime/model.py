@@ -24,6 +24,8 @@ from .execution import gradients, packing, run_derivatives, simulation
 from .execution.equilibrium import at_equilibrium
 from .execution.executor import Executor, Options, checked_seed
 from .execution.inputs import require_trials
+from .execution.interface import Task
+from .execution.objective import Objective, fixed_parameters
 from .execution.packing import Params
 from .execution.recipes import DEFAULT_SOLVER, checked_recipe
 from .execution.run_derivatives import Cotangents
@@ -289,7 +291,7 @@ class Model:
             BuildError: If the kernel cannot be compiled.
         """
         self._executor.require_error(for_gradient=False)
-        return self._evaluate(None, params, trials, Options(self._fresh_seed(seed, noise), noise, threads)).loss
+        return self._evaluate(None, params, trials, Options(self._fresh_seed(seed, noise), noise, threads))[0]
 
     def loss_and_grad(
         self,
@@ -331,9 +333,45 @@ class Model:
         """
         method = values.one_of(method, METHODS, "method")
         self._executor.require_error(for_gradient=True)
-        result = self._evaluate(method, params, trials, Options(self._fresh_seed(seed, noise), noise, threads, memory))
-        assert result.gradient is not None
-        return result.loss, self._executor.packing_for(params, trials).unpack_gradient(result.gradient)
+        return self._evaluate(method, params, trials, Options(self._fresh_seed(seed, noise), noise, threads, memory))
+
+    def objective(
+        self,
+        trials: Trials,
+        params: Mapping[str, Any] | None = None,
+        only: Iterable[str] | None = None,
+        fixed: Iterable[str] | None = None,
+        *,
+        seed: int = 0,
+        threads: int | None = None,
+        memory: float | None = None,
+    ) -> Objective:
+        """Prepare the loss as a function of one vector, for an optimiser or a sampler of your own.
+
+        The trials are checked and the memory is allocated once, so this is the fastest way to call a model.
+
+        Args:
+            trials: The `Trials` to run, with the targets that `net.error` reads.
+            params: The values of the parameters that are not in the vector, and `x0`. The default is `model.init(0)`.
+            only: The names of the parameters that the vector holds. The default is all that are trainable.
+            fixed: The names of the parameters that it does not hold. Give at most one of `only` and `fixed`.
+            seed: The seed of the noise, which is the same in every call.
+            threads: The maximum number of threads, as in `loss_and_grad`.
+            memory: The size of the adjoint's tape in MB, as in `loss_and_grad`.
+
+        Returns:
+            An `Objective`.
+
+        Raises:
+            DeclarationError: If the network has no error.
+            DataError: If the parameters or trials do not match the model, or an argument is invalid.
+        """
+        self._executor.require_error(for_gradient=False)
+        params = self.init(0, require_trials(trials)) if params is None else params
+        bound = self._executor.load(params, trials, scoring=True)[1]
+        has_targets(self._executor.network, trials)
+        held = fixed_parameters(self._executor.network, only, fixed)
+        return Objective(self, params, bound, held, Options(seed, True, threads, memory))
 
     def vjp(
         self,
@@ -451,21 +489,28 @@ class Model:
             )
         return 0 if seed is None else seed
 
-    def _evaluate(self, method: str | None, params: Any, trials: Trials, options: Options) -> gradients.Result:
-        """Compute the loss, and also its gradient unless `method` is None."""
+    def _evaluate(self, method: str | None, params: Any, trials: Trials, options: Options) -> tuple[float, Params]:
+        """Compute the loss, and also its gradient unless `method` is None. The prepared call serves again."""
         executor = self._executor
-        packed, bound = executor.load(params, trials, scoring=True)
+        layout = executor.packing_for(params, require_trials(trials))
+        packed, idle = layout.pack(params), executor.idle(trials, (method, layout, *options.of_plan))
         has_targets(executor.network, trials)
-        if method is None:
-            result = gradients.score(executor, packed, bound, options)
-        elif method == "equilibrium":
-            result = at_equilibrium(executor, packed, bound, options)
+        if method == "equilibrium":
+            result = at_equilibrium(executor, packed, executor.bind(trials, True, packing=layout), options)
+            loss, slopes = result.loss, np.asarray(result.gradient)
         else:
-            result = gradients.gradient(executor, packed, bound, options, method)
-        numbers = np.append([] if result.gradient is None else result.gradient, result.loss)
-        if not np.abs(numbers).max() <= np.finfo(executor.dtype).max:
-            raise simulation.diagnose(executor, packed, bound, options, result.gradient)
-        return result
+            try:
+                call = idle.pop()
+            except IndexError:
+                task, bound = Task.GRADIENT if method else Task.SCORE, executor.bind(trials, True, packing=layout)
+                call = executor.prepared(task, method or "adjoint", bound, options)
+            call.states[0], call.seeds[0] = packed, options.seed
+            call.perform()
+            loss, slopes = call.scores.item(0), call.gradients[0, : layout.trained * bool(method)].copy()
+            idle.append(call)
+        if not abs(loss) <= executor.largest or np.count_nonzero(abs(slopes) <= executor.largest) < len(slopes):
+            raise simulation.diagnose(executor, packed, executor.bind(trials, True, packing=layout), options, slopes)
+        return loss, layout.unpack_gradient(slopes) if method else {}
 
     @cached_property
     def _true_slopes(self) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...codegen.ir.system import ACTIVATIONS, SWITCH_TIME, TIME
+from ...codegen.ir.system import ACTIVATIONS, SWITCH_TIME, TIME, VELOCITIES
 from ...dsl.exceptions import DataError, UnsettledError
 from ..data.trials import Trials
 from .executor import Executor, Options
@@ -82,7 +82,8 @@ def at_equilibrium(executor: Executor, packed: np.ndarray, bound: BoundTrials, o
     wanted = output(by_activation, executor.kernel().structs.values[ACTIVATIONS], executor.state_size)
     gradient(executor, packed, at, options, "adjoint", **outputs("start_adjoint", [wanted]))
     multipliers = np.ascontiguousarray(_times(inverses.mT, -by_activation[:, 0] * free))
-    return gradient(executor, packed, at, options, "adjoint", velocity_adjoints=multipliers)
+    place = executor.kernel().structs.values[VELOCITIES]
+    return gradient(executor, packed, at, options, "adjoint", end_adjoints=multipliers, end_adjoints_at=place)
 
 
 class _Newton:

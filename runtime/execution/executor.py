@@ -1,7 +1,7 @@
 """Builds a model's kernels when they are first needed, and creates the jobs that run them.
 
 Every call follows the same path: `bind` checks the trials, `plan` chooses lanes and threads, `job` fills the driver's
-struct, and `threads.execute` runs it.
+struct, and `prepared` wraps it in a call that can be performed many times.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -27,21 +27,22 @@ from .. import resources
 from ..build import toolchain
 from ..data.trials import Trials
 from . import libraries, slots
+from .calls import Evaluator
 from .inputs import BoundTrials, Inputs, require_trials
-from .interface import Member, Task, Weighting, array_of, new_job
+from .interface import Member, Task, Weighting, new_job
 from .packing import Packing, RowAxis, row_axes
 from .planning import Plan, Planner
 from .recipes import Recipe
-from .threads import execute
 
+_MEMBER = np.dtype(Member)
 _WEIGHTINGS = dict.fromkeys(("mean", "samples", "sum"), Weighting.BY_SAMPLES) | {"final": Weighting.AT_LAST_SAMPLE}
 
 
 def checked_seed(seed: Any) -> int:
-    return values.whole(seed, "seed", 0, 2**63 - 1)
+    return seed if type(seed) is int and 0 <= seed < 2**63 else values.whole(seed, "seed", 0, 2**63 - 1)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Options:
     """The options of one call. The numbers of threads and bytes of memory never change a result."""
 
@@ -53,6 +54,13 @@ class Options:
     def __post_init__(self) -> None:
         checked_seed(self.seed)
         values.flag(self.noise, "noise")
+        if self.threads is not None or self.memory is not None:
+            resources.threads(self.threads), resources.tape_bytes(self.memory)
+
+    @property
+    def of_plan(self) -> tuple[Any, ...]:
+        """The options that a prepared call cannot change."""
+        return self.noise, self.threads, self.memory
 
 
 class Executor:
@@ -61,13 +69,16 @@ class Executor:
     def __init__(self, network: Description, recipe: Recipe) -> None:
         self.network, self.recipe, self.dtype = network, recipe, np.dtype(recipe.dtype)
         self._solver, self._substeps = SOLVERS[recipe.solver], recipe.substeps
+        self.largest = float(np.finfo(self.dtype).max)
         self._made: dict[tuple[Any, ...], Any] = {}
         self._blank_jobs: weakref.WeakKeyDictionary[Packing, dict[str, Any]] = weakref.WeakKeyDictionary()
+        self._idle: weakref.WeakKeyDictionary[Trials, dict[Hashable, list[Any]]] = weakref.WeakKeyDictionary()
         self._packing_with = functools.lru_cache(8)(lambda *axes: Packing(network.parameters, self.dtype, dict(axes)))
 
     def kernel(self, variant: str = "adjoint") -> Kernel:
-        recipe = (self.network, self._solver, self._substeps, self.recipe.dtype, variant)
-        return self._once(("kernel", variant), lambda: generate(*recipe))
+        return self._made.get(("kernel", variant)) or self._made.setdefault(
+            ("kernel", variant), generate(self.network, self._solver, self._substeps, self.recipe.dtype, variant)
+        )
 
     def libraries(self, variant: str, layout: str) -> libraries.Libraries:
         def compiled(kernel: Kernel) -> libraries.Libraries:
@@ -75,7 +86,7 @@ class Executor:
 
         def implicit() -> tuple[libraries.Libraries, Iterable[np.ndarray]]:
             recipe = (self.network, self._solver.whole, self._substeps, self.recipe.dtype, variant)
-            whole = self._once(("whole kernel", variant), lambda: generate(*recipe))
+            whole = self.once(("whole kernel", variant), lambda: generate(*recipe))
             assert whole.structs.values == self.kernel(variant).structs.values, "the two libraries share their memory"
             return compiled(whole), whole.tables.values()
 
@@ -83,7 +94,7 @@ class Executor:
             lender = libraries.Lender(implicit) if self._solver.borrows else None
             return replace(compiled(self.kernel(variant)), lender=lender)
 
-        return self._once(("libraries", variant, layout), build)
+        return self.once(("libraries", variant, layout), build)
 
     @property
     def implicit_refusal(self) -> str | None:
@@ -91,7 +102,7 @@ class Executor:
         lenders = (each.lender for each in list(self._made.values()) if isinstance(each, libraries.Libraries))
         return next((lender.refusal for lender in lenders if lender and lender.refusal), None)
 
-    @property
+    @cached_property
     def system(self) -> System:
         return self.kernel().system
 
@@ -161,7 +172,7 @@ class Executor:
         taping = task in (Task.GRADIENT, Task.TRAIN) and variant != "forward"
         passes = 2 * self.packing.trained + 2 if variant == "forward" else 3 if taping else 1
         passes += 2 * self.system.nesting
-        planner = self._once(("planner", variant), lambda: self._planner(variant))
+        planner = self.once(("planner", variant), lambda: self._planner(variant))
         return planner.plan(
             bound,
             threads=resources.threads(options.threads),
@@ -183,7 +194,7 @@ class Executor:
             segment=plan.segment,
             **bound.members | members,
         )
-        job._arrays["bound"] = bound  # keep it alive: the streams and row slots point into its arrays
+        job._arrays["read"] = bound.trials._arrays, bound.rows  # the streams and row slots point into these
         return job
 
     def blank_job(self, variant: str, packing: Packing) -> Any:
@@ -191,29 +202,50 @@ class Executor:
         jobs = self._blank_jobs.setdefault(packing, {})
         return jobs[variant] if variant in jobs else jobs.setdefault(variant, self._blank_job(variant, packing))
 
-    def prepared(
-        self, task: Any, variant: str, bound: BoundTrials, options: Options, **more: Any
-    ) -> Callable[[np.ndarray], None]:
-        """Return a function of the packed parameters that runs the task once, writing to the arrays in `more`."""
-        plan = self.plan(task, variant, bound, options)
-        threads, member = plan.threads_for(), array_of(Member, [Member(seed=options.seed)])
-        own = {"members": member, "member_count": 1, "batch": bound.trials.count, "workers": threads}
-        fresh = self.job(task, variant, bound, plan, noisy=options.noise, **own | more)
-        built, brief = self.libraries(variant, plan.layout), plan.brief()
-        # The driver keeps its progress in the job, so each run takes a copy.
-        return lambda packed: execute(built, [new_job(fresh, states=packed)], threads, brief)
+    def directions(self, variant: str, packing: Packing, moving: np.ndarray) -> dict[str, Any]:
+        """The members of a Job that spare forward sensitivities the values that do not move."""
+        if variant != "forward":
+            return {}
+        return slots.direction_members(self.blank_job(variant, packing)._arrays["sources"], packing, moving)
 
-    def _once(self, key: tuple[Any, ...], make: Callable[[], Any]) -> Any:
+    def prepared(
+        self,
+        task: Any,
+        variant: str,
+        bound: BoundTrials,
+        options: Options,
+        members: int = 1,
+        most: int = 1,
+        **more: Any,
+    ) -> Evaluator:
+        """Plan a task for this many sets of parameters. Its other results go to the arrays in `more`.
+
+        Calls that give the same `most` members have the same layout, and so need one build.
+        """
+        plan, packing = self.plan(task, variant, bound, options, members=max(members, most)), bound.packing
+        arrays = {"members": np.zeros(members, _MEMBER), "states": np.zeros((members, packing.size), self.dtype)}
+        if task in (Task.SCORE, Task.GRADIENT):
+            arrays |= {"scores": np.zeros((members, 2)), "gradients": np.zeros((members, packing.trained + 1))}
+        sizes = {"batch": bound.trials.count, "state_size": packing.size, "member_count": min(members, plan.together)}
+        jobs = [self.job(task, variant, bound, plan, noisy=options.noise, **sizes | arrays | more)]
+        for at in range(plan.together, members, plan.together):
+            share = {name: array[at:] for name, array in arrays.items()}
+            jobs.append(new_job(jobs[0], member_count=min(members - at, plan.together), **share))
+        call = Evaluator(self.libraries(variant, plan.layout), jobs, plan.threads_for())
+        vars(call).update(arrays, seeds=arrays["members"]["seed"])
+        call.seeds[:] = options.seed
+        return call
+
+    def idle(self, trials: Trials, key: Hashable) -> list[Any]:
+        """The prepared calls that no thread is using. Take one out to use it. They are dropped with the trials."""
+        calls = self._idle.get(trials) or self._idle.setdefault(trials, {})
+        return calls.setdefault(key, [])
+
+    def once(self, key: tuple[Any, ...], make: Callable[[], Any]) -> Any:
         return self._made[key] if key in self._made else self._made.setdefault(key, make())
 
     def _planner(self, variant: str) -> Planner:
-        return Planner(
-            self.kernel(variant),
-            self._solver.stages * self._substeps,
-            self.dtype.itemsize,
-            self.toolchain,
-            self._solver.controlled,
-        )
+        return Planner(self.kernel(variant), self._solver.stages * self._substeps, self.dtype.itemsize, self.toolchain)
 
     def _blank_job(self, variant: str, packing: Packing) -> Any:
         kernel = self.kernel(variant)

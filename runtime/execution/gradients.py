@@ -14,7 +14,7 @@ from ...dsl.symbols import Frozen
 from .. import resources
 from .executor import Executor, Options
 from .inputs import BoundTrials
-from .interface import Output, Score, Task, array_of
+from .interface import Output, Task, array_of
 
 
 @dataclass(frozen=True)
@@ -25,17 +25,14 @@ class Result:
 
 
 def score(executor: Executor, packed: np.ndarray, bound: BoundTrials, options: Options, **more: Any) -> Result:
-    found = array_of(Score, [Score()])
-    executor.prepared(Task.SCORE, "adjoint", bound, options, scores=found, **more)(packed)
-    return Result(found[0].loss, found[0].unmet)
+    return Result(*executor.prepared(Task.SCORE, "adjoint", bound, options, **more)(packed).scores[0].tolist())
 
 
 def gradient(
     executor: Executor, packed: np.ndarray, bound: BoundTrials, options: Options, variant: str, **more: Any
 ) -> Result:
-    found, slopes = array_of(Score, [Score()]), np.zeros(bound.packing.trained + 1)
-    executor.prepared(Task.GRADIENT, variant, bound, options, scores=found, gradients=slopes, **more)(packed)
-    return Result(found[0].loss, found[0].unmet, slopes[:-1])
+    call = executor.prepared(Task.GRADIENT, variant, bound, options, **more)(packed)
+    return Result(call.scores.item(0), call.scores.item(1), call.gradients[0, :-1])
 
 
 def start_gradient(
@@ -54,8 +51,7 @@ def start_gradient(
     executor.require_error(for_gradient=False)
     place, found = executor.kernel(variant).structs.values[ACTIVATIONS], np.zeros_like(at_end)[:, None]
     more |= outputs("start_adjoint", [output(found, place, executor.state_size)])
-    # The driver seeds the adjoints at `velocities_at`, so point that at the activations instead.
-    gradient(executor, packed, bound, options, variant, velocity_adjoints=at_end, velocities_at=place, **more)
+    gradient(executor, packed, bound, options, variant, end_adjoints=at_end, end_adjoints_at=place, **more)
     return found[:, 0]
 
 

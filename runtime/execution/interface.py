@@ -31,11 +31,11 @@ def _struct(name: str) -> Any:
     return type(name, (ctypes.Structure,), {"_fields_": fields, "__slots__": ("_arrays",)})
 
 
-Task, Weighting, Rule, Status, Ending, Failure = map(
-    _enum, ("Task", "Weighting", "Rule", "Status", "Ending", "Failure")
-)
+Task, Weighting, Rule, Status = map(_enum, ("Task", "Weighting", "Rule", "Status"))
+Ending, Failure, Verdict = map(_enum, ("Ending", "Failure", "Verdict"))
 Stream, Output, Sums, RowSlot, Direction = map(_struct, ("Stream", "Output", "Sums", "RowSlot", "Direction"))
 Score, Outcome, Firing, Member, Job = map(_struct, ("Score", "Outcome", "Firing", "Member", "Job"))
+Copy, Call = map(_struct, ("Copy", "Call"))
 
 
 def array_of(struct: Any, items: list[Any]) -> Any:
@@ -43,14 +43,20 @@ def array_of(struct: Any, items: list[Any]) -> Any:
 
 
 def new_job(like: Any = None, **members: Any) -> Any:
-    """A Job that points at the given arrays and keeps them alive. Its other members are copied from `like`."""
+    """A Job with the given members. Its others are copied from `like`."""
     job = Job() if like is None else Job.from_buffer_copy(like)
-    job._arrays = members | {"like": like}
+    job._arrays = {"like": like}
+    return fill(job, **members)
+
+
+def fill(struct: Any, **members: Any) -> Any:
+    """Set members of a struct. It points at the arrays among them, and keeps them alive."""
+    struct._arrays = getattr(struct, "_arrays", {}) | members
     for name, value in members.items():
         if isinstance(value, np.ndarray):
             assert value.flags.c_contiguous, name
             value = value.ctypes.data
         elif isinstance(value, ctypes.Array):
             value = ctypes.addressof(value)
-        setattr(job, name, value)
-    return job
+        setattr(struct, name, value)
+    return struct

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import os
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -27,8 +28,9 @@ class Libraries:
     """The entry points of a loaded kernel and of the driver that runs it."""
 
     describe: int  # the address of the kernel's one entry point
-    memory_needed: Any  # this and `run` are the driver's functions
-    run: Any
+    memory_needed: Any  # this and the next two are the driver's functions
+    perform: Any
+    perform_for_python: Any
     lender: Lender | None = None
 
 
@@ -38,18 +40,18 @@ class Lender:
     def __init__(self, make: Callable[[], tuple[Libraries, Iterable[np.ndarray]]]) -> None:
         self._make, self._lock = make, threading.Lock()
         self._loan: np.ndarray | None = None
-        self._failure: Exception | None = None
+        self._failure: BaseException | None = None
         self.refusal: str | None = None  # why the network has no implicit method
-        self._callback = ctypes.CFUNCTYPE(ctypes.c_void_p)(self._lend)
+        self._callback = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.POINTER(ctypes.c_int64))(self._lend)
         self.address = ctypes.cast(self._callback, ctypes.c_void_p).value
 
     def raise_failure(self) -> None:
-        """An error cannot pass through the driver. The run goes on without the method, and its result is not used."""
+        """An error cannot pass through the driver. It stops the run, and is raised afterwards."""
         if failure := self._failure:
             self._failure = None
             raise failure
 
-    def _lend(self) -> int | None:
+    def _lend(self, stop: Any) -> int | None:
         with self._lock:
             if self._loan is None and not (self.refusal or self._failure):
                 try:
@@ -57,8 +59,9 @@ class Lender:
                     self._loan = np.array([built.describe, *(table.ctypes.data for table in tables)], np.uintp)
                 except DeclarationError as refusal:
                     self.refusal = str(refusal)
-                except Exception as failure:
+                except BaseException as failure:
                     self._failure = failure
+            stop[0] |= self._failure is not None
         return None if self._loan is None else self._loan.ctypes.data
 
 
@@ -67,9 +70,19 @@ def build(source: str, bits: int, layout: str, toolchain: Toolchain) -> Librarie
     level = "-O1" if len(source) > _LONG_SOURCE else "-O3"
     recipe = cache.Compilation(source, (level, f"-DREAL_BITS={bits}", f"-DLAYOUT={layout}"), (INCLUDE,))
     driver, kernel = cache.load(toolchain, _driver(), recipe)
-    driver.memory_needed.argtypes, driver.memory_needed.restype = [ctypes.c_void_p], ctypes.c_int64
-    driver.run.argtypes, driver.run.restype = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64], None
-    return Libraries(ctypes.cast(kernel.describe, ctypes.c_void_p).value or 0, driver.memory_needed, driver.run)
+    return Libraries(ctypes.cast(kernel.describe, ctypes.c_void_p).value or 0, *_entries(driver))
+
+
+@functools.cache
+def _entries(driver: ctypes.CDLL) -> tuple[Any, Any, Any]:
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=driver.forget_helpers)
+    number, pointer = ctypes.c_int64, ctypes.c_void_p
+    return (
+        ctypes.CFUNCTYPE(number, pointer)(("memory_needed", driver)),
+        ctypes.CFUNCTYPE(number, pointer, pointer)(("perform", driver)),
+        ctypes.PYFUNCTYPE(number, pointer, pointer)(("perform_for_python", driver)),
+    )
 
 
 @functools.cache

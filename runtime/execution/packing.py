@@ -33,6 +33,14 @@ class RowAxis(NamedTuple):
 RowAxes = dict[str, RowAxis]
 
 
+class Entry(NamedTuple):
+    """One trained value."""
+
+    label: str  # such as "k", "w[0,1]" or "dose[Ann]"
+    parameter: str
+    position: tuple[int, ...]
+
+
 def row_axes(parameters: Mapping[str, Parameter], params: Any = None, trials: Trials | None = None) -> RowAxes:
     """The row axes of `params`, or, where `params` has none, those that the trials need."""
     axes: RowAxes = {}
@@ -104,6 +112,11 @@ class Packing:
                 places = np.where(parameter.upper(), places, parameter.transposed(places))
             self._spans[name], self.places[name] = slice(first, end), places
         self.size = next_place["fixed"]
+        self._plain = [
+            (name, self._spans[name], self._shapes[name], None if p.mask is None else self._own[name])
+            for name, p in parameters.items()
+            if not (p.symmetric or name in self._labels)
+        ]
 
     def moving(self, fixed: Iterable[str]) -> np.ndarray:
         """For each trained value, whether it belongs to none of these parameters."""
@@ -111,6 +124,26 @@ class Packing:
         for name in fixed:
             moving[self._spans[name]] = False
         return moving
+
+    def declared_order(self, fixed: Sequence[str]) -> np.ndarray:
+        """The places of the trained values, in the order of their declaration, without those of `fixed`."""
+        spans = (self._spans[name] for name in self.trainable if name not in fixed)
+        return np.concatenate([np.empty(0, np.int64), *(np.arange(span.start, span.stop) for span in spans)])
+
+    def entries(self) -> dict[int, Entry]:
+        """The trained values by their places."""
+        found = {}
+        for name in self.trainable:
+            labels, (span, own) = self._labels.get(name), self.source(name)
+            for place, flat in enumerate(own.tolist(), span.start):
+                index = tuple(map(int, np.unravel_index(flat, self._shapes[name])))
+                shown = [labels[index[0]], *index[1:]] if labels else index
+                found[place] = Entry(name + f"[{','.join(map(str, shown))}]" * bool(index), name, index)
+        return found
+
+    def source(self, name: str) -> tuple[slice, np.ndarray]:
+        """A parameter's part of the packed vector, and the flat indices of the entries that fill it."""
+        return self._spans[name], self._own[name]
 
     def logarithmic(self) -> np.ndarray:
         """For each trained value, whether optimisers step in its logarithm."""
@@ -129,7 +162,19 @@ class Packing:
         return {**params, **{name: np.ones(self._shapes[name]) for name in lacking}} if lacking else params
 
     def pack(self, params: Any) -> np.ndarray:
-        return self.pack_all([params])[0]
+        """Most calls pass what `init` or `train` gave, or Python's numbers. Anything else takes the general path."""
+        if type(params) is not dict or not len(params) == len(self._plain) == len(self._spans):
+            return self.pack_all([params])[0]
+        packed = np.zeros(self.size, self._dtype)
+        for name, span, shape, own in self._plain:
+            value = params.get(name)
+            if isinstance(value, float) and not shape and abs(value) < 1e38:
+                packed[span] = value
+            elif type(value) is np.ndarray and value.shape == shape and value.dtype == self._dtype:
+                packed[span] = value.ravel() if own is None else value.take(own)
+            else:
+                return self.pack_all([params])[0]
+        return packed if np.count_nonzero(np.isfinite(packed)) == self.size else self.pack_all([params])[0]
 
     def pack_all(self, members: Sequence[Any]) -> np.ndarray:
         """Pack each dict of parameters into one row."""
@@ -207,8 +252,9 @@ class Packing:
         return self._labelled({name: np.asarray(packed[places]) for name, places in self.places.items()})
 
     def unpack_gradient(self, gradient: np.ndarray) -> Params:
-        gradient = np.concatenate((gradient, (0,)), dtype=self._dtype)
-        return self._labelled({name: np.asarray(gradient[self.places[name]]) for name in self.trainable})
+        whole = np.zeros(self.trained + 1, self._dtype)
+        whole[:-1] = gradient
+        return self._labelled({name: np.asarray(whole[self.places[name]]) for name in self.trainable})
 
     def _labelled(self, params: Params) -> Params:
         for name in self._labels.keys() & params.keys() if self._labels else ():

@@ -16,8 +16,7 @@ from .inputs import BoundTrials
 TINY, SMALL = 128, 1024
 _SECONDS_AN_OPERATION = 1e-10  # on a whole vector; only its order of magnitude matters
 _WORTH_SHARING = 1e-4  # the least seconds of work between two barriers that justify sharing a batch
-_WORTH_A_THREAD = 1e-3
-_BRIEF = 0.02
+_WORTH_A_THREAD = 3e-4
 _READ_AHEAD = 256  # samples that are loaded at a time when there is no tape
 
 
@@ -27,21 +26,16 @@ class Plan:
     lanes_each: int
     together: int  # members that share a vector
     threads: int
-    shared: bool  # the threads share each batch; otherwise they take different members
     segment: int
     seconds: float  # a rough estimate of the time of one pass over the trials, for all members
-    open_ended: bool  # the solver chooses its own steps, so the estimate may be far too low
-
-    def brief(self, passes: int = 1) -> bool:
-        return self.seconds * passes < _BRIEF and not self.open_ended
 
     def threads_for(self, passes: int = 1) -> int:
         return self.threads if self.seconds * passes > _WORTH_A_THREAD else 1
 
 
 class Planner:
-    def __init__(self, kernel: Kernel, evaluations: int, itemsize: int, toolchain: Toolchain, open_ended: bool) -> None:
-        self._open_ended, lanes = open_ended, toolchain.vector_bytes // itemsize
+    def __init__(self, kernel: Kernel, evaluations: int, itemsize: int, toolchain: Toolchain) -> None:
+        lanes = toolchain.vector_bytes // itemsize
         # Another width means another build, which takes too long for a kernel with a log.
         self._has_half = toolchain.has_half_vectors and not kernel.logged
         system, structs = kernel.system, kernel.structs
@@ -91,10 +85,10 @@ class Planner:
         together = lanes // lanes_each
         groups, blocks = math.ceil(members / together), math.ceil(batch / lanes_each)
         a_sample = (self._operations * passes + 300) * _SECONDS_AN_OPERATION
-        shared = groups == 1
-        if shared:
+        if groups == 1:  # the threads share each batch
             threads = min(threads, blocks) if a_sample * (window or samples) * blocks > _WORTH_SHARING else 1
-        threads = threads if shared else min(threads, groups)
+        else:
+            threads = min(threads, groups)
         segment = _READ_AHEAD
         if budget:
             gathered = sum(stream.units for stream in bound.members["streams"] if stream.sample_step) + 5
@@ -103,4 +97,4 @@ class Planner:
             checkpoint = self._state + bound.members["history"] * self._remembered
             segment = max(fitting, math.isqrt(samples * checkpoint // (self._taped + gathered)), 1)
         seconds = a_sample * samples * math.ceil(bound.trials.count / lanes_each) * groups
-        return Plan(layout, lanes_each, together, threads, shared, min(segment, samples), seconds, self._open_ended)
+        return Plan(layout, lanes_each, together, threads, min(segment, samples), seconds)

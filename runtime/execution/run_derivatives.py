@@ -13,9 +13,10 @@ from ...dsl import values
 from ...dsl.exceptions import DataError, DivergenceError
 from .. import resources
 from ..data.trials import Trials
+from .calls import Evaluator
 from .executor import Executor, Options
-from .gradients import gradient, output, outputs
-from .inputs import stream
+from .gradients import output, outputs
+from .inputs import BoundTrials, stream
 from .interface import Task
 from .packing import Params
 from .runs import ByGroup
@@ -39,7 +40,7 @@ class Cotangents:
 
 
 def vjp(executor: Executor, params: Any, trials: Trials, cotangents: Any, options: Options) -> Cotangents:
-    (packed, bound), kernel = executor.load(params, trials, scoring=False), executor.kernel("vjp")
+    packed, bound = executor.load(params, trials, scoring=False)
     synaptic = executor.network.synaptic
     executor.require_gradient("vjp")
     if trials.end or trials.step_distance:
@@ -47,33 +48,19 @@ def vjp(executor: Executor, params: Any, trials: Trials, cotangents: Any, option
         found = simulate(executor, packed, bound, options, last=False, strict=True)
         bound = executor.bind(bound.trials._as_run(found.t, found.lengths), scoring=False, packing=bound.packing)
     given = _checked_cotangents(executor, bound.trials, cotangents)
-    streams = [stream(given[name], given[name].shape[2]) for name in executor.network.sizes]
-
     shapes = {name: (trials.count, *array.shape[1:]) for name, array in trials._arrays["data"].items()}
     shapes |= {name: (trials.count, *shape[1:]) for name, shape in trials._shapes["data"].items() if len(shape) == 3}
     size = 8 * sum(math.prod(shape) for shape in shapes.values())
     resources.require(2 * size, "The gradient of the data", "Take fewer trials at a time.")
     data = {name: np.zeros(shape) for name, shape in shapes.items()}
     start = {name: np.zeros((trials.count, 1, array.shape[2])) for name, array in bound.trials._arrays["start"].items()}
-    system, places = kernel.system, kernel.structs.gradient
-    read = {name: array for name, array in system.data.items() if name in data and array in places}
-    ahead = {name: np.zeros_like(data[name]) for name, array in system.ahead.items() if array in places}
-    wanted = [(data[name], array) for name, array in read.items()] + [(x, system.ahead[n]) for n, x in ahead.items()]
-    wanted += [(start[name], array) for name, array in system.given_starts.items() if name in start and array in places]
-    more = outputs("data_adjoint", [output(x, places[array], x.shape[2]) for x, array in wanted])
-    if any(data[name].shape[1] > 1 for name in data.keys() & executor.inputs.driving):
-        # Step to every sample: each has its own gradient, even if it equals the previous one.
-        more |= {"breaks": None, "by_samples": True}
-    offsets = {name: kernel.structs.values[system.activations[name]] for name in start}
-    more |= outputs("start_adjoint", [output(start[n], offset, start[n].shape[2]) for n, offset in offsets.items()])
-
-    result = gradient(executor, packed, bound.with_streams(streams), options, "vjp", **more)
-    assert result.gradient is not None
-    for name, slopes in ahead.items():
-        data[name] += np.roll(slopes, 1, axis=1)
-    numbers = (np.array(result.loss), result.gradient, *data.values(), *start.values())
-    if not all(np.abs(array).max(initial=0) <= np.finfo(executor.dtype).max for array in numbers):
-        raise diagnose(executor, packed, bound, options, result.gradient, scoring=False)
+    call, ahead = pullback(executor, bound, options, given, data, start)
+    loss, slopes = call(packed).scores[0, :1], call.gradients[0, :-1]
+    for name, early in ahead.items():
+        data[name] += np.roll(early, 1, axis=1)
+    numbers = (loss, slopes, *data.values(), *start.values())
+    if not all(np.abs(array).max(initial=0) <= executor.largest for array in numbers):
+        raise diagnose(executor, packed, bound, options, slopes, scoring=False)
 
     for name in start:
         if trials._shapes["start"][name] == (1, 1):
@@ -86,17 +73,45 @@ def vjp(executor: Executor, params: Any, trials: Trials, cotangents: Any, option
         summed = {name: x.sum(axis=0) if shapes[name][0] == 1 else x for name, x in arrays.items()}
         return {name: x.reshape(shapes[name]).astype(executor.dtype, copy=False) for name, x in summed.items()}
 
-    return Cotangents(bound.packing.unpack_gradient(result.gradient), as_given("data", data), as_given("start", start))
+    return Cotangents(bound.packing.unpack_gradient(slopes), as_given("data", data), as_given("start", start))
+
+
+def pullback(
+    executor: Executor, bound: BoundTrials, options: Options, cotangents: Params, data: Params, start: Params
+) -> tuple[Evaluator, Params]:
+    """Prepare a vector-Jacobian product, which adds to the float64 arrays in `data` and `start`.
+
+    Also return the arrays that receive the rest of an interpolated input's gradient, one sample early.
+    """
+    kernel, sizes = executor.kernel("vjp"), executor.network.sizes
+    system, places = kernel.system, kernel.structs.gradient
+    given = [cotangents[name] if name in cotangents else np.zeros((1, 1, size)) for name, size in sizes.items()]
+    ahead = {name: np.zeros_like(data[name]) for name in system.ahead if name in data}
+    wanted = [
+        output(x, places[arrays[name]], x.shape[2])
+        for arrays, found in ((system.data, data), (system.ahead, ahead), (system.given_starts, start))
+        for name, x in found.items()
+        if arrays.get(name) in places
+    ]
+    starts = [output(x, kernel.structs.values[system.activations[name]], x.shape[2]) for name, x in start.items()]
+    more = outputs("data_adjoint", wanted) | outputs("start_adjoint", starts)
+    if any(data[name].shape[1] > 1 for name in data.keys() & executor.inputs.driving):
+        # Step to every sample: each has its own gradient, even if it equals the previous one.
+        more |= {"breaks": None, "by_samples": True}
+    bound = bound.with_streams([stream(x, x.shape[2]) for x in given])
+    call = executor.prepared(Task.GRADIENT, "vjp", bound, options, **more)
+    call.jobs[0]._arrays["cotangents"] = given
+    return call, ahead
 
 
 def _checked_cotangents(executor: Executor, trials: Trials, cotangents: Any) -> dict[str, np.ndarray]:
-    """Check the cotangents, and return one for each group and output, with zeros where none is given."""
+    """Check the cotangents, and list those of states on connections."""
     groups = executor.network.sizes
     if not isinstance(cotangents, Mapping):
         raise DataError(
             f"The cotangents are {values.shown(cotangents)}. Use a dict such as {{'h': array}}, shaped as run.a."
         )
-    found = {name: np.zeros((1, 1, size)) for name, size in groups.items()}
+    found = {}
     for name, value in cotangents.items():
         if name not in groups:
             raise DataError(
@@ -111,7 +126,7 @@ def _checked_cotangents(executor: Executor, trials: Trials, cotangents: Any) -> 
             raise DataError(
                 f"The cotangent of {name!r} has shape {array.shape}. It needs that of run[{name!r}], {shape}."
             )
-        if place := trials._first(~(np.abs(array) <= np.finfo(executor.dtype).max)):
+        if place := trials._first(~(np.abs(array) <= executor.largest)):
             raise DataError(
                 f"The cotangent of {name!r} is {array[place]} in trial {place[0]}, sample {place[1]}. Use numbers that "
                 f"are finite in {executor.dtype}, and 0 for a sample that does not count."

@@ -68,10 +68,11 @@ class Simulation:
         self.lengths = np.array(trials.lengths, np.int64)
         self.times = np.full((count, trials.samples), np.nan) if trials.step_distance else trials.times
         self._checked, wanted = names if checked is None else checked, []
+        streams = {kernel.system.data[name]: n for n, name in enumerate(executor.network.data, 1)}
         for name in dict.fromkeys([*self._checked, *names]):
             array = self.arrays.get(name) if kept else None
-            wanted.append(output(array, kernel.structs.values[name], kernel.system.arrays[name].size))
-            wanted[-1].unchecked = name not in self._checked
+            wanted.append(output(array, kernel.structs.values.get(name, 0), kernel.system.arrays[name].size))
+            wanted[-1].unchecked, wanted[-1].stream = name not in self._checked, streams.get(name, 0)
         self.outcomes = np.zeros(count, np.dtype(Outcome))
         found = {
             "outcomes": self.outcomes,
@@ -128,10 +129,14 @@ class Simulation:
         return {"stiff": stiff, "tolerance": f" If they are right, the steps may have strayed. {tolerance}"}
 
 
-def _shown(executor: Executor) -> list[str]:
+def _checked_arrays(executor: Executor, trials: Trials) -> list[str]:
+    """The arrays that end a trial if they are not finite. Nothing depends on an output, so none is among them."""
     system = executor.system
-    names = [*system.activations.values(), *system.velocities.values(), *system.outputs.values()]
-    return [name for name in dict.fromkeys(names) if name in executor.kernel().structs.values]
+    # An input may be absent or have gaps if only the error reads it, and then its `out` is not shown.
+    unsure = {array for name, array in system.data.items() if trials._gaps.get(("data", name)) is not False}
+    hidden = {system.outputs[name] for name, array in system.activations.items() if array in unsure}
+    names = dict.fromkeys([*system.activations.values(), *system.velocities.values(), *system.outputs.values()])
+    return [name for name in names if name in executor.kernel().structs.values and name not in hidden]
 
 
 def _recorded(executor: Executor, trials: Trials, record: Any) -> list[str]:
@@ -165,12 +170,7 @@ def simulate(
         {name: array for name, array in table.items() if name in recorded}
         for table in (system.activations, system.velocities, system.outputs, system.readouts)
     ]
-    # An input may be absent or have gaps if only the error reads it, and then its output is not shown.
-    whole = {system.data[name] for name in system.data if trials._gaps.get(("data", name)) is False}
-    unsure = {array for array in system.data.values() if array not in whole}
-    hidden = {system.outputs[name] for name, array in system.activations.items() if array in unsure}
-    # Nothing depends on an output, so one that is not finite, as at a gap in its data, does not end the trial.
-    checked = [name for name in _shown(executor) if name not in hidden]
+    checked = _checked_arrays(executor, trials)
     wanted = {array for table in tables for array in table.values()}
     names = [name for name in (*checked, *system.readouts.values()) if name in wanted]
     count, firings = np.array([_FIRINGS]), np.empty(0, np.dtype(Firing))

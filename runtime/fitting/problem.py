@@ -15,13 +15,12 @@ from ...dsl.exceptions import DataError, DeclarationError, DivergenceError
 from ...dsl.expressions import nodes
 from ...dsl.symbols import Frozen
 from .. import resources
+from ..execution.calls import Evaluator
 from ..execution.executor import Options
 from ..execution.gradients import score
 from ..execution.inputs import BoundTrials
-from ..execution.interface import Member, Score, Task, new_job
+from ..execution.interface import Task
 from ..execution.simulation import diagnose
-from ..execution.slots import direction_members
-from ..execution.threads import execute
 from ..model import Model
 from .noise import FittedNoise
 from .residuals import Residuals
@@ -74,6 +73,7 @@ class Problem:
                 "With end= or step_distance=, the number of residuals changes with the parameters. Use dm.LBFGS()."
             )
         self._options, self._variant, self._members = options, method, members
+        self._idle: list[Evaluator] = []
         self.segments = segments = Segments(model, bound, shooting, options) if shooting else None
         self.model, self.bound = (segments.model, segments.bound) if segments else (model, bound)
         self._own = segments.own if segments else np.arange(bound.packing.size)
@@ -233,35 +233,23 @@ class Problem:
         return Slopes(loss, gradient, curvature)
 
     def _gradients(self, points: Sequence[np.ndarray]) -> list[Slopes]:
-        """Evaluate points in shared lanes and threads, as a training epoch whose criterion is met before any update."""
-        executor, bound, count = self.model._executor, self.bound, len(points)
-        plan = executor.plan(Task.TRAIN, self._variant, bound, self._options, members=self._members)
-        states, threads, trained = np.array(points), plan.threads_for(), bound.packing.trained
-        arrays = {
-            "members": np.zeros(count, np.dtype(Member)),
-            "states": states,
-            "snapshots": np.empty((count, 2, states.shape[1]), states.dtype),
-            "losses": np.zeros(count),
-            "scores": np.zeros(count, np.dtype(Score)),
-            "gradients": np.zeros((count, trained + 1)),
-        }
-        common = {"state_size": states.shape[1], "batch": bound.trials.count, "end_epoch": 1, "losses_step": 1}
-        if self._variant == "forward":
-            sources = executor.blank_job("forward", bound.packing)._arrays["sources"]
-            common |= direction_members(sources, bound.packing, self._moving)
-        workers = threads if plan.shared else 1
-        like = executor.job(Task.TRAIN, self._variant, bound, plan, workers=workers, enough=math.inf, **common)
-        groups = [
-            {name: x[at : at + plan.together] for name, x in arrays.items()} for at in range(0, count, plan.together)
+        """Evaluate points in shared lanes and threads."""
+        executor, bound = self.model._executor, self.bound
+        try:
+            call = self._idle.pop()
+        except IndexError:
+            call = None
+        if call is None or len(call.states) != len(points):
+            more = executor.directions(self._variant, bound.packing, self._moving)
+            sizes = len(points), self._members
+            call = executor.prepared(Task.GRADIENT, self._variant, bound, self._options, *sizes, **more)
+        call(np.array(points))
+        found = [
+            Slopes(loss, self._by_step(self._stepping, gradient[self._stepping], self.units(point)))
+            for point, loss, gradient in zip(points, call.scores[:, 0].tolist(), call.gradients, strict=True)
         ]
-        jobs = [new_job(like, member_count=len(group["states"]), **group) for group in groups]
-        execute(
-            executor.libraries(self._variant, plan.layout), jobs, max(workers, min(threads, len(jobs))), plan.brief()
-        )
-        return [
-            Slopes(float(loss), self._by_step(self._stepping, gradient[self._stepping], self.units(point)))
-            for point, loss, gradient in zip(points, arrays["losses"], arrays["gradients"], strict=True)
-        ]
+        self._idle.append(call)
+        return found
 
 
 def _require_true_gradient(model: Model) -> None:

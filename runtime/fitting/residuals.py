@@ -17,7 +17,6 @@ from ..execution.inputs import BoundTrials
 from ..execution.interface import Task
 from ..execution.packing import Packing
 from ..execution.simulation import Simulation
-from ..execution.slots import direction_members
 from ..model import Model, Network
 from .derived import derived_model, free_name, sample_weights
 from .squares import Square, is_gated, squares
@@ -105,8 +104,7 @@ class Residuals:
 
     @functools.cached_property
     def _directions(self) -> dict[str, Any]:
-        sources = self._executor.blank_job("forward", self._packing)._arrays["sources"]
-        return direction_members(sources, self._packing, self._moving)
+        return self._executor.directions("forward", self._packing, self._moving)
 
     @functools.cached_property
     def _parts(self) -> list[tuple[BoundTrials, np.ndarray]]:

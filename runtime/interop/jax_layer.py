@@ -1,10 +1,11 @@
-"""A model as a JAX function: a callback to the kernel, with the kernel's adjoint as its reverse rule."""
+"""A model as a JAX function: a call of the kernel, with the kernel's adjoint as its reverse rule."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,12 +13,15 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 from ...dsl import values
-from ...dsl.exceptions import DataError, DynamoldError
+from ...dsl.exceptions import DataError
 from ..data.rows import LabelledParams, Labels
 from ..data.trials import Trials
-from ..execution.executor import checked_seed
+from ..execution.executor import Options, checked_seed
+from ..execution.inputs import require_trials
 from ..model import Model
-from .layer import Layer, arguments, bounds, row_labels, symmetrised
+from .exchange import Form
+from .jax_primitive import run
+from .layer import Layer, arguments, bounds, layer_for, row_labels, symmetrised
 
 # JAX would take a subclass of dict for a single array.
 jax.tree_util.register_pytree_node(
@@ -59,22 +63,21 @@ class JaxLayer:
             noise: If False, run without noise.
 
         Returns:
-            The activations by group, each of shape `(trials, samples, units)`, and 0 past the end of a trial.
+            The groups' activations and the outputs by name, each of shape `(trials, samples, units)`. They are 0 past the
+            end of a trial, and NaN from where it fails.
 
         Raises:
             DataError: If the arrays or trials do not match the model.
-            DivergenceError: If the run is not finite. Under `jax.jit`, JAX raises its own error with the same message.
         """
         given = arguments(params=params, data=data, start=start)
-        layer = Layer(
-            self.model, trials, tuple(given), self._labels | row_labels(params), noise, self._threads, self._memory
-        )
-        _require_labels(layer)
-        arrays = [_array(value, f"{kind}[{name!r}]") for (kind, name), value in given.items()]
-        dtype = jax.dtypes.canonicalize_dtype(self.model.dtype)
-        shapes = layer.shapes([array.shape for array in arrays])
-        results = {name: jax.ShapeDtypeStruct(shape, dtype) for name, shape in shapes.items()}
-        return _differentiable(layer, results)(arrays, _seed_words(seed))
+        labels, options = self._labels | row_labels(params), Options(0, noise, self._threads, self._memory)
+        _require_labels(self.model, require_trials(trials), labels)
+        arrays = {key: _array(value, f"{key[0]}[{key[1]!r}]") for key, value in given.items()}
+        arrays |= arguments(params=symmetrised(self.model, {name: arrays["params", name] for name in params}))
+        forms = {key: Form(x.shape, x.dtype == np.float64) for key, x in arrays.items()}
+        is_double = jax.dtypes.canonicalize_dtype(self.model.dtype) == np.float64
+        layer = layer_for(self.model, trials, forms, labels, is_double, options)
+        return _differentiable(layer, _seed_words(seed), list(arrays.values()))
 
     def project(self, params: Mapping[str, Any]) -> dict[str, jax.Array]:
         """Clip parameters to their bounds and signs, and restore declared symmetry. Call it after each update.
@@ -96,10 +99,10 @@ class JaxLayer:
         return LabelledParams(result) if isinstance(params, LabelledParams) else result
 
 
-def _require_labels(layer: Layer) -> None:
-    parameters = layer.model._executor.network.parameters
-    known = {parameters[name].by for name in layer.labels if name in parameters}
-    for by, rows in layer.trials._rows.items():
+def _require_labels(model: Model, trials: Trials, labels: Mapping[str, Labels]) -> None:
+    parameters = model._executor.network.parameters
+    known = {parameters[name].by for name in labels if name in parameters}
+    for by, rows in trials._rows.items():
         if rows.labels and by not in known and any(parameter.by == by for parameter in parameters.values()):
             raise DataError(
                 f"The trials name each {by}, but JAX's arrays have no labels to match them with. "
@@ -115,9 +118,9 @@ def _array(value: Any, what: str) -> jax.Array:
 
 
 def _seed_words(seed: Any) -> jax.Array:
-    """Split the seed into its high and low 32 bits, since JAX may have no wider integers."""
+    """Split the seed into its low and high 32 bits, since JAX may have no wider integers."""
     if not isinstance(seed, jax.Array):
-        return jnp.asarray(np.array(divmod(checked_seed(seed), 2**32), np.uint32))
+        return jnp.asarray(np.array(divmod(checked_seed(seed), 2**32)[::-1], np.uint32))
     if seed.shape == () and jnp.issubdtype(seed.dtype, jnp.integer):
         words = jnp.stack([seed >> 16 >> 16, seed]).astype(np.uint32)
     elif (seed.shape, seed.dtype) == ((2,), np.uint32) or (
@@ -126,79 +129,32 @@ def _seed_words(seed: Any) -> jax.Array:
         words = jax.random.bits(seed, (2,), np.uint32)
     else:
         raise DataError(f"seed is {seed.dtype} of shape {seed.shape}. Use one whole number or one JAX key.")
-    return words.at[0].set(words[0] % np.uint32(2**31))
+    return words[::-1] & np.array([2**32 - 1, 2**31 - 1], np.uint32)
 
 
-def _differentiable(layer: Layer, results: dict[str, jax.ShapeDtypeStruct]) -> Callable[..., Any]:
-    def seed_of(words: np.ndarray) -> int:
-        return int(words[0]) << 32 | int(words[1])
-
-    def run(arrays: Any, words: Any) -> Any:
-        return _on_host(lambda arrays, words: layer.forward(arrays, seed_of(words)), results, arrays, words)
-
-    def forward(arrays: Any, words: Any) -> Any:
-        plain = [array.value for array in arrays]
-        # Which arrays are differentiated must stay static during tracing, so it is encoded in the structure of a
-        # pytree.
-        wanted = [() if array.perturbed else None for array in arrays]
-        return run(plain, words.value), (plain, words.value, wanted)
-
-    def backward(kept: Any, cotangents: Any) -> Any:
-        arrays, words, marks = kept
-        wanted = [mark is not None for mark in marks]
-        used = {name: cotangent for name, cotangent in cotangents.items() if not isinstance(cotangent, SymbolicZero)}
-        like = [
-            jax.ShapeDtypeStruct(x.shape, x.dtype) if want else None for x, want in zip(arrays, wanted, strict=True)
-        ]
-
-        def pull(arrays: Any, words: Any, used: Any) -> Any:
-            return layer.backward(arrays, seed_of(words), used, wanted)
-
-        return _on_host(pull, like, arrays, words, used), None
-
-    function = jax.custom_vjp(run)
-    function.defvjp(forward, backward, symbolic_zeros=True)
-    return function
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _differentiable(layer: Layer, words: Any, arrays: Any) -> dict[str, jax.Array]:
+    results = run.bind(words, *arrays, layer=layer, names=tuple(layer.results), wanted=None)
+    return dict(zip(layer.results, results, strict=True))
 
 
-def _on_host(function: Callable[..., Any], results: Any, *arguments: Any) -> Any:
-    """Call a function of NumPy arrays from JAX. The call cannot be differentiated."""
-
-    def with_numpy(*arguments: Any) -> Any:
-        found = function(*jax.tree.map(np.asarray, arguments))
-        return jax.tree.map(lambda array, like: np.asarray(array, like.dtype), found, results)
-
-    @jax.custom_jvp
-    def call(*arguments: Any) -> Any:
-        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arguments)):
-            return _callback(with_numpy, results, arguments)
-        # A callback would turn our errors into JAX's own.
-        return jax.tree.map(jnp.asarray, with_numpy(*arguments))
-
-    @call.defjvp
-    def refuse(*_: Any) -> NoReturn:
-        raise DynamoldError(
-            "dm.as_jax gives first derivatives in reverse mode, and this asks for a second derivative. "
-            "Take finite differences of jax.grad instead."
-        )
-
-    return call(*arguments)
+def _forward(layer: Layer, words: Any, arrays: Any) -> Any:
+    plain = [jnp.asarray(x.value, form.dtype) for x, form in zip(arrays, layer.forms.values(), strict=True)]
+    # Which arrays are differentiated must stay static during tracing, so it is encoded in the structure of a pytree.
+    marks = [() if array.perturbed else None for array in arrays]
+    return _differentiable.fun(layer, words.value, plain), (words.value, plain, marks)
 
 
-def _callback(function: Callable[..., Any], results: Any, arguments: Any) -> Any:
-    """Pass arrays as 32-bit words. JAX's threads do not see `with jax.enable_x64()`, and would round float64."""
+def _backward(layer: Layer, kept: Any, cotangents: Any) -> Any:
+    words, arrays, marks = kept
+    wanted = tuple(key for key, mark in zip(layer.forms, marks, strict=True) if mark is not None)
+    used = {
+        name: jnp.asarray(x, layer.results[name].dtype)
+        for name, x in cotangents.items()
+        if not isinstance(x, SymbolicZero)
+    }
+    slopes = run.bind(words, *arrays, *used.values(), layer=layer, names=tuple(used), wanted=wanted)
+    return None, [dict(zip(wanted, slopes, strict=True)).get(key) for key in layer.forms]
 
-    def encoded(array: Any) -> jax.Array:
-        return jax.lax.bitcast_convert_type(array, np.uint32)
 
-    given = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), arguments)
-    wanted = jax.tree.map(lambda like: jax.eval_shape(encoded, like), results)
-
-    def reinterpreted(array: Any, like: Any) -> np.ndarray:
-        return np.asarray(array).ravel().view(like.dtype).reshape(like.shape)
-
-    def on_words(words: Any) -> Any:
-        return jax.tree.map(reinterpreted, function(*jax.tree.map(reinterpreted, words, given)), wanted)
-
-    found = jax.pure_callback(on_words, wanted, jax.tree.map(encoded, arguments), vmap_method="sequential")
-    return jax.tree.map(lambda words, like: jax.lax.bitcast_convert_type(words, like.dtype), found, results)
+_differentiable.defvjp(_forward, _backward, symbolic_zeros=True)

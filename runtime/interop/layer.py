@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,11 +16,17 @@ from ...dsl.callers import warn
 from ...dsl.exceptions import DataError
 from ...dsl.parameters import Parameter
 from ..data.rows import Labels, labelled, labels_of
-from ..data.trials import End, Trials
-from ..execution.inputs import require_trials
+from ..data.trials import Trials
+from ..execution.calls import Evaluator
+from ..execution.executor import Options
+from ..execution.inputs import BoundTrials, require_trials
 from ..execution.packing import Params
+from ..execution.run_derivatives import pullback
+from ..execution.simulation import Simulation
 from ..model import Model
+from .exchange import Buffer, Exchange, Form, Link
 
+_MOST_LAYERS = 8  # that a model keeps prepared
 Key = tuple[str, str]  # "params", "data" or "start", and a name
 
 
@@ -64,92 +73,152 @@ def bounds(model: Model) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     return found
 
 
-@dataclass(frozen=True)
+def layer_for(
+    model: Model,
+    trials: Trials,
+    forms: dict[Key, Form],
+    labels: Mapping[str, Labels],
+    is_double: bool,
+    options: Options,
+) -> Layer:
+    """Return a layer from among the model's most recent ones, or else prepare it."""
+    recent = model._executor.once(("layers",), lambda: functools.lru_cache(_MOST_LAYERS)(partial(Layer, model)))
+    return recent(require_trials(trials), tuple(forms.items()), tuple(labels.items()), is_double, *options.of_plan)
+
+
 class Layer:
-    """One call of a model. Its methods take the arrays in the order of `keys`."""
+    """A model on given trials, as a function of a seed and of arrays of given forms. Its results have one precision."""
 
-    model: Model
-    trials: Trials
-    keys: tuple[Key, ...]
-    labels: Mapping[str, Labels]
-    noise: bool
-    threads: int | None
-    memory: float | None
-
-    def __post_init__(self) -> None:
-        require_trials(self.trials)
-        known = self.model._executor.network.data
-        for kind, name in self.keys:
+    def __init__(self, model: Model, trials: Trials, forms: Any, labels: Any, is_double: bool, *options: Any) -> None:
+        self.model, self._executor, self._trials = model, model._executor, trials
+        self.forms: dict[Key, Form] = dict(forms)
+        self._labels, self._options, self._bounds = dict(labels), Options(0, *options), bounds(model)
+        network, system = self._executor.network, self._executor.system
+        for kind, name in self.forms:
             # Trials ignore unknown data, so a misspelt name would silently leave their own data in use.
-            if kind == "data" and name not in known:
+            if kind == "data" and name not in network.data:
                 raise DataError(
-                    f"data has {values.shown(name)}, which the model lacks. It has {values.listed(known)}."
-                    + values.suggestion(name, known)
+                    f"data has {values.shown(name)}, which the model lacks. It has {values.listed(network.data)}."
+                    + values.suggestion(name, network.data)
                 )
+        own = self._load()[1].trials
+        kept = {*self._executor.kernel().structs.values, *map(system.data.get, own._arrays["data"])}
+        names = [
+            *(name for name, array in system.activations.items() if array in kept),
+            *self._executor.inputs.available(own),
+        ]
+        self.results = {name: Form((own.count, own.samples, *network.shape(name)), is_double) for name in names}
+        self.forward, self.backward = functools.cache(self._forward), functools.cache(self._backward)
 
-    def shapes(self, given: Sequence[tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
-        """Return the shapes of the results of `forward` for inputs of these shapes, by running a single step."""
-        params, trials = self._split([np.broadcast_to(1.0, shape) for shape in given])
-        brief = trials.replace(end=End(time=np.finfo(float).tiny), t0=None)
-        run = self.model.simulate(
-            params, brief, seed=0, noise=self.noise, last=True, strict=False, threads=self.threads
-        )
-        return {name: (trials.count, trials.samples, *a.shape[2:]) for name, a in (run.a | run.outputs).items()}
-
-    def forward(self, arrays: Sequence[np.ndarray], seed: int) -> dict[str, np.ndarray]:
-        """Return the activations, with 0 past a trial's end, since NaN would spoil the gradient of what reads them."""
-        params, trials = self._split(arrays)
-        run = self.model.simulate(params, trials, seed=seed, noise=self.noise, threads=self.threads)
-        self._warn_of_bounds(params)
-        beyond, results = np.arange(trials.samples) >= run.lengths[:, None], {}
-        for name, a in (run.a | run.outputs).items():
-            results[name] = np.empty((trials.count, trials.samples, *a.shape[2:]), self.model.dtype)
-            results[name][:, : a.shape[1]] = a
-            results[name][beyond] = 0
-        return results
-
-    def backward(
-        self, arrays: Sequence[np.ndarray], seed: int, cotangents: Mapping[str, np.ndarray], wanted: Sequence[bool]
-    ) -> list[np.ndarray | None]:
-        """Return the gradient of each `wanted` array. That of a parameter that is not trainable is 0."""
-        params, trials = self._split(arrays)
-        options: dict[str, Any] = {"seed": seed, "noise": self.noise, "threads": self.threads}
-        if trials.end:
-            longest = self.model.simulate(params, trials, last=True, **options).lengths.max()
-            cotangents = {name: cotangent[:, :longest] for name, cotangent in cotangents.items()}
-        pulled = self.model.vjp(params, trials, cotangents, memory=self.memory, **options)
-
-        def gradient(kind: str, name: str, array: np.ndarray) -> np.ndarray:
-            if kind == "data" and np.isnan(array).any():
+    def warn_of(self, arrays: Sequence[np.ndarray], wanted: Sequence[Key] | None) -> None:
+        """Warn of doubtful arguments of a run, or of its adjoint if any gradients are `wanted`."""
+        for (kind, name), array in zip(self.forms, arrays, strict=False):
+            if wanted and kind == "data" and (kind, name) in wanted and np.isnan(array).any():
                 warn(
                     f"The data {name!r} holds NaN and is being differentiated, so the gradient of whatever computed "
                     "it is likely to be NaN too. Pad short trials with 0 before they enter the encoder."
                 )
-            found = getattr(pulled, kind).get(name)
-            if found is None:
-                return np.zeros_like(array)
-            if kind == "params" and (parameter := _symmetric(self.model, name)):
-                diagonal = parameter.upper() & parameter.transposed(parameter.upper())
-                found = np.where(diagonal, found, found / 2)  # the two halves share G + Gᵀ
-            return np.asarray(found, array.dtype).reshape(array.shape)
+            if not wanted and kind == "params" and name in self._bounds:
+                inside, rounding = np.clip(array, *self._bounds[name]), 4 * np.finfo(np.float32).eps
+                if not np.allclose(inside, array, rtol=rounding, atol=0, equal_nan=True):
+                    warn(
+                        f"The parameter {name!r} has left its bounds or sign, which other libraries' optimisers do not "
+                        "know of. After each update, call layer.project() in PyTorch, or layer.project(params) in JAX."
+                    )
 
-        return [gradient(*key, x) if want else None for key, x, want in zip(self.keys, arrays, wanted, strict=True)]
+    def raise_failure(self, arrays: Sequence[np.ndarray], seed: int, cotangents: Params | None = None) -> None:
+        """Repeat a run that was not finite, or its adjoint, through the methods that find the cause."""
+        params, trials = self._split(arrays)
+        options: dict[str, Any] = {"seed": seed, "noise": self._options.noise, "threads": self._options.threads}
+        longest = self.model.simulate(params, trials, last=True, **options).lengths.max() if trials.end else None
+        if cotangents is None:
+            self.model.simulate(params, trials, last=True, **options)
+        else:
+            self.model.vjp(params, trials, {name: x[:, :longest] for name, x in cotangents.items()}, **options)
+
+    def _forward(self, names: tuple[str, ...]) -> Exchange:
+        """From the seed and the arrays to these results, with 0 past a trial's end, where NaN would spoil gradients."""
+        packed, bound = self._load()
+        arrays = [self._executor.system.quantities[name] for name in names]
+        run = self._simulation(bound, arrays)
+        links = [self._link(name, run.arrays[array]) for name, array in zip(names, arrays, strict=True)]
+        given = self._arguments(packed, bound, [run.run])
+        return Exchange(
+            [run.run], given, [(self.results[n], [link]) for n, link in zip(names, links, strict=True)], run
+        )
+
+    def _backward(self, names: tuple[str, ...], wanted: tuple[Key, ...]) -> Exchange:
+        """From the seed, the arrays and the cotangents of `names` to the `wanted` gradients."""
+        executor, (packed, bound), first = self._executor, self._load(), None
+        executor.require_gradient("vjp")
+        count, samples, sizes = bound.trials.count, bound.trials.samples, executor.network.sizes
+        if bound.members["self_ending"]:  # as with the loss, the lengths and times that a run finds count as fixed
+            first = self._simulation(bound, [])
+            times = {"times": first.times, "times_step": samples} if bound.trials.step_distance else {}
+            found = {"self_ending": False, "step_distance": 0, "lengths": first.lengths}
+            bound = replace(bound, members=bound.members | found | times)
+        cotangents = {name: np.zeros((count, samples, sizes[name]), executor.dtype) for name in names}
+        places = {key: _places(bound, key) for key in wanted if key[0] != "params"}
+        places = {key: np.broadcast_to(x, (count, *x.shape[1:])) for key, x in places.items()}
+        data, start = (
+            {n: np.zeros(x.shape) for (k, n), x in places.items() if k == kind} for kind in ("data", "start")
+        )
+        call, ahead = pullback(executor, bound, self._options, cotangents, data, start)
+
+        def sources(kind: str, name: str) -> list[Link]:
+            if kind == "params":  # the gradient of one that is not trainable is 0
+                span, own = bound.packing.source(name)
+                return [Link(slopes := call.gradients[0, :-1][span], own[: len(slopes)])]
+            own = places[kind, name]
+            early = [Link(ahead[name], np.roll(own, -1, axis=1))] if kind == "data" and name in ahead else []
+            return [Link((data if kind == "data" else start)[name], own), *early]
+
+        calls = [call, first.run] if first else [call]
+        given = self._arguments(packed, bound, calls)
+        given += [(self.results[name], [self._link(name, x)]) for name, x in cotangents.items()]
+        return Exchange(calls, given, [(self.forms[key], sources(*key)) for key in wanted], first)
+
+    def _simulation(self, bound: BoundTrials, arrays: list[str]) -> Simulation:
+        system, kept = self._executor.system, bound.trials.samples
+        checked = [name for name in system.activations.values() if name in self._executor.kernel().structs.values]
+        return Simulation(self._executor, bound, self._options, arrays, kept, checked, values_only=True)
+
+    def _load(self) -> tuple[np.ndarray, BoundTrials]:
+        """Check stand-ins for the arguments. Each entry of the trials' stand-ins is its own index, which shows where
+        the trials put it."""
+        stand_ins = [
+            np.ones(shape) if kind == "params" else np.arange(float(math.prod(shape))).reshape(shape)
+            for (kind, _), (shape, _) in self.forms.items()
+        ]
+        return self._executor.load(*self._split(stand_ins), scoring=False)
+
+    def _arguments(self, packed: np.ndarray, bound: BoundTrials, calls: list[Evaluator]) -> list[Buffer]:
+        """Say where the seed and each array go. The seed is two words of 32 bits, which are copied as if floats."""
+        for call in calls:
+            call.states[0] = packed
+        buffers = [(Form((2,), False), [Link(call.seeds.view(np.float32), None) for call in calls])]
+        for (kind, name), form in self.forms.items():
+            if kind == "params":
+                span, own = bound.packing.source(name)
+                buffers.append((form, [Link(call.states[0, span], own) for call in calls]))
+            else:
+                buffers.append((form, [Link(bound.trials._arrays[kind][name], _places(bound, (kind, name)))]))
+        return buffers
+
+    def _link(self, name: str, own: np.ndarray) -> Link:
+        """A result has the shape of its weights if it is a state on connections, and the kernel lists its entries."""
+        structure, shape = self._executor.network.synaptic.get(name), self.results[name].shape
+        return Link(own, structure and structure.listed(np.arange(math.prod(shape)).reshape(shape)))
 
     def _split(self, arrays: Sequence[np.ndarray]) -> tuple[Params, Trials]:
         given: dict[str, Params] = {"params": {}, "data": {}, "start": {}}
-        for (kind, name), array in zip(self.keys, arrays, strict=True):
+        for (kind, name), array in zip(self.forms, arrays, strict=True):
             given[kind][name] = array
-        params = with_labels(symmetrised(self.model, given.pop("params")), self.labels)
-        return params, _with_arrays(self.trials, given)
+        return with_labels(given.pop("params"), self._labels), _with_arrays(self._trials, given)
 
-    def _warn_of_bounds(self, params: Params) -> None:
-        for name, (lower, upper) in bounds(self.model).items():
-            value = np.asarray(params[name])
-            if not np.allclose(np.clip(value, lower, upper), value, rtol=4 * np.finfo(np.float32).eps, atol=0):
-                warn(
-                    f"The parameter {name!r} has left its bounds or sign, which other libraries' optimisers do not "
-                    "know of. After each update, call layer.project() in PyTorch, or layer.project(params) in JAX."
-                )
+
+def _places(bound: BoundTrials, key: Key) -> np.ndarray:
+    return bound.trials._arrays[key[0]][key[1]].astype(np.int64)
 
 
 def _symmetric(model: Model, name: str) -> Parameter | None:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,10 +15,12 @@ from ...dsl import values
 from ...dsl.exceptions import DataError, DynamoldError
 from ..data.rows import Labels
 from ..data.trials import Trials
+from ..execution.executor import Options
 from ..execution.packing import Params
 from ..execution.runs import ByGroup
 from ..model import Model
-from .layer import Layer, arguments, bounds, row_labels, symmetrised, with_labels
+from .exchange import Form
+from .layer import Key, Layer, arguments, bounds, layer_for, row_labels, symmetrised, with_labels
 
 
 class TorchLayer(torch.nn.Module):
@@ -58,6 +63,7 @@ class TorchLayer(torch.nn.Module):
             else:
                 owner.register_buffer(last, torch.tensor(value))
 
+    @torch.compiler.disable  # the compiler works around this method, since it cannot trace the kernel
     def forward(
         self,
         trials: Trials,
@@ -77,7 +83,8 @@ class TorchLayer(torch.nn.Module):
             noise: If False, run without noise.
 
         Returns:
-            The activations by group, each of shape `(trials, samples, units)`, and 0 past the end of a trial.
+            The groups' activations and the outputs by name, each of shape `(trials, samples, units)`, and 0 past the end
+            of a trial. They have the dtype of the tensors in `data` and `start`, or else of the module.
 
         Raises:
             DataError: If the tensors or trials do not match the model, a tensor is not on the CPU, or the module is
@@ -85,9 +92,8 @@ class TorchLayer(torch.nn.Module):
             DivergenceError: If the run is not finite.
         """
         own = self._tensors()
-        given = arguments(params=own, data=data, start=start)
-        layer = Layer(self.model, trials, tuple(given), self._labels(), noise, self._threads, self._memory)
-        tensors = [_tensor(value, f"{kind}[{name!r}]") for (kind, name), value in given.items()]
+        given = arguments(params=symmetrised(self.model, own), data=data, start=start)
+        tensors = {key: _tensor(value, f"{key[0]}[{key[1]!r}]") for key, value in given.items()}
         dtype = next((tensor.dtype for tensor in own.values()), getattr(torch, self.model.dtype))
         if dtype == torch.float64 and self.model.dtype == "float32":
             raise DataError(
@@ -96,8 +102,15 @@ class TorchLayer(torch.nn.Module):
             )
         if seed is None:
             seed = int(torch.randint(2**63 - 1, (), device="cpu"))
-        names, *results = _Run.apply(layer, seed, *tensors)
-        return ByGroup({name: result.to(dtype) for name, result in zip(names.groups, results, strict=True)})
+        entering = [
+            x for (kind, _), x in given.items() if kind != "params" and torch.is_tensor(x) and x.is_floating_point()
+        ]
+        dtype = functools.reduce(torch.promote_types, (x.dtype for x in entering)) if entering else dtype
+        forms = {key: Form(tuple(x.shape), x.dtype == torch.float64) for key, x in tensors.items()}
+        options = Options(seed, noise, self._threads, self._memory)
+        layer = layer_for(self.model, trials, forms, self._labels(), dtype == torch.float64, options)
+        results = _Run.apply(layer, int(seed), *tensors.values())
+        return ByGroup({name: result.to(dtype) for name, result in zip(layer.results, results, strict=True)})
 
     @property
     def params(self) -> Params:
@@ -159,31 +172,33 @@ def _numpy(tensor: torch.Tensor) -> np.ndarray:
     return tensor.numpy(force=True)
 
 
-class _Names:
-    """The group names of a run's results, wrapped so that PyTorch passes them along without inspecting them."""
-
-    def __init__(self, groups: Any) -> None:
-        self.groups = tuple(groups)
+def _words(seed: int) -> np.ndarray:
+    return np.array([seed], np.int64)
 
 
 class _Run(torch.autograd.Function):
     @staticmethod
     def forward(layer: Layer, seed: int, *tensors: torch.Tensor) -> tuple[Any, ...]:
-        results = layer.forward([_numpy(tensor) for tensor in tensors], seed)
-        return _Names(results), *map(torch.from_numpy, results.values())
+        arrays = [_numpy(tensor) for tensor in tensors]
+        results, finite = layer.forward(tuple(layer.results))([_words(seed), *arrays])
+        if not finite:
+            layer.raise_failure(arrays, seed)
+        layer.warn_of(arrays, None)
+        return tuple(map(torch.from_numpy, results))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:
         ctx.layer, ctx.seed, *tensors = inputs
-        ctx.groups = output[0].groups
         ctx.save_for_backward(*tensors)
         ctx.set_materialize_grads(False)
 
     @staticmethod
-    def backward(ctx: Any, _: None, *cotangents: torch.Tensor | None) -> tuple[Any, ...]:
-        used = {name: x for name, x in zip(ctx.groups, cotangents, strict=True) if x is not None}
-        call = (ctx.layer, ctx.seed, _Names(used), ctx.needs_input_grad[2:])
-        return None, None, *_Pullback.apply(*call, *used.values(), *ctx.saved_tensors)
+    def backward(ctx: Any, *cotangents: torch.Tensor | None) -> tuple[Any, ...]:
+        used = {name: x for name, x in zip(ctx.layer.results, cotangents, strict=True) if x is not None}
+        wanted = tuple(itertools.compress(ctx.layer.forms, ctx.needs_input_grad[2:]))
+        pull = _Pullback.apply if torch.is_grad_enabled() else _Pullback.forward
+        slopes = pull(_Request(ctx.layer, ctx.seed, tuple(used), wanted), *ctx.saved_tensors, *used.values())
+        return None, None, *map(dict(zip(wanted, slopes, strict=True)).get, ctx.layer.forms)
 
     @staticmethod
     def jvp(ctx: Any, *_: Any) -> NoReturn:
@@ -193,14 +208,27 @@ class _Run(torch.autograd.Function):
         )
 
 
+@dataclass
+class _Request:
+    """PyTorch passes this along without looking inside."""
+
+    layer: Layer
+    seed: int
+    names: tuple[str, ...]
+    wanted: tuple[Key, ...]
+
+
 class _Pullback(torch.autograd.Function):
     """Refuses a second derivative. PyTorch's once_differentiable would return 0 if the cotangents are constant."""
 
     @staticmethod
-    def forward(layer: Layer, seed: int, names: _Names, wanted: Any, *tensors: torch.Tensor) -> tuple[Any, ...]:
-        arrays, count = [_numpy(tensor) for tensor in tensors], len(names.groups)
-        found = layer.backward(arrays[count:], seed, dict(zip(names.groups, arrays[:count], strict=True)), wanted)
-        return tuple(None if gradient is None else torch.from_numpy(gradient) for gradient in found)
+    def forward(request: _Request, *tensors: torch.Tensor) -> tuple[Any, ...]:
+        layer, arrays, count = request.layer, [_numpy(tensor) for tensor in tensors], len(request.layer.forms)
+        slopes, finite = layer.backward(request.names, request.wanted)([_words(request.seed), *arrays])
+        if not (finite and all(np.isfinite(x).all() for x in slopes)):
+            layer.raise_failure(arrays[:count], request.seed, dict(zip(request.names, arrays[count:], strict=True)))
+        layer.warn_of(arrays, request.wanted)
+        return tuple(map(torch.from_numpy, slopes))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:

@@ -14,14 +14,14 @@ import numpy as np
 
 from ...dsl.exceptions import DataError, DivergenceError
 from .. import resources
+from ..execution.calls import Call
 from ..execution.equilibrium import at_equilibrium
 from ..execution.executor import Executor, Options
 from ..execution.inputs import BoundTrials
 from ..execution.interface import Member, Score, Status, Task, new_job
 from ..execution.packing import Packing
 from ..execution.simulation import diagnose
-from ..execution.slots import direction_members, direction_places
-from ..execution.threads import execute
+from ..execution.slots import direction_places
 from ..fitting.search import chatters
 from .members import Members, Snapshot
 from .optimizers import Optimizer
@@ -77,9 +77,7 @@ class Ensemble(Members):
         }
         if settings.fixed:
             self._common["moving"] = moving = packing.moving(settings.fixed)
-            if self._variant == "forward":
-                sources = executor.blank_job("forward", packing)._arrays["sources"]
-                self._common |= direction_members(sources, packing, moving)
+            self._common |= executor.directions(self._variant, packing, moving)
         self.states[:, : packing.size] = packing.first_values(starts, settings.fixed)
         if (logarithmic := packing.logarithmic() & packing.moving(settings.fixed)).any():
             self._common["logarithmic"] = logarithmic
@@ -142,7 +140,8 @@ class Ensemble(Members):
             jobs = [new_job(self._jobs[1][at], **call | self._at_equilibrium(at)) for at in self.running()]
         else:
             jobs = [new_job(job, **call) for job in self._jobs[threads]]
-        execute(built, jobs, threads, plan.brief(end - first))
+        if jobs:
+            Call(built, jobs, threads).perform()
         self.epoch, self._span = end, _CALL_SECONDS * (end - first) / (time.perf_counter() - began + 1e-9)
         for index in (self.members["status"] == _DIVERGED).nonzero()[0].tolist():
             if index not in self.failures:
@@ -176,8 +175,8 @@ class Ensemble(Members):
     def _prepared(self, threads: int, updating: bool) -> list[Any]:
         """Make a job for each share of the members, which lacks only its epochs."""
         plan, bound, count = self._plan, self.bound, len(self.states)
-        task, workers = Task.UPDATE if updating else Task.TRAIN, threads if plan.shared else 1
-        like = self.executor.job(task, self._variant, bound, plan, workers=workers, **self._common)
+        task = Task.UPDATE if updating else Task.TRAIN
+        like = self.executor.job(task, self._variant, bound, plan, **self._common)
         # Members stop at different epochs, so each thread takes several small shares to balance the load.
         share = plan.together * math.ceil(count / plan.together / (4 * threads)) if threads > 1 else count
         share, shuffled = 1 if updating else share, self._common["batch"] < bound.trials.count

@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...dsl import values
-from ...dsl.description import Description
 from ...dsl.exceptions import DataError
-from ..arguments import listed
 from ..model import METHODS
 from . import optimizers
 from .optimizers import OPTIMIZERS, AnyOptimizer, Search
@@ -69,29 +67,3 @@ class Settings:
     def from_record(cls, record: dict[str, Any]) -> Settings:
         arguments: dict[str, Any] = record | {"optimizer": optimizers.from_record(record["optimizer"])}
         return cls(**arguments)
-
-
-def fixed_parameters(network: Description, only: Any, fixed: Any) -> tuple[str, ...]:
-    """List the trainable parameters that `only=` or `fixed=` excludes. A connection's name means all its factors."""
-    if only is None and fixed is None:
-        return ()
-    if only is not None and fixed is not None:
-        raise DataError("only= and fixed= are both given. Name either the parameters to train or those to leave alone.")
-    what, given = ("fixed", fixed) if only is None else ("only", only)
-    parts = {name: [name] for name in network.parameters}
-    parts |= {name: [own.name for own in each.weights] for name, each in network.structures.items() if each.weights}
-    named = set()
-    for name in [given] if isinstance(given, str) else listed(given, what, "a list of parameters' names"):
-        if not isinstance(name, str) or name not in parts:
-            raise DataError(
-                f"{what}= names {values.shown(name)}, which is not a parameter. The parameters are "
-                f"{values.listed(network.parameters)}.{values.suggestion(name, parts)}"
-            )
-        named.update(parts[name])
-    trainable = [name for name, parameter in network.parameters.items() if parameter.trainable]
-    if what == "only" and (constant := sorted(named.difference(trainable))):
-        raise DataError(f"only= names {values.listed(constant)}, declared with trainable=False. Declare it trainable.")
-    held = tuple(name for name in trainable if (name in named) == (what == "fixed"))
-    if len(held) == len(trainable):
-        raise DataError(f"{what}= leaves nothing to train. The trainable parameters are {values.listed(trainable)}.")
-    return held

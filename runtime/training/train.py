@@ -18,6 +18,7 @@ from .. import resources
 from ..arguments import listed
 from ..data.trials import Trials
 from ..execution.executor import Options, checked_seed
+from ..execution.objective import fixed_parameters
 from ..model import Model, require_model
 from . import checkpoints, diagnostics
 from .fit import Fit
@@ -25,7 +26,7 @@ from .loop import TrainingLoop
 from .monitoring import Monitor
 from .optimizers import Adam, AnyOptimizer
 from .progress import progress_bar
-from .settings import Settings, fixed_parameters
+from .settings import Settings
 from .sources import Source
 from .step_check import warn_of_coarse_steps
 

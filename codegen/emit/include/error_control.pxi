@@ -138,7 +138,7 @@ cdef vec take_steps(Work* w, mask fresh) noexcept nogil:
     if SWITCHES + EVENTS > 0 and any_lane(fresh):
         c.age = choose(fresh, 0, c.age)
         settle(w, fresh)
-    while not w.context.stop[0]:
+    while not is_stopped(w):
         lanes = onward(w) & c.pending & less_equal(c.reach, clock.h)
         if SWITCHES > 0 and any_lane(lanes):
             cross(w, lanes)

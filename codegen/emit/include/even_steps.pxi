@@ -31,7 +31,7 @@ cdef inline void advance(Work* w, int32_t requests) noexcept nogil:
     cdef long n
     for n in range(SUBSTEPS):
         if n:
-            if w.context.stop[0]:
+            if is_stopped(w):
                 return
             set_time(w, w.v, <real>n * w.now.clock.h)
             evaluate(w, 0)

@@ -15,7 +15,7 @@ cdef inline void advance_adjoint(Work* w, const Values* v) noexcept nogil:
     for n in range(SUBSTEPS - 1, -1, -1):
         step_adjoint(w, &w.p, &w.now, taped(v, n * STAGES), w.derivatives, &w.g)
         if n:
-            if w.context.stop[0]:
+            if is_stopped(w):
                 return
             evaluate_adjoint(w, taped(v, n * STAGES), 0)
 

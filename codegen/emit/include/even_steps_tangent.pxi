@@ -18,7 +18,7 @@ cdef inline void advance_tangent(Work* w, const Values* v, vec* carried) noexcep
     cdef long n
     for n in range(SUBSTEPS):
         if n:
-            if w.context.stop[0]:
+            if is_stopped(w):
                 return
             evaluate_tangent(w, taped(v, n * STAGES), 0)
         step_tangent(w, &w.p, &w.now, taped(v, n * STAGES), &w.p_dot, w.derivatives)

@@ -8,7 +8,7 @@ cdef vec take_steps(Work* w, mask lanes) noexcept nogil:
     cdef mask moving = lanes & less(0, w.now.clock.h)
     cdef long n
     for n in range(SUBSTEPS):
-        if w.context.stop[0]:
+        if is_stopped(w):
             break
         if REMEMBERED > 0 and not steps_join(w):
             store_node(w, moving, 0, wide(1), c.reach, NULL)

@@ -49,7 +49,6 @@ cdef struct Context:  # filled in by the driver, at the start of the kernel's me
     const Stream* starts
     const int32_t** tables
     const uint64_t* keys  # each lane's random key, or NULL if there is no noise
-    const volatile int64_t* stop
     char* tape  # where the current sample is recorded, or NULL
     int64_t sample
     double rtol
@@ -64,6 +63,7 @@ cdef struct Context:  # filled in by the driver, at the start of the kernel's me
     int64_t history  # the number of past steps that are kept for delays
     void (*report)(void* reader, const void* firing, const void* elapsed) noexcept nogil  # reports events, or NULL
     const int32_t** (*lend)(void* reader) noexcept nogil  # the implicit method's `describe` and then its tables, or NULL
+    bint (*is_stopped)(void* reader) noexcept nogil  # long loops ask this, which also lets Python see Ctrl-C
     void* reader
 
 ctypedef void (*Action)(void* work) noexcept nogil

@@ -110,7 +110,7 @@ cdef void advance_adjoint(Work* w, const Values* v) noexcept nogil:
     cdef const Entry* entry
     cdef Node* node
     copy(activations, flat(w.derivatives) + ACTIVATIONS, STATE)
-    while s.end and not w.context.stop[0]:
+    while s.end and not is_stopped(w):
         entry = <const Entry*>(w.context.log + s.top)
         s.end, s.top = s.top, entry.previous
         if entry.operation == MARK:

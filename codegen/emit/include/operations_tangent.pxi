@@ -31,7 +31,7 @@ cdef void advance_tangent(Work* w, const Values* v, vec* vectors) noexcept nogil
     cdef Node* node
     cdef int64_t at = 0
     s.direction, s.stride, s.remembered, s.replaying = &w.p_dot, KEPT, vectors + CARRIED, True
-    while at < s.end and not w.context.stop[0]:
+    while at < s.end and not is_stopped(w):
         entry = <const Entry*>(w.context.log + at)
         if entry.operation == RESTART:
             restart(carried, activations, entry.lanes)

@@ -16,6 +16,12 @@ cdef struct Work:  # one thread's memory
     Stepper stepper  # must be last, because the delays' history extends past its end
 
 
+cdef inline bint is_stopped(Work* w) noexcept nogil:
+    if w.context.is_stopped != NULL:
+        return w.context.is_stopped(w.context.reader)
+    return False
+
+
 cdef inline vec* flat(const void* vectors) noexcept nogil:
     return <vec*>vectors
 

@@ -208,7 +208,7 @@ cdef void settle(Work* w, mask lanes) noexcept nogil:
     for rounds in range(MOST_ROUNDS):
         update_modes(w, lanes)
         lanes = note_firing(w, lanes)
-        if not any_lane(lanes) or w.context.stop[0]:
+        if not any_lane(lanes) or is_stopped(w):
             return
         jump(w, RESET, lanes)
         test_afresh(w, lanes)

@@ -18,7 +18,7 @@ cdef void find_endings(Job* job, Worker* w) noexcept nogil:
             w.own_times[n * job.samples] = block.times[n][0]
     block.first = 0
     begin(job, w)
-    while k < block.longest and not peek(&job.stop):
+    while k < block.longest and not is_stopped(w):
         gather(job, w, k, k + 1)
         seek(w, k)
         w.kernel.now[0] = <char*>memcpy(w.spare_clock, w.kernel.now[0], w.kernel.clock_fields * w.vector)

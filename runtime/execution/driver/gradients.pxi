@@ -10,7 +10,7 @@ cdef void sweep(Job* job, Worker* w, int64_t first, int64_t end, int32_t scoring
     gather(job, w, first, end)
     w.work.tape = NULL
     for k in range(first, end):
-        if peek(&job.stop):
+        if is_stopped(w):
             return
         seek(w, k)
         if taping:
@@ -79,11 +79,11 @@ cdef bint adjoint_block(Job* job, Worker* w) noexcept nogil:
     if job.window:
         carry(job, w, activations(job, w), 0, True)
     memset(w.kernel.derivatives, 0, job.value_count * w.vector)
-    if job.velocity_adjoints != NULL:
-        seed_velocities(job, w)
+    if job.end_adjoints != NULL:
+        seed_end(job, w)
     for n in range(segments - 1, -1, -1):
         at = w.block.first + n * job.segment
-        if peek(&job.stop):
+        if is_stopped(w):
             return True
         if n < segments - 1:
             memcpy(activations(job, w), w.saved + n * checkpoint_size(job, w), size)
@@ -104,7 +104,7 @@ cdef void sweep_back(Job* job, Worker* w, int64_t first, int64_t end) noexcept n
     cdef int64_t k, last = w.block.last, scored = first_scored(job, w), size = job.taped * w.vector
     cdef char* tape = w.tape + (end - first) * size
     for k in range(end - 1, first - 1, -1):
-        if peek(&job.stop):
+        if is_stopped(w):
             return
         seek(w, k)
         w.work.tape = tape = tape - size
@@ -115,13 +115,13 @@ cdef void sweep_back(Job* job, Worker* w, int64_t first, int64_t end) noexcept n
             collect_gradient(job, w)
 
 
-cdef void seed_velocities(Job* job, Worker* w) noexcept nogil:
+cdef void seed_end(Job* job, Worker* w) noexcept nogil:
     cdef int64_t n, i
     for n in range(w.block.used):
         for i in range(job.state):
             store(
-                job.is_double, w.kernel.derivatives, (job.velocities_at + i) * w.kernel.lanes + n,
-                job.velocity_adjoints[w.block.trial[n] * job.state + i],
+                job.is_double, w.kernel.derivatives, (job.end_adjoints_at + i) * w.kernel.lanes + n,
+                job.end_adjoints[w.block.trial[n] * job.state + i],
             )
 
 
@@ -159,7 +159,7 @@ cdef bint forward_block(Job* job, Worker* w) noexcept nogil:
     begin(job, w)
     memset(carried, 0, job.direction_count * each)
     for q in range(job.direction_count):
-        if peek(&job.stop):
+        if is_stopped(w):
             return True
         if job.carried:
             carry(job, w, carried + q * each, 1 + q, False)
@@ -175,7 +175,7 @@ cdef bint forward_block(Job* job, Worker* w) noexcept nogil:
         kernel.sample(w.work, ARRIVE | wanted | onward)
         w.work.tape = w.tape
         for q in range(job.direction_count):
-            if peek(&job.stop):
+            if is_stopped(w):
                 return True
             set_direction(job, w, q, 1)
             if scoring:

@@ -39,6 +39,7 @@ cdef struct Output:  # an array that receives some of the kernel's vectors
     int64_t units
     int64_t trial_step  # in entries
     int64_t sample_step  # 0 to keep the last sample, or, for adjoints, the sum over the samples
+    int64_t stream  # if not 0, the vectors are those of this stream, counted from 1
     int64_t unchecked  # whether they may be infinite or NaN without ending the trial
 
 cdef struct Sums:  # where the kernel sums one parameter's gradient
@@ -84,7 +85,6 @@ cdef struct Member:  # one set of weights in training
 
 cdef struct Job:
     int64_t task
-    int64_t stop  # set by another thread to end the job early
 
     # The kernel
     void* describe
@@ -165,7 +165,6 @@ cdef struct Job:
     int64_t lanes_each  # how many lanes a member takes
     int64_t together  # how many members share a vector
     int64_t segment  # how many samples the tape holds
-    int64_t workers
 
     # Training
     int64_t first_epoch
@@ -208,7 +207,8 @@ cdef struct Job:
     int64_t data_adjoint_count
     const Output* start_adjoints  # float64, from the adjoints of the values
     int64_t start_adjoint_count
-    const double* velocity_adjoints  # given for each trial's last sample
+    const double* end_adjoints  # given for each trial's last sample, one for each unit of the state
+    int64_t end_adjoints_at  # the values that they belong to
 
     # The job's progress
     int64_t group  # the first of the members that share the lanes
@@ -220,6 +220,38 @@ cdef struct Job:
     int64_t blocks
     int64_t window_first
     int64_t carried
+    int64_t helpers  # how many other threads share each batch
     int64_t arrivals
     int64_t merged
     int64_t finished
+
+cdef struct Copy:  # moves one array between a caller's buffer and the memory that the jobs use
+    int64_t buffer
+    int64_t size  # the buffer's number of entries
+    int64_t is_double
+    void* own
+    int64_t count
+    int64_t own_is_double
+    const int64_t* places  # each own entry's index in the buffer; NULL if they are in order
+    int64_t adds  # whether an earlier copy has written to this buffer
+
+cdef enum Verdict:
+    SUCCEEDED
+    FAILED  # the run was not finite
+    ABORTED  # by an exception in Python, or for lack of memory
+
+cdef struct Call:  # a prepared request, which can be performed many times
+    const Job** jobs  # the threads share a single job, or else take different ones
+    int64_t job_count
+    int64_t threads
+    int64_t memory  # bytes for each thread
+    Call* first  # a call to perform before this one, or NULL
+    int64_t busy
+    # A layer's arguments and results
+    const Copy* copies
+    int64_t copies_in
+    int64_t copy_count
+    # An objective's vector
+    const int64_t* places  # each entry's index in the packed parameters
+    const char* logarithms  # whether each entry is a logarithm
+    int64_t entries

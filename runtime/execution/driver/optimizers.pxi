@@ -1,8 +1,6 @@
 # The optimisers. Each keeps two moments for every trained value. runtime/training/optimizers.py gives their constants
 # and initial moments. Each rule replaces the gradient `g` with the step to take.
 
-from libc.math cimport exp
-
 
 cdef void descend(int64_t count, real* values, const double* steps, const char* logarithmic) noexcept nogil:
     """Apply the steps. A log-scale step multiplies, so it must not underflow to 0, where the value would be stuck."""

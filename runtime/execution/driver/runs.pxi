@@ -7,11 +7,13 @@ cdef bint simulate_block(Job* job, Worker* w) noexcept nogil:
     cdef bint scoring
     for n in range(job.nesting if job.scoring else 0):
         tally_block(job, w, False)
+    for n in range(block.used):
+        job.faults[block.trial[n]] = -1
     begin(job, w)
     if job.firing_count != NULL:
         w.work.report = note_firings
     for k in range(block.longest):
-        if peek(&job.stop):
+        if is_stopped(w):
             break
         gather(job, w, k, k + 1)
         seek(w, k)
@@ -23,10 +25,8 @@ cdef bint simulate_block(Job* job, Worker* w) noexcept nogil:
             w.kernel.sample(w.work, STEP)
     w.work.report = NULL
     if not is_solved(job, w):
-        for n in range(block.used):
-            job.faults[block.trial[n]] = -1
-            if job.firing_count != NULL and job.events:
-                note_firing(job, block.trial[n], -1, 0)
+        for n in range(block.used if job.firing_count != NULL and job.events else 0):
+            note_firing(job, block.trial[n], -1, 0)
         return False
     for n in range(block.used if w.kernel.control_size else 0):
         for k in range(4):
@@ -73,7 +73,8 @@ cdef void note_faults(Job* job, Worker* w, int64_t k) noexcept nogil:
 
 cdef void write_outputs(Job* job, Worker* w, const char* vectors, int64_t k, int64_t direction) noexcept nogil:
     cdef const Output* output
-    cdef int64_t o, n, at, lanes = w.kernel.lanes
+    cdef const char* source
+    cdef int64_t o, n, i, at, lanes = w.kernel.lanes
     if job.products != NULL:
         add_products(job, w, vectors, k, direction)
         return
@@ -81,17 +82,19 @@ cdef void write_outputs(Job* job, Worker* w, const char* vectors, int64_t k, int
         output = job.outputs + o
         if output.values == NULL or (output.sample_step == 0 and k < w.block.shortest - 1):
             continue
+        source = w.kernel.now[output.stream] if output.stream else vectors + output.offset * w.vector
         for n in range(w.block.used):
             if not job.lead_in <= k < w.block.length[n]:
                 continue
             at = w.block.trial[n] * output.trial_step + (k - job.lead_in) * output.sample_step
             at += direction * output.units
-            if job.is_double:
-                copy_lane(
-                    <double*>output.values + at, <double*>vectors + output.offset * lanes + n, output.units, lanes
-                )
+            if job.faults != NULL and job.faults[w.block.trial[n]] >= 0:
+                for i in range(output.units):
+                    store(job.is_double, output.values, at + i, NAN)
+            elif job.is_double:
+                copy_lane(<double*>output.values + at, <double*>source + n, output.units, lanes)
             else:
-                copy_lane(<float*>output.values + at, <float*>vectors + output.offset * lanes + n, output.units, lanes)
+                copy_lane(<float*>output.values + at, <float*>source + n, output.units, lanes)
 
 
 cdef inline void copy_lane(real* into, real* lane, int64_t count, int64_t lanes) noexcept nogil:
@@ -108,7 +111,7 @@ cdef void jacobians_block(Job* job, Worker* w) noexcept nogil:
     begin(job, w)
     kernel.sample(w.work, ARRIVE)
     for row in range(job.state):
-        if peek(&job.stop):
+        if is_stopped(w):
             return
         memset(kernel.derivatives, 0, job.value_count * w.vector)
         for n in range(kernel.lanes):

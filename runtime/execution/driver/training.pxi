@@ -3,10 +3,10 @@
 
 cdef void meet(Job* job, Worker* w) noexcept nogil:
     """A barrier: wait until every worker has arrived."""
-    if job.workers > 1:
+    if job.helpers:
         w.meetings += 1
         bump(&job.arrivals)
-        wait_for(&job.arrivals, w.meetings * job.workers)
+        wait_for(w, &job.arrivals, w.meetings * (job.helpers + 1))
 
 
 cdef bint run_block(Job* job, Worker* w, int64_t index) noexcept nogil:
@@ -22,7 +22,7 @@ cdef bint run_block(Job* job, Worker* w, int64_t index) noexcept nogil:
         find_endings(job, w)
     w.block.first = job.window_first
     w.block.last = min(job.window_first + job.window, w.block.longest - 1) if job.window else w.block.longest - 1
-    if w.block.first > w.block.last or peek(&job.stop):
+    if w.block.first > w.block.last or is_stopped(w):
         return True
     if job.task == SIMULATE:
         return simulate_block(job, w)
@@ -38,22 +38,22 @@ cdef void run_blocks(Job* job, Worker* w, int64_t worker) noexcept nogil:
     """Run this worker's blocks. They are merged in order, so the result does not depend on the number of workers."""
     cdef int64_t index = worker
     load_weights(job, w)
-    while index < job.blocks and not peek(&job.stop):
+    while index < job.blocks and not is_stopped(w):
         if w.kernel.give_credit != NULL:
             w.kernel.give_credit(w.work)
         while not run_block(job, w, index):
             pass
         if job.scores != NULL:
-            wait_for(&job.merged, index)
+            wait_for(w, &job.merged, index)
             merge_block(job, w, index == 0)
-            if job.workers > 1:
+            if job.helpers:
                 bump(&job.merged)
             else:
                 job.merged += 1
-        index += job.workers
+        index += job.helpers + 1
     while index < job.blocks:  # the job was stopped, so mark the remaining blocks as merged to release other workers
         bump(&job.merged)
-        index += job.workers
+        index += job.helpers + 1
 
 
 cdef void run_batch(Job* job, Worker* w) noexcept nogil:
@@ -122,7 +122,7 @@ cdef void run_epoch(Job* job, Worker* w) noexcept nogil:
             job.carried = job.window and (window or job.epoch)
             if job.task == TRAIN:  # UPDATE comes with its gradient
                 run_batch(job, w)
-            if peek(&job.stop):
+            if is_stopped(w):
                 return
             learn(job, 1 if job.sums_trials else <double>job.batch_size / job.trials / windows)
         first += job.batch
@@ -137,7 +137,7 @@ cdef void train(Job* job, Worker* w) noexcept nogil:
         job.epoch = job.first_epoch
         while job.epoch < job.end_epoch and not stopped and begin_epoch(job):
             run_epoch(job, w)
-            stopped = peek(&job.stop)
+            stopped = is_stopped(w)
             job.epoch += 1
             for m in range(job.group_size):
                 member = &job.members[job.group + m]
@@ -152,7 +152,7 @@ cdef void lead(Job* job, Worker* w) noexcept nogil:
     if job.task == TRAIN or job.task == UPDATE:
         train(job, w)
     else:
-        job.group_size = 1
+        job.group_size = job.member_count
         choose_batch(job, 0)
         run_batch(job, w)
     job.finished = True

@@ -22,8 +22,21 @@ cdef struct Cursor:  # a stream that varies by sample
     char* gathered
     int64_t step
 
+cdef struct Crew:  # what the threads of one call share
+    const Call* call
+    Job* job  # the job that they run together, or NULL
+    int64_t taken  # how many of the call's jobs have begun
+    int64_t returned  # how many helpers have finished
+    int64_t stop
+
 cdef struct Worker:
     Kernel kernel
+    Crew* crew
+    PyThreadState* python  # set on the calling thread, which lets Python handle signals
+    int64_t countdown  # how many times `is_stopped` may be asked before it reads the clock
+    int64_t patience
+    double clock
+    double signals_due
     Job* job
     Block block
     Score scores[MOST_LANES]
@@ -49,7 +62,7 @@ cdef struct Worker:
     double* own_times
 
 
-ctypedef const int32_t** (*Lend)() noexcept nogil
+ctypedef const int32_t** (*Lend)(int64_t* stop) noexcept nogil
 
 
 cdef inline double load(bint is_double, const void* values, int64_t n) noexcept nogil:
@@ -102,12 +115,11 @@ cdef void* reserve(char* memory, int64_t* size, int64_t wanted) noexcept nogil:
     return NULL if memory == NULL else memory + at
 
 
-cdef int64_t lay_out(Job* job, Worker* w, int64_t history, char* memory) noexcept nogil:
-    """Return the number of bytes that a worker needs. If `memory` is given, also partition it."""
+cdef int64_t lay_out(Job* job, Worker* w, int64_t history, char* memory, int64_t room) noexcept nogil:
+    """Return the number of bytes that a worker needs. If `memory` is given, partition it. The log gets spare room."""
     cdef const Stream* stream
     cdef char* part
     cdef char* absent
-    cdef char* log
     cdef int64_t size = 0, n, taped = 0, saved = 0
     memset(&w.kernel, 0, sizeof(Kernel))
     w.kernel.history, w.cursor_count, w.gathered_to, w.clocks_shared = history, 0, 0, 0
@@ -122,7 +134,6 @@ cdef int64_t lay_out(Job* job, Worker* w, int64_t history, char* memory) noexcep
     w.gathered = <char**>reserve(memory, &size, job.stream_count * sizeof(char*))
     w.spare_clock = <char*>reserve(memory, &size, CLOCK_FIELDS * w.vector)
     w.tape = <char*>reserve(memory, &size, taped * job.taped * w.vector)
-    log = <char*>reserve(memory, &size, taped * w.kernel.logged)
     w.saved = <char*>reserve(memory, &size, saved)
     w.gradients = <double*>reserve(memory, &size, wants_gradient(job) * job.together * shared_count(job) * 8)
     w.row_gradients = <double*>reserve(memory, &size, job.row_slot_count * w.kernel.lanes * 8)
@@ -134,9 +145,8 @@ cdef int64_t lay_out(Job* job, Worker* w, int64_t history, char* memory) noexcep
         (<Describe>job.describe)(&w.kernel, w.work)
         w.work.starts = job.streams + job.stream_count - job.variables
         w.work.clamps = w.work.starts - job.variables if job.clamped else NULL
-        w.work.tables, w.work.stop = job.tables, &job.stop
+        w.work.tables, w.work.is_stopped = job.tables, is_stopped
         w.work.rtol, w.work.atol, w.work.max_step = job.rtol, job.atol, job.max_step
-        w.work.log, w.work.log_size, w.work.most_logged = log, taped * w.kernel.logged, job.most_logged
         w.work.history, w.work.by_samples, w.work.reader = history, job.by_samples, w
         w.work.probing, w.work.continued, w.work.lend = not job.values_only, job.continued, lend
         w.work.keys = &w.block.keys[0] if job.noisy else NULL
@@ -151,7 +161,9 @@ cdef int64_t lay_out(Job* job, Worker* w, int64_t history, char* memory) noexcep
             w.gathered[n] = w.kernel.now[n + 1] = part
             if stream.sample_step:
                 add_cursor(w, w.kernel.now + n + 1, part, stream.units)
-    return size
+    if memory != NULL:
+        w.work.log, w.work.log_size, w.work.most_logged = memory + size, room - size, job.most_logged
+    return size + taped * w.kernel.logged
 
 
 cdef void add_cursor(Worker* w, char** now, char* gathered, int64_t units) noexcept nogil:
@@ -165,7 +177,7 @@ cdef const int32_t** lend(void* worker) noexcept nogil:
     cdef Worker* w = <Worker*>worker
     cdef const int32_t** loan
     leave_kernel(w.callers_rounding)
-    loan = (<Lend>w.job.lend)()
+    loan = NULL if peek(&w.crew.stop) else (<Lend>w.job.lend)(&w.crew.stop)
     enter_kernel()
     return loan
 
@@ -174,6 +186,7 @@ cdef void release(Worker* w) noexcept nogil:
     if w.kernel.release != NULL:
         w.kernel.release(w.work)
     free(w.memory)
+    w.memory = NULL
 
 
 cdef bint grow_history(Job* job, Worker* w) noexcept nogil:
@@ -184,17 +197,17 @@ cdef bint grow_history(Job* job, Worker* w) noexcept nogil:
     cdef void* memory
     for n in range(w.kernel.lanes if history else 0):
         forgotten |= load(job.is_double, w.kernel.control, w.kernel.lanes + n) == <double>FORGOTTEN
-    size = lay_out(job, &measuring, history, NULL) if forgotten else 0
+    size = lay_out(job, &measuring, history, NULL, 0) if forgotten else 0
     memory = malloc(size + 64) if forgotten and size <= job.most_logged else NULL
     if memory == NULL:
         return False
     release(w)
     w.memory = memory
-    lay_out(job, w, history, <char*>((<size_t>memory + 63) // 64 * 64))
+    lay_out(job, w, history, <char*>((<size_t>memory + 63) // 64 * 64), size)
     load_weights(job, w)
     return True
 
 
 cdef bint is_solved(Job* job, Worker* w) noexcept nogil:
     """Called after a block's first run. If it returns False, the block begins again."""
-    return w.kernel.review == NULL or peek(&job.stop) or not (grow_history(job, w) or w.kernel.review(w.work))
+    return w.kernel.review == NULL or is_stopped(w) or not (grow_history(job, w) or w.kernel.review(w.work))

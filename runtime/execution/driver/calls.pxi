@@ -1,0 +1,101 @@
+# A prepared call: its arguments are copied in, its jobs run, and its results are copied out.
+
+
+cdef int64_t perform_call(Call* call, void** buffers, PyThreadState* python) noexcept nogil:
+    """The call has one set of arrays, so threads that share it take turns."""
+    cdef int64_t verdict, spins = 0
+    while not swap(&call.busy, False, True):
+        spins += 1
+        back_off(spins)
+    if call.places != NULL:
+        verdict = evaluate(call, <double*>buffers[0], <double*>buffers[1], <double*>buffers[2], python)
+    elif call.copies != NULL:
+        verdict = exchange(call, buffers, python)
+    else:
+        verdict = SUCCEEDED if run_jobs(call, python) else ABORTED
+    swap(&call.busy, True, False)
+    return verdict
+
+
+cdef int64_t evaluate(Call* call, const double* x, double* losses, double* slopes, PyThreadState* python) noexcept nogil:
+    """An objective, at one vector for each member. Its jobs' arrays are consecutive parts of the same arrays."""
+    cdef const Job* job = call.jobs[0]
+    cdef int64_t m, n, at, members = 0, verdict = SUCCEEDED
+    cdef double value
+    for n in range(call.job_count):
+        members += call.jobs[n].member_count
+    for m in range(members):
+        losses[m] = 0
+        for n in range(call.entries):
+            at, value = m * job.state_size + call.places[n], x[m * call.entries + n]
+            store(job.is_double, job.states, at, exp(value) if call.logarithms[n] else value)
+            if not isfinite(load(job.is_double, job.states, at)):
+                store(job.is_double, job.states, at, 1)
+                losses[m] = NAN
+    if not run_jobs(call, python):
+        return ABORTED
+    for m in range(members):
+        losses[m] += job.scores[m].loss
+        for n in range(call.entries if job.task == GRADIENT else 0):
+            value = job.gradients[m * (job.trained + 1) + call.places[n]]
+            if call.logarithms[n]:
+                value *= load(job.is_double, job.states, m * job.state_size + call.places[n])
+            slopes[m * call.entries + n] = value
+            losses[m] += 0 * value
+        if not isfinite(losses[m]):
+            losses[m], verdict = INFINITY, FAILED
+            for n in range(call.entries if job.task == GRADIENT else 0):
+                slopes[m * call.entries + n] = NAN
+    return verdict
+
+
+cdef int64_t exchange(Call* call, void** buffers, PyThreadState* python) noexcept nogil:
+    """A layer's run or its adjoint. The results of one that fails are NaN."""
+    cdef const Job* job = call.jobs[0]
+    cdef const Copy* copy
+    cdef int64_t n, i, size = job.state_size, verdict = SUCCEEDED
+    for n in range(call.copy_count):
+        copy = call.copies + n
+        if n < call.copies_in:
+            move(copy, buffers[copy.buffer], True)
+        else:
+            memset(copy.own, 0, copy.count * (8 if copy.own_is_double else 4))
+    if not (all_finite(<double*>job.states, size) if job.is_double else all_finite(<float*>job.states, size)):
+        verdict = FAILED
+    elif not ((call.first == NULL or run_jobs(call.first, python)) and run_jobs(call, python)):
+        verdict = ABORTED
+    elif job.scores != NULL and not isfinite(job.scores.loss):
+        verdict = FAILED
+    for n in range(call.copies_in, call.copy_count):
+        copy = call.copies + n
+        move(copy, buffers[copy.buffer], False)
+        for i in range(copy.size if verdict else 0):
+            store(copy.is_double, buffers[copy.buffer], i, NAN)
+    for n in range(job.trials if job.faults != NULL and not verdict else 0):
+        if job.faults[n] >= 0:
+            return FAILED
+    return verdict
+
+
+cdef bint all_finite(const real* values, int64_t count) noexcept nogil:
+    cdef int64_t n
+    cdef int spoilt = 0
+    for n in range(count):
+        spoilt |= values[n] - values[n] != 0
+    return not spoilt
+
+
+cdef void move(const Copy* copy, void* buffer, bint inward) noexcept nogil:
+    """Gather from the buffer, or add into it, which is the adjoint of gathering."""
+    cdef int64_t n, at, size = copy.size * (8 if copy.is_double else 4)
+    if copy.places == NULL and copy.is_double == copy.own_is_double and not copy.adds:
+        memcpy(copy.own if inward else buffer, buffer if inward else copy.own, size)
+        return
+    if not (inward or copy.adds):
+        memset(buffer, 0, size)
+    for n in range(copy.count):
+        at = n if copy.places == NULL else copy.places[n]
+        if inward:
+            store(copy.own_is_double, copy.own, n, load(copy.is_double, buffer, at))
+        else:
+            store(copy.is_double, buffer, at, load(copy.is_double, buffer, at) + load(copy.own_is_double, copy.own, n))
