@@ -26,9 +26,11 @@ def _enum(name: str) -> Any:
 
 
 def _struct(name: str) -> Any:
+    """The members of a Job's parts can be set on the Job itself."""
     kinds = {"int64_t": ctypes.c_int64, "double": ctypes.c_double}
-    fields = [(words[-1], kinds.get(words[-2], ctypes.c_void_p)) for words in _declared(name)]
-    return type(name, (ctypes.Structure,), {"_fields_": fields, "__slots__": ("_arrays",)})
+    parts = {words[1]: _struct(words[0]) for words in _declared(name)[1:]} if name == "Job" else {}
+    fields = [(words[-1], parts.get(words[-1]) or kinds.get(words[-2], ctypes.c_void_p)) for words in _declared(name)]
+    return type(name, (ctypes.Structure,), {"_anonymous_": list(parts), "_fields_": fields, "__slots__": ("_arrays",)})
 
 
 Task, Weighting, Rule, Status = map(_enum, ("Task", "Weighting", "Rule", "Status"))

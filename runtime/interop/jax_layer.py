@@ -63,8 +63,8 @@ class JaxLayer:
             noise: If False, run without noise.
 
         Returns:
-            The groups' activations and the outputs by name, each of shape `(trials, samples, units)`. They are 0 past the
-            end of a trial, and NaN from where it fails.
+            The groups' activations and the outputs by name, each of shape `(trials, samples, units)`. They are 0 past
+            the end of a trial, and NaN from where it fails.
 
         Raises:
             DataError: If the arrays or trials do not match the model.

@@ -184,11 +184,9 @@ class Layer:
         return Simulation(self._executor, bound, self._options, arrays, kept, checked, values_only=True)
 
     def _load(self) -> tuple[np.ndarray, BoundTrials]:
-        """Check stand-ins for the arguments. Each entry of the trials' stand-ins is its own index, which shows where
-        the trials put it."""
+        """Check stand-ins for the arguments, which become the arrays that the jobs read."""
         stand_ins = [
-            np.ones(shape) if kind == "params" else np.arange(float(math.prod(shape))).reshape(shape)
-            for (kind, _), (shape, _) in self.forms.items()
+            np.ones(form.shape) if kind == "params" else _indices(form) for (kind, _), form in self.forms.items()
         ]
         return self._executor.load(*self._split(stand_ins), scoring=False)
 
@@ -215,6 +213,12 @@ class Layer:
         for (kind, name), array in zip(self.forms, arrays, strict=True):
             given[kind][name] = array
         return with_labels(given.pop("params"), self._labels), _with_arrays(self._trials, given)
+
+
+def _indices(form: Form) -> np.ndarray:
+    """An array in which each entry is its own index, so that it shows where the trials put each."""
+    size = math.prod(form.shape)
+    return np.arange(size, dtype=form.dtype if size <= 2**24 else float).reshape(form.shape)
 
 
 def _places(bound: BoundTrials, key: Key) -> np.ndarray:

@@ -83,8 +83,8 @@ class TorchLayer(torch.nn.Module):
             noise: If False, run without noise.
 
         Returns:
-            The groups' activations and the outputs by name, each of shape `(trials, samples, units)`, and 0 past the end
-            of a trial. They have the dtype of the tensors in `data` and `start`, or else of the module.
+            The groups' activations and the outputs by name, each of shape `(trials, samples, units)`, and 0 past the
+            end of a trial. They have the dtype of the tensors in `data` and `start`, or else of the module.
 
         Raises:
             DataError: If the tensors or trials do not match the model, a tensor is not on the CPU, or the module is

@@ -23,11 +23,12 @@ from ...dsl.exceptions import DataError, DynamoldError, DynamoldWarning
 from ...dsl.records import from_record, to_record
 from ..arguments import listed
 from ..data.rows import TRIAL, labelled, labels_of
+from ..execution.objective import fixed_parameters
 from ..execution.planning import SMALL
 from ..execution.recipes import CONTROL, DEFAULTS, overridden
 from ..model import Model
 from ..training.monitoring import Monitor
-from ..training.settings import Settings, fixed_parameters
+from ..training.settings import Settings
 from ..training.sources import Source, draw
 from .fingerprints import Fingerprints, Opaque
 

@@ -10,40 +10,40 @@ cdef inline uint64_t mix64(uint64_t x) noexcept nogil:
 
 cdef inline uint64_t key_of(Job* job, int64_t member) noexcept nogil:
     """The key from which all of an epoch's randomness derives, so that a resumed run needs no generator state."""
-    return mix64(mix64(<uint64_t>job.members[job.group + member].seed + 1) + job.epoch)
+    return mix64(mix64(<uint64_t>job.ensemble.members[job.now.group + member].seed + 1) + job.now.epoch)
 
 
 cdef inline double trial_weight(Job* job, int64_t trial) noexcept nogil:
-    return 1 if job.sums_trials or job.trial_weights == NULL else job.trial_weights[trial]
+    return 1 if job.net.sums_trials or job.bound.trial_weights == NULL else job.bound.trial_weights[trial]
 
 
 cdef void choose_trials(Job* job, Worker* w, int64_t index) noexcept nogil:
     """Assign a trial to each lane. An idle lane repeats the first trial, with no weight in the loss."""
     cdef Block* block = &w.block
     cdef int64_t n, member = 0, place = 0, trial
-    cdef double share = 1 if job.sums_trials else 1 / <double>job.batch_size
+    cdef double share = 1 if job.net.sums_trials else 1 / <double>job.now.batch_size
     cdef bint live
-    if block.index == index and block.batch_number == job.batch_number and not job.self_ending:
+    if block.index == index and block.batch_number == job.now.batch_number and not job.bound.self_ending:
         return
-    block.used = w.kernel.used_lanes[0] = min(job.lanes_each, job.batch_size - index * job.lanes_each)
+    block.used = w.kernel.used_lanes[0] = min(job.plan.lanes_each, job.now.batch_size - index * job.plan.lanes_each)
     for n in range(w.kernel.lanes):
-        live = member < job.group_size and place < block.used
+        live = member < job.now.group_size and place < block.used
         block.member[n] = member * live
-        trial = job.batch_first + index * job.lanes_each + place * live
-        if job.order != NULL:
-            trial = job.order[block.member[n] * job.trials + trial]
-        if trial != block.trial[n] or job.self_ending:
+        trial = job.now.batch_first + index * job.plan.lanes_each + place * live
+        if job.training.order != NULL:
+            trial = job.training.order[block.member[n] * job.bound.trials + trial]
+        if trial != block.trial[n] or job.bound.self_ending:
             w.gathered_to = 0
         block.trial[n] = trial
-        block.length[n] = job.samples if job.lengths == NULL else job.lengths[trial] + job.lead_in
-        block.times[n] = job.times + trial * job.times_step
-        if job.noisy:
+        block.length[n] = job.bound.samples if job.bound.lengths == NULL else job.bound.lengths[trial] + job.bound.lead_in
+        block.times[n] = job.bound.times + trial * job.bound.times_step
+        if job.bound.noisy:
             block.keys[n] = mix64(key_of(job, block.member[n]) + 1 + trial)
-        store(job.is_double, w.kernel.share, n, live * share * trial_weight(job, trial))
+        store(job.net.is_double, w.kernel.share, n, live * share * trial_weight(job, trial))
         place += 1
-        if place == job.lanes_each:
+        if place == job.plan.lanes_each:
             member, place = member + 1, 0
-    block.index, block.batch_number = index, job.batch_number
+    block.index, block.batch_number = index, job.now.batch_number
     measure_block(w)
 
 
@@ -62,16 +62,16 @@ cdef void gather(Job* job, Worker* w, int64_t first, int64_t end) noexcept nogil
     cdef int64_t n, shared
     if w.gathered_from <= first and end <= w.gathered_to:
         return
-    if job.blocks == 1 or not job.window:
-        end = min(first + job.segment, block.longest)
-    for n in range(job.stream_count):
-        if job.streams[n].sample_step:
+    if job.now.blocks == 1 or not job.training.window:
+        end = min(first + job.plan.segment, block.longest)
+    for n in range(job.bound.stream_count):
+        if job.bound.streams[n].sample_step:
             gather_stream(job, w, n, first, end)
-        elif w.gathered_to == 0 and job.streams[n].values != NULL:
+        elif w.gathered_to == 0 and job.bound.streams[n].values != NULL:
             gather_stream(job, w, n, 0, 1)
     w.gathered_from, w.gathered_to = first, end
     shared = block.longest * (
-        job.times_step == job.breaks_step == job.step_distance == 0 and block.shortest == block.longest
+        job.bound.times_step == job.bound.breaks_step == job.bound.step_distance == 0 and block.shortest == block.longest
     )
     if not (shared and shared == w.clocks_shared and first == w.clocks_from and end <= w.clocks_to):
         for n in range(first, end):
@@ -80,13 +80,13 @@ cdef void gather(Job* job, Worker* w, int64_t first, int64_t end) noexcept nogil
 
 
 cdef void gather_stream(Job* job, Worker* w, int64_t index, int64_t first, int64_t end) noexcept nogil:
-    cdef const Stream* stream = job.streams + index
+    cdef const Stream* stream = job.bound.streams + index
     cdef Block* block = &w.block
     cdef int64_t k, n, i, at, units = stream.units, lanes = w.kernel.lanes, done = 0
     cdef int64_t starts[MOST_LANES]
     cdef char* into
     # Until a trial ends, each lane's values are contiguous and can be transposed in bulk.
-    if stream.sample_step == units and not (job.lead_in or stream.ahead):
+    if stream.sample_step == units and not (job.bound.lead_in or stream.ahead):
         for n in range(lanes):
             starts[n] = block.trial[n] * stream.trial_step + first * units
         done = max(min(end, block.shortest) - first, 0) * units // lanes * lanes
@@ -94,10 +94,10 @@ cdef void gather_stream(Job* job, Worker* w, int64_t index, int64_t first, int64
     for k in range(first + done // units, end):
         into = w.gathered[index] + (k - first) * units * w.vector
         for n in range(lanes):
-            at = max(min(k + stream.ahead, block.length[n] - 1) - job.lead_in, 0)
+            at = max(min(k + stream.ahead, block.length[n] - 1) - job.bound.lead_in, 0)
             at = block.trial[n] * stream.trial_step + at * stream.sample_step
             for i in range(units):
-                store(job.is_double, into, i * lanes + n, load(stream.is_double, stream.values, at + i))
+                store(job.net.is_double, into, i * lanes + n, load(stream.is_double, stream.values, at + i))
 
 
 cdef void set_clock(Job* job, Worker* w, char* clock, int64_t k, bint alike) noexcept nogil:
@@ -105,22 +105,22 @@ cdef void set_clock(Job* job, Worker* w, char* clock, int64_t k, bint alike) noe
     cdef int64_t n, field, last, at, horizon, lanes = w.kernel.lanes
     cdef const double* times
     cdef double fields[<int>CLOCK_FIELDS]
-    cdef double gap, share, h, rounding = 2.0**-50 if job.is_double else 2.0**-21
+    cdef double gap, share, h, rounding = 2.0**-50 if job.net.is_double else 2.0**-21
     cdef bint sampled
     for n in range(lanes):
         if n == 0 or not alike:
             times, last = w.block.times[n], w.block.length[n] - 1
-            at, sampled = min(k, last), job.lead_in <= k <= last
+            at, sampled = min(k, last), job.bound.lead_in <= k <= last
             gap = times[at + 1] - times[at] if k < last else times[at] - times[at - 1] if last else 0
-            h = gap / job.substeps
-            share = time_share(times + job.lead_in, k - job.lead_in, last - job.lead_in) if sampled else 0
+            h = gap / job.net.substeps
+            share = time_share(times + job.bound.lead_in, k - job.bound.lead_in, last - job.bound.lead_in) if sampled else 0
             fields[<int>CLOCK_T] = times[at]
             fields[<int>CLOCK_H] = h if k < last else 0
             fields[<int>CLOCK_WEIGHT] = sample_weight(job, share, k == last) if sampled else 0
             fields[<int>CLOCK_GAP] = share
             fields[<int>CLOCK_MARGIN] = min(1e-6 * h + rounding * (fabs(times[at]) + gap), h / 4)
             if w.kernel.clock_fields > CLOCK_ONWARD:
-                horizon = at + 1 if job.breaks == NULL else job.breaks[w.block.trial[n] * job.breaks_step + at]
+                horizon = at + 1 if job.bound.breaks == NULL else job.bound.breaks[w.block.trial[n] * job.bound.breaks_step + at]
                 fields[<int>CLOCK_ONWARD] = k < last
                 fields[<int>CLOCK_SAMPLED] = sampled
                 fields[<int>CLOCK_INTERVAL] = gap if sampled and k < last else 0
@@ -128,7 +128,7 @@ cdef void set_clock(Job* job, Worker* w, char* clock, int64_t k, bint alike) noe
                 fields[<int>CLOCK_SINCE_START] = times[at] - times[0]
                 fields[<int>CLOCK_SPAN] = times[last] - times[0]
         for field in range(w.kernel.clock_fields):
-            store(job.is_double, clock, field * lanes + n, fields[field])
+            store(job.net.is_double, clock, field * lanes + n, fields[field])
 
 
 cdef inline double time_share(const double* times, int64_t k, int64_t last) noexcept nogil:
@@ -148,16 +148,16 @@ cdef inline int64_t furthest_equal(const double* times, int64_t k, int64_t end) 
 
 
 cdef inline double sample_weight(Job* job, double share, bint is_last) noexcept nogil:
-    if job.weighting == AT_LAST_SAMPLE:
+    if job.net.weighting == AT_LAST_SAMPLE:
         return is_last
-    return share if job.weighting == BY_TIME and share else 1
+    return share if job.net.weighting == BY_TIME and share else 1
 
 
 cdef inline int64_t first_scored(Job* job, Worker* w) noexcept nogil:
     """The first sample whose error counts in any lane. Online, the previous window scored a window's first sample."""
-    if job.weighting == AT_LAST_SAMPLE:
+    if job.net.weighting == AT_LAST_SAMPLE:
         return w.block.shortest - 1
-    return w.block.first + (job.window > 0) + job.lead_in
+    return w.block.first + (job.training.window > 0) + job.bound.lead_in
 
 
 cdef inline void seek(Worker* w, int64_t k) noexcept nogil:
@@ -174,23 +174,23 @@ cdef void begin(Job* job, Worker* w) noexcept nogil:
     seek(w, w.block.first)
     w.work.tape = NULL
     w.kernel.begin(w.work)
-    if job.carried:
+    if job.now.carried:
         carry(job, w, activations(job, w), 0, False)
 
 
 cdef void carry(Job* job, Worker* w, char* vectors, int64_t position, bint saving) noexcept nogil:
     """Save or load the activations or a sensitivity, which online learning keeps in the members' states."""
-    cdef int64_t member, n, lane, i, at, each = (job.state_size - job.carried_at) // job.trials
+    cdef int64_t member, n, lane, i, at, each = (job.ensemble.state_size - job.ensemble.carried_at) // job.bound.trials
     cdef char* state
-    for member in range(job.group_size):
-        if saving and job.members[job.group + member].status != RUNNING:
+    for member in range(job.now.group_size):
+        if saving and job.ensemble.members[job.now.group + member].status != RUNNING:
             continue
         state = state_of(job, member)
-        for n in range(w.block.used if saving else job.lanes_each):
-            lane = member * job.lanes_each + n
-            at = job.carried_at + w.block.trial[lane] * each + position * job.state
-            for i in range(job.state):
+        for n in range(w.block.used if saving else job.plan.lanes_each):
+            lane = member * job.plan.lanes_each + n
+            at = job.ensemble.carried_at + w.block.trial[lane] * each + position * job.net.state
+            for i in range(job.net.state):
                 if saving:
-                    store(job.is_double, state, at + i, load(job.is_double, vectors, i * w.kernel.lanes + lane))
+                    store(job.net.is_double, state, at + i, load(job.net.is_double, vectors, i * w.kernel.lanes + lane))
                 else:
-                    store(job.is_double, vectors, i * w.kernel.lanes + lane, load(job.is_double, state, at + i))
+                    store(job.net.is_double, vectors, i * w.kernel.lanes + lane, load(job.net.is_double, state, at + i))

@@ -23,23 +23,23 @@ cdef int64_t evaluate(Call* call, const double* x, double* losses, double* slope
     cdef int64_t m, n, at, members = 0, verdict = SUCCEEDED
     cdef double value
     for n in range(call.job_count):
-        members += call.jobs[n].member_count
+        members += call.jobs[n].ensemble.member_count
     for m in range(members):
         losses[m] = 0
         for n in range(call.entries):
-            at, value = m * job.state_size + call.places[n], x[m * call.entries + n]
-            store(job.is_double, job.states, at, exp(value) if call.logarithms[n] else value)
-            if not isfinite(load(job.is_double, job.states, at)):
-                store(job.is_double, job.states, at, 1)
+            at, value = m * job.ensemble.state_size + call.places[n], x[m * call.entries + n]
+            store(job.net.is_double, job.ensemble.states, at, exp(value) if call.logarithms[n] else value)
+            if not isfinite(load(job.net.is_double, job.ensemble.states, at)):
+                store(job.net.is_double, job.ensemble.states, at, 1)
                 losses[m] = NAN
     if not run_jobs(call, python):
         return ABORTED
     for m in range(members):
-        losses[m] += job.scores[m].loss
+        losses[m] += job.results.scores[m].loss
         for n in range(call.entries if job.task == GRADIENT else 0):
-            value = job.gradients[m * (job.trained + 1) + call.places[n]]
+            value = job.results.gradients[m * (job.packing.trained + 1) + call.places[n]]
             if call.logarithms[n]:
-                value *= load(job.is_double, job.states, m * job.state_size + call.places[n])
+                value *= load(job.net.is_double, job.ensemble.states, m * job.ensemble.state_size + call.places[n])
             slopes[m * call.entries + n] = value
             losses[m] += 0 * value
         if not isfinite(losses[m]):
@@ -53,26 +53,26 @@ cdef int64_t exchange(Call* call, void** buffers, PyThreadState* python) noexcep
     """A layer's run or its adjoint. The results of one that fails are NaN."""
     cdef const Job* job = call.jobs[0]
     cdef const Copy* copy
-    cdef int64_t n, i, size = job.state_size, verdict = SUCCEEDED
+    cdef int64_t n, i, size = job.ensemble.state_size, verdict = SUCCEEDED
     for n in range(call.copy_count):
         copy = call.copies + n
         if n < call.copies_in:
             move(copy, buffers[copy.buffer], True)
         else:
             memset(copy.own, 0, copy.count * (8 if copy.own_is_double else 4))
-    if not (all_finite(<double*>job.states, size) if job.is_double else all_finite(<float*>job.states, size)):
+    if not (all_finite(<double*>job.ensemble.states, size) if job.net.is_double else all_finite(<float*>job.ensemble.states, size)):
         verdict = FAILED
     elif not ((call.first == NULL or run_jobs(call.first, python)) and run_jobs(call, python)):
         verdict = ABORTED
-    elif job.scores != NULL and not isfinite(job.scores.loss):
+    elif job.results.scores != NULL and not isfinite(job.results.scores.loss):
         verdict = FAILED
     for n in range(call.copies_in, call.copy_count):
         copy = call.copies + n
         move(copy, buffers[copy.buffer], False)
         for i in range(copy.size if verdict else 0):
             store(copy.is_double, buffers[copy.buffer], i, NAN)
-    for n in range(job.trials if job.faults != NULL and not verdict else 0):
-        if job.faults[n] >= 0:
+    for n in range(job.bound.trials if job.results.faults != NULL and not verdict else 0):
+        if job.results.faults[n] >= 0:
             return FAILED
     return verdict
 

@@ -138,7 +138,7 @@ cdef void work(Worker* w, int64_t number, int64_t* arena) noexcept nogil:
                 break
             own = crew.call.jobs[index][0]  # a job's progress is kept in a copy, so that it can be run again
             job = &own
-        size = lay_out(job, w, job.history, <char*>((<size_t>arena + 64) // 64 * 64), arena[0])
+        size = lay_out(job, w, job.bound.history, <char*>((<size_t>arena + 64) // 64 * 64), arena[0])
         if job == &own or number == 0:
             lead(job, w)
         else:
@@ -168,7 +168,7 @@ cdef bint run_jobs(const Call* call, PyThreadState* python) noexcept nogil:
         count += 1
     if call.job_count == 1:
         shared = call.jobs[0][0]
-        shared.helpers, crew.job = count, &shared
+        shared.now.helpers, crew.job = count, &shared
     for n in range(count):
         hired[n].crew, hired[n].number = &crew, n + 1
         PyThread_release_lock(hired[n].alarm)

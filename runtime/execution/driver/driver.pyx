@@ -50,7 +50,7 @@ include "calls.pxi"
 
 cdef public int64_t memory_needed(void* job) noexcept nogil:
     cdef Worker measuring
-    return lay_out(<Job*>job, &measuring, (<Job*>job).history, NULL, 0)
+    return lay_out(<Job*>job, &measuring, (<Job*>job).bound.history, NULL, 0)
 
 
 cdef public int64_t perform(void* call, void** buffers) noexcept nogil:

@@ -4,8 +4,8 @@
 
 cdef void sweep(Job* job, Worker* w, int64_t first, int64_t end, int32_t scoring, bint taping) noexcept nogil:
     """Run these samples, adding the requests in `scoring` at those whose error counts."""
-    cdef int64_t k, n, last = w.block.last, scored = first_scored(job, w), size = job.taped * w.vector
-    cdef int64_t sought = max(scored, w.block.shortest - 1) if job.seeks_goal and scoring & TALLY else end
+    cdef int64_t k, n, last = w.block.last, scored = first_scored(job, w), size = job.net.taped * w.vector
+    cdef int64_t sought = max(scored, w.block.shortest - 1) if job.training.seeks_goal and scoring & TALLY else end
     cdef char* tape = w.tape
     gather(job, w, first, end)
     w.work.tape = NULL
@@ -18,29 +18,29 @@ cdef void sweep(Job* job, Worker* w, int64_t first, int64_t end, int32_t scoring
         w.kernel.sample(w.work, ARRIVE | STEP * (k < last) | scoring * (k >= scored) | ENDING * (k >= sought))
         if k < sought:
             continue
-        for n in range(job.group_size * job.lanes_each):
-            if n % job.lanes_each < w.block.used and k == w.block.length[n] - 1:
-                w.scores[n // job.lanes_each].unmet += in_lane(job, w, job.unmet_at, n)
+        for n in range(job.now.group_size * job.plan.lanes_each):
+            if n % job.plan.lanes_each < w.block.used and k == w.block.length[n] - 1:
+                w.scores[n // job.plan.lanes_each].unmet += in_lane(job, w, job.net.unmet_at, n)
 
 
 cdef void sweep_block(Job* job, Worker* w, int32_t scoring, bint taping) noexcept nogil:
     """Run the whole block. If `taping`, tape the last segment, and save a checkpoint for each earlier one."""
-    cdef int64_t at = w.block.first, end = w.block.last + 1, size = job.state * w.vector
+    cdef int64_t at = w.block.first, end = w.block.last + 1, size = job.net.state * w.vector
     cdef char* checkpoint = w.saved
     begin(job, w)
-    while at + job.segment < end:
+    while at + job.plan.segment < end:
         if taping:
             memcpy(checkpoint, activations(job, w), size)
             if w.kernel.control_size:
                 memcpy(checkpoint + size, w.kernel.control, w.kernel.control_size)
             checkpoint += checkpoint_size(job, w)
-        sweep(job, w, at, at + job.segment, scoring, False)
-        at += job.segment
+        sweep(job, w, at, at + job.plan.segment, scoring, False)
+        at += job.plan.segment
     sweep(job, w, at, end, scoring, taping)
 
 
 cdef void tally_block(Job* job, Worker* w, bint taping) noexcept nogil:
-    memset(w.scores, 0, job.group_size * sizeof(Score))
+    memset(w.scores, 0, job.now.group_size * sizeof(Score))
     w.kernel.open_sums(w.work)
     sweep_block(job, w, ERROR | TALLY, taping)
     w.kernel.close_sums(w.work)
@@ -54,45 +54,45 @@ cdef bint score_block(Job* job, Worker* w, bint taping) noexcept nogil:
     """
     cdef int64_t member, n
     cdef double loss
-    for n in range(job.nesting + 1):
-        tally_block(job, w, taping and job.nesting == 0)
+    for n in range(job.net.nesting + 1):
+        tally_block(job, w, taping and job.net.nesting == 0)
         if n == 0 and not is_solved(job, w):
             return False
-    for member in range(job.group_size):
-        for n in range(member * job.lanes_each, member * job.lanes_each + w.block.used):
-            loss = load(job.is_double, w.kernel.loss, n) * trial_weight(job, w.block.trial[n])
-            w.scores[member].loss += loss if job.sums_trials else loss / job.batch_size
+    for member in range(job.now.group_size):
+        for n in range(member * job.plan.lanes_each, member * job.plan.lanes_each + w.block.used):
+            loss = load(job.net.is_double, w.kernel.loss, n) * trial_weight(job, w.block.trial[n])
+            w.scores[member].loss += loss if job.net.sums_trials else loss / job.now.batch_size
     if wants_gradient(job):
         w.kernel.weigh_sums(w.work)
-        for n in range(job.nesting):
-            sweep_block(job, w, ERROR | MEANS, taping and n == job.nesting - 1)
+        for n in range(job.net.nesting):
+            sweep_block(job, w, ERROR | MEANS, taping and n == job.net.nesting - 1)
             w.kernel.weigh_sums(w.work)
     return True
 
 
 cdef bint adjoint_block(Job* job, Worker* w) noexcept nogil:
     """Compute the gradient by the adjoint method, recomputing earlier segments from their checkpoints."""
-    cdef int64_t n, at, end = w.block.last + 1, size = job.state * w.vector
-    cdef int64_t segments = (end - w.block.first + job.segment - 1) // job.segment
+    cdef int64_t n, at, end = w.block.last + 1, size = job.net.state * w.vector
+    cdef int64_t segments = (end - w.block.first + job.plan.segment - 1) // job.plan.segment
     if not score_block(job, w, True):
         return False
-    if job.window:
+    if job.training.window:
         carry(job, w, activations(job, w), 0, True)
-    memset(w.kernel.derivatives, 0, job.value_count * w.vector)
-    if job.end_adjoints != NULL:
+    memset(w.kernel.derivatives, 0, job.net.value_count * w.vector)
+    if job.results.end_adjoints != NULL:
         seed_end(job, w)
     for n in range(segments - 1, -1, -1):
-        at = w.block.first + n * job.segment
+        at = w.block.first + n * job.plan.segment
         if is_stopped(w):
             return True
         if n < segments - 1:
             memcpy(activations(job, w), w.saved + n * checkpoint_size(job, w), size)
             if w.kernel.control_size:
                 memcpy(w.kernel.control, w.saved + n * checkpoint_size(job, w) + size, w.kernel.control_size)
-            sweep(job, w, at, at + job.segment, ERROR, True)
-        sweep_back(job, w, at, min(at + job.segment, end))
-    if not job.carried:
-        add_adjoints(job, w, job.start_adjoints, job.start_adjoint_count, w.kernel.derivatives, 0)
+            sweep(job, w, at, at + job.plan.segment, ERROR, True)
+        sweep_back(job, w, at, min(at + job.plan.segment, end))
+    if not job.now.carried:
+        add_adjoints(job, w, job.results.start_adjoints, job.results.start_adjoint_count, w.kernel.derivatives, 0)
         begin(job, w)
         w.kernel.begin_adjoint(w.work)
         move_data_adjoints(job, w, 0)
@@ -101,7 +101,7 @@ cdef bint adjoint_block(Job* job, Worker* w) noexcept nogil:
 
 
 cdef void sweep_back(Job* job, Worker* w, int64_t first, int64_t end) noexcept nogil:
-    cdef int64_t k, last = w.block.last, scored = first_scored(job, w), size = job.taped * w.vector
+    cdef int64_t k, last = w.block.last, scored = first_scored(job, w), size = job.net.taped * w.vector
     cdef char* tape = w.tape + (end - first) * size
     for k in range(end - 1, first - 1, -1):
         if is_stopped(w):
@@ -109,7 +109,7 @@ cdef void sweep_back(Job* job, Worker* w, int64_t first, int64_t end) noexcept n
         seek(w, k)
         w.work.tape = tape = tape - size
         w.kernel.sample_adjoint(w.work, ARRIVE | STEP * (k < last) | ERROR * (k >= scored))
-        if job.data_adjoint_count:
+        if job.results.data_adjoint_count:
             move_data_adjoints(job, w, k)
         if k & 1023 == 1023:  # move the sums into float64 before float32 loses accuracy
             collect_gradient(job, w)
@@ -118,10 +118,10 @@ cdef void sweep_back(Job* job, Worker* w, int64_t first, int64_t end) noexcept n
 cdef void seed_end(Job* job, Worker* w) noexcept nogil:
     cdef int64_t n, i
     for n in range(w.block.used):
-        for i in range(job.state):
+        for i in range(job.net.state):
             store(
-                job.is_double, w.kernel.derivatives, (job.end_adjoints_at + i) * w.kernel.lanes + n,
-                job.end_adjoints[w.block.trial[n] * job.state + i],
+                job.net.is_double, w.kernel.derivatives, (job.results.end_adjoints_at + i) * w.kernel.lanes + n,
+                job.results.end_adjoints[w.block.trial[n] * job.net.state + i],
             )
 
 
@@ -133,22 +133,22 @@ cdef void add_adjoints(
     for o in range(count):
         for n in range(w.block.used):
             into = <double*>outputs[o].values + w.block.trial[n] * outputs[o].trial_step
-            into += max(k - job.lead_in, 0) * outputs[o].sample_step
+            into += max(k - job.bound.lead_in, 0) * outputs[o].sample_step
             for i in range(outputs[o].units if k < w.block.length[n] else 0):
-                into[i] += load(job.is_double, vectors, (outputs[o].offset + i) * w.kernel.lanes + n)
+                into[i] += load(job.net.is_double, vectors, (outputs[o].offset + i) * w.kernel.lanes + n)
 
 
 cdef void move_data_adjoints(Job* job, Worker* w, int64_t k) noexcept nogil:
     cdef int64_t o
-    add_adjoints(job, w, job.data_adjoints, job.data_adjoint_count, w.kernel.gradient, k)
-    for o in range(job.data_adjoint_count):
-        memset(w.kernel.gradient + job.data_adjoints[o].offset * w.vector, 0, job.data_adjoints[o].units * w.vector)
+    add_adjoints(job, w, job.results.data_adjoints, job.results.data_adjoint_count, w.kernel.gradient, k)
+    for o in range(job.results.data_adjoint_count):
+        memset(w.kernel.gradient + job.results.data_adjoints[o].offset * w.vector, 0, job.results.data_adjoints[o].units * w.vector)
 
 
 cdef bint forward_block(Job* job, Worker* w) noexcept nogil:
     """Integrate S = ∂A/∂w along the trials, in memory that does not grow with time. A first run computes the loss."""
     cdef Kernel* kernel = &w.kernel
-    cdef int64_t k, q, size = job.state * w.vector, each = sensitivity_size(job, w)
+    cdef int64_t k, q, size = job.net.state * w.vector, each = sensitivity_size(job, w)
     cdef char* carried = w.saved
     cdef bint scoring = job.task != SENSITIVITIES
     cdef int32_t onward, wanted
@@ -157,11 +157,11 @@ cdef bint forward_block(Job* job, Worker* w) noexcept nogil:
     if not (score_block(job, w, False) if scoring else is_solved(job, w)):
         return False
     begin(job, w)
-    memset(carried, 0, job.direction_count * each)
-    for q in range(job.direction_count):
+    memset(carried, 0, job.packing.direction_count * each)
+    for q in range(job.packing.direction_count):
         if is_stopped(w):
             return True
-        if job.carried:
+        if job.now.carried:
             carry(job, w, carried + q * each, 1 + q, False)
         else:
             set_direction(job, w, q, 1)
@@ -174,7 +174,7 @@ cdef bint forward_block(Job* job, Worker* w) noexcept nogil:
         w.work.tape = w.tape
         kernel.sample(w.work, ARRIVE | wanted | onward)
         w.work.tape = w.tape
-        for q in range(job.direction_count):
+        for q in range(job.packing.direction_count):
             if is_stopped(w):
                 return True
             set_direction(job, w, q, 1)
@@ -185,10 +185,10 @@ cdef bint forward_block(Job* job, Worker* w) noexcept nogil:
                 write_outputs(job, w, kernel.derivatives, k, q)
                 kernel.sample_tangent(w.work, carried + q * each, onward)
             set_direction(job, w, q, 0)
-    if job.window:
+    if job.training.window:
         carry(job, w, activations(job, w), 0, True)
-    for q in range(job.direction_count if scoring else 0):
+    for q in range(job.packing.direction_count if scoring else 0):
         collect_direction(job, w, q, carried + q * each + size)
-        if job.window:
+        if job.training.window:
             carry(job, w, carried + q * each, 1 + q, True)
     return True

@@ -1,5 +1,5 @@
 # The request that Python passes to the driver. interface.py parses these enums and structs, so keep one member per
-# line, each an int64_t, a double or a pointer. Offsets and sizes within the kernel's structs are counted in vectors.
+# line, each an int64_t, a double, a pointer or a part of a Job. Offsets within the kernel's structs count vectors.
 
 cdef enum Task:
     SIMULATE
@@ -57,7 +57,7 @@ cdef struct RowSlot:  # one value of a parameter that has a row for each subject
 cdef struct Direction:  # a trained value, for forward sensitivities
     int64_t row_slot  # -1 if all trials share the value
     int64_t place
-    int64_t first  # its range in Job.direction_slots
+    int64_t first  # its range in Packing.direction_slots
     int64_t end
 
 cdef struct Score:
@@ -83,10 +83,7 @@ cdef struct Member:  # one set of weights in training
     int64_t updates_before  # the number of updates when this epoch began
     int64_t updates_earlier  # the number when the previous epoch began
 
-cdef struct Job:
-    int64_t task
-
-    # The kernel
+cdef struct Network:  # what the kernel is, and where it keeps its values
     void* describe
     int64_t is_double
     int64_t forward  # whether the kernel has tangents instead of adjoints
@@ -114,7 +111,7 @@ cdef struct Job:
     void* lend  # a function that returns the implicit method; see Context
     int64_t most_logged
 
-    # The parameters. A packed vector is [rows, shared trained values, 0, fixed values].
+cdef struct Packing:  # the parameters. A packed vector is [rows, shared trained values, 0, fixed values]
     int64_t first_shared
     int64_t trained  # the number of trained values, which is also the index of the 0
     int64_t slots  # the number of weight slots in Parameters
@@ -128,7 +125,7 @@ cdef struct Job:
     int64_t direction_count
     const int32_t* direction_slots
 
-    # The trials
+cdef struct Bound:  # the trials
     const Stream* streams  # data, then a clamp for each state variable, then a start for each
     int64_t stream_count
     int64_t variables
@@ -152,7 +149,7 @@ cdef struct Job:
     double end_error
     double step_distance
 
-    # The members. A member's state is [packed parameters, two moments, the state that online learning carries over].
+cdef struct Ensemble:  # a member's state is [packed parameters, two moments, what online learning carries over]
     Member* members
     int64_t member_count
     char* states
@@ -161,12 +158,12 @@ cdef struct Job:
     int64_t moments_at
     int64_t carried_at
 
-    # The plan
+cdef struct Plan:  # how the work is divided
     int64_t lanes_each  # how many lanes a member takes
     int64_t together  # how many members share a vector
     int64_t segment  # how many samples the tape holds
 
-    # Training
+cdef struct Training:  # what TRAIN and UPDATE need
     int64_t first_epoch
     int64_t end_epoch
     int64_t batch
@@ -185,7 +182,7 @@ cdef struct Job:
     double* losses
     int64_t losses_step
 
-    # Results
+cdef struct Results:  # where the results go
     Score* scores  # for each member that shares the lanes
     double* gradients  # for each such member, one entry per trained value and a spare entry for masked weights
     const Output* outputs  # the values of a run, or their sensitivities
@@ -210,7 +207,7 @@ cdef struct Job:
     const double* end_adjoints  # given for each trial's last sample, one for each unit of the state
     int64_t end_adjoints_at  # the values that they belong to
 
-    # The job's progress
+cdef struct Progress:  # the driver's own. Only `epoch`, which seeds the noise, may be given
     int64_t group  # the first of the members that share the lanes
     int64_t group_size
     int64_t epoch
@@ -224,6 +221,17 @@ cdef struct Job:
     int64_t arrivals
     int64_t merged
     int64_t finished
+
+cdef struct Job:
+    int64_t task
+    Network net
+    Packing packing
+    Bound bound
+    Ensemble ensemble
+    Plan plan
+    Training training
+    Results results
+    Progress now
 
 cdef struct Copy:  # moves one array between a caller's buffer and the memory that the jobs use
     int64_t buffer

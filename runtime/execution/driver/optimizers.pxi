@@ -67,27 +67,27 @@ cdef bint clip(int64_t count, double* g, double most) noexcept nogil:
 
 cdef bint update(Job* job, int64_t member, real* values) noexcept nogil:
     """Clip the member's gradient, take a step and apply the bounds. Return False if any result is not finite."""
-    cdef int64_t n, count = job.trained
+    cdef int64_t n, count = job.packing.trained
     cdef int overflowed = 0
-    cdef double* g = job.gradients + member * (count + 1)
-    cdef const real* lower = <const real*>job.lower
-    cdef const real* upper = <const real*>job.upper
-    cdef real* first = values + job.moments_at
-    cdef double factor = job.schedule[job.epoch - job.first_epoch]
-    for n in range(count if job.moving != NULL else 0):  # no rule moves a value whose gradient has always been 0
-        g[n] = g[n] if job.moving[n] else 0
-    for n in range(count if job.logarithmic != NULL else 0):
-        g[n] = g[n] * values[n] if job.logarithmic[n] else g[n]
-    if not clip(count, g, job.clip):
+    cdef double* g = job.results.gradients + member * (count + 1)
+    cdef const real* lower = <const real*>job.training.lower
+    cdef const real* upper = <const real*>job.training.upper
+    cdef real* first = values + job.ensemble.moments_at
+    cdef double factor = job.training.schedule[job.now.epoch - job.training.first_epoch]
+    for n in range(count if job.training.moving != NULL else 0):  # no rule moves a value whose gradient has always been 0
+        g[n] = g[n] if job.training.moving[n] else 0
+    for n in range(count if job.training.logarithmic != NULL else 0):
+        g[n] = g[n] * values[n] if job.training.logarithmic[n] else g[n]
+    if not clip(count, g, job.training.clip):
         return False
-    job.members[job.group + member].updates += 1
-    if job.rule == SGD:
-        sgd(count, g, first, factor, job.constants)
-    elif job.rule == DELTA_BAR_DELTA:
-        delta_bar_delta(count, g, first, first + count, factor, job.constants)
+    job.ensemble.members[job.now.group + member].updates += 1
+    if job.training.rule == SGD:
+        sgd(count, g, first, factor, job.training.constants)
+    elif job.training.rule == DELTA_BAR_DELTA:
+        delta_bar_delta(count, g, first, first + count, factor, job.training.constants)
     else:
-        adam(count, g, first, first + count, factor, job.constants, job.members[job.group + member].updates)
-    descend(count, values, g, job.logarithmic)
+        adam(count, g, first, first + count, factor, job.training.constants, job.ensemble.members[job.now.group + member].updates)
+    descend(count, values, g, job.training.logarithmic)
     for n in range(count if lower != NULL else 0):
         values[n] = lower[n] if values[n] < lower[n] else upper[n] if values[n] > upper[n] else values[n]
     for n in range(count):

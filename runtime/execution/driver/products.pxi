@@ -8,19 +8,19 @@ cdef void add_products(Job* job, Worker* w, const char* tangents, int64_t k, int
     cdef double* column
     cdef double* products
     cdef double total
-    cdef int64_t n, o, i, at, other, trial, count = job.direction_count, size = job.residual_count
+    cdef int64_t n, o, i, at, other, trial, count = job.packing.direction_count, size = job.results.residual_count
     for n in range(w.block.used):
-        if not job.lead_in <= k < w.block.length[n]:
+        if not job.bound.lead_in <= k < w.block.length[n]:
             continue
         trial = w.block.trial[n]
-        columns, products = job.columns + trial * count * size, job.products + trial * (count + 1) * count
+        columns, products = job.results.columns + trial * count * size, job.results.products + trial * (count + 1) * count
         column, total = columns + direction * size, 0
-        for o in range(job.output_count):
-            output = job.outputs + o
-            at = trial * output.trial_step + (k - job.lead_in) * output.sample_step
+        for o in range(job.results.output_count):
+            output = job.results.outputs + o
+            at = trial * output.trial_step + (k - job.bound.lead_in) * output.sample_step
             for i in range(output.units):
-                column[i] = load(job.is_double, tangents, (output.offset + i) * w.kernel.lanes + n)
-                total += column[i] * load(job.is_double, output.values, at + i)
+                column[i] = load(job.net.is_double, tangents, (output.offset + i) * w.kernel.lanes + n)
+                total += column[i] * load(job.net.is_double, output.values, at + i)
             column += output.units
         products[count * count + direction] += total
         column = columns + direction * size

@@ -3,25 +3,25 @@
 
 cdef void meet(Job* job, Worker* w) noexcept nogil:
     """A barrier: wait until every worker has arrived."""
-    if job.helpers:
+    if job.now.helpers:
         w.meetings += 1
-        bump(&job.arrivals)
-        wait_for(w, &job.arrivals, w.meetings * (job.helpers + 1))
+        bump(&job.now.arrivals)
+        wait_for(w, &job.now.arrivals, w.meetings * (job.now.helpers + 1))
 
 
 cdef bint run_block(Job* job, Worker* w, int64_t index) noexcept nogil:
     """Return False if the block must be run again."""
-    memset(w.scores, 0, job.group_size * sizeof(Score))
+    memset(w.scores, 0, job.now.group_size * sizeof(Score))
     if wants_gradient(job):
-        memset(w.gradients, 0, job.group_size * shared_count(job) * sizeof(double))
-        memset(w.row_gradients, 0, job.row_slot_count * w.kernel.lanes * sizeof(double))
+        memset(w.gradients, 0, job.now.group_size * shared_count(job) * sizeof(double))
+        memset(w.row_gradients, 0, job.packing.row_slot_count * w.kernel.lanes * sizeof(double))
     choose_trials(job, w, index)
-    if job.row_slot_count:
+    if job.packing.row_slot_count:
         load_rows(job, w)
-    if job.self_ending:
+    if job.bound.self_ending:
         find_endings(job, w)
-    w.block.first = job.window_first
-    w.block.last = min(job.window_first + job.window, w.block.longest - 1) if job.window else w.block.longest - 1
+    w.block.first = job.now.window_first
+    w.block.last = min(job.now.window_first + job.training.window, w.block.longest - 1) if job.training.window else w.block.longest - 1
     if w.block.first > w.block.last or is_stopped(w):
         return True
     if job.task == SIMULATE:
@@ -31,60 +31,60 @@ cdef bint run_block(Job* job, Worker* w, int64_t index) noexcept nogil:
         return True
     if job.task == SCORE:
         return score_block(job, w, False)
-    return forward_block(job, w) if job.forward else adjoint_block(job, w)
+    return forward_block(job, w) if job.net.forward else adjoint_block(job, w)
 
 
 cdef void run_blocks(Job* job, Worker* w, int64_t worker) noexcept nogil:
     """Run this worker's blocks. They are merged in order, so the result does not depend on the number of workers."""
     cdef int64_t index = worker
     load_weights(job, w)
-    while index < job.blocks and not is_stopped(w):
+    while index < job.now.blocks and not is_stopped(w):
         if w.kernel.give_credit != NULL:
             w.kernel.give_credit(w.work)
         while not run_block(job, w, index):
             pass
-        if job.scores != NULL:
-            wait_for(w, &job.merged, index)
+        if job.results.scores != NULL:
+            wait_for(w, &job.now.merged, index)
             merge_block(job, w, index == 0)
-            if job.helpers:
-                bump(&job.merged)
+            if job.now.helpers:
+                bump(&job.now.merged)
             else:
-                job.merged += 1
-        index += job.helpers + 1
-    while index < job.blocks:  # the job was stopped, so mark the remaining blocks as merged to release other workers
-        bump(&job.merged)
-        index += job.helpers + 1
+                job.now.merged += 1
+        index += job.now.helpers + 1
+    while index < job.now.blocks:  # the job was stopped, so mark the remaining blocks as merged to release other workers
+        bump(&job.now.merged)
+        index += job.now.helpers + 1
 
 
 cdef void run_batch(Job* job, Worker* w) noexcept nogil:
-    job.merged = 0
+    job.now.merged = 0
     meet(job, w)
     run_blocks(job, w, 0)
     meet(job, w)
 
 
 cdef void choose_batch(Job* job, int64_t first) noexcept nogil:
-    job.batch_number += 1
-    job.batch_first, job.batch_size = first, min(job.batch, job.trials - first)
-    job.blocks = (job.batch_size + job.lanes_each - 1) // job.lanes_each
+    job.now.batch_number += 1
+    job.now.batch_first, job.now.batch_size = first, min(job.training.batch, job.bound.trials - first)
+    job.now.blocks = (job.now.batch_size + job.plan.lanes_each - 1) // job.plan.lanes_each
 
 
 cdef bint begin_epoch(Job* job) noexcept nogil:
     """Take each member's snapshot and shuffle its trials. Return False if no member is still running."""
     cdef Member* member
     cdef int64_t* order
-    cdef int64_t m, n, other, size = job.state_size * real_size(job)
+    cdef int64_t m, n, other, size = job.ensemble.state_size * real_size(job)
     cdef bint running = False
-    for m in range(job.group_size):
-        member = &job.members[job.group + m]
+    for m in range(job.now.group_size):
+        member = &job.ensemble.members[job.now.group + m]
         if member.status == RUNNING:
             running = True
             member.updates_earlier, member.updates_before = member.updates_before, member.updates
-            n = 2 * (job.group + m) + job.epoch % 2
-            memcpy(job.snapshots + n * size, state_of(job, m), size)
-        if job.order != NULL:
-            order = job.order + m * job.trials
-            for n in range(job.trials):
+            n = 2 * (job.now.group + m) + job.now.epoch % 2
+            memcpy(job.ensemble.snapshots + n * size, state_of(job, m), size)
+        if job.training.order != NULL:
+            order = job.training.order + m * job.bound.trials
+            for n in range(job.bound.trials):
                 other = <int64_t>(mix64(key_of(job, m) - 1 - n) % <uint64_t>(n + 1))
                 order[n] = order[other]
                 order[other] = n
@@ -97,71 +97,71 @@ cdef void learn(Job* job, double part) noexcept nogil:
     cdef char* state
     cdef double loss, unmet
     cdef int64_t m
-    for m in range(job.group_size):
-        member = &job.members[job.group + m]
+    for m in range(job.now.group_size):
+        member = &job.ensemble.members[job.now.group + m]
         if member.status != RUNNING:
             continue
-        loss, unmet = job.scores[m].loss, job.scores[m].unmet
+        loss, unmet = job.results.scores[m].loss, job.results.scores[m].unmet
         state = state_of(job, m)
-        job.losses[(job.group + m) * job.losses_step + job.epoch] += part * loss
+        job.training.losses[(job.now.group + m) * job.training.losses_step + job.now.epoch] += part * loss
         if not isfinite(loss):
             member.status = DIVERGED
-        elif loss <= job.enough or (job.seeks_goal and unmet == 0):
+        elif loss <= job.training.enough or (job.training.seeks_goal and unmet == 0):
             member.status = MET
-        elif not (update(job, m, <double*>state) if job.is_double else update(job, m, <float*>state)):
+        elif not (update(job, m, <double*>state) if job.net.is_double else update(job, m, <float*>state)):
             member.status = DIVERGED
 
 
 cdef void run_epoch(Job* job, Worker* w) noexcept nogil:
-    cdef int64_t windows = (job.samples - 2) // job.window + 1 if job.window else 1
+    cdef int64_t windows = (job.bound.samples - 2) // job.training.window + 1 if job.training.window else 1
     cdef int64_t first = 0, window
-    while first < job.trials:
+    while first < job.bound.trials:
         choose_batch(job, first)
         for window in range(windows):
-            job.window_first = window * job.window
-            job.carried = job.window and (window or job.epoch)
+            job.now.window_first = window * job.training.window
+            job.now.carried = job.training.window and (window or job.now.epoch)
             if job.task == TRAIN:  # UPDATE comes with its gradient
                 run_batch(job, w)
             if is_stopped(w):
                 return
-            learn(job, 1 if job.sums_trials else <double>job.batch_size / job.trials / windows)
-        first += job.batch
+            learn(job, 1 if job.net.sums_trials else <double>job.now.batch_size / job.bound.trials / windows)
+        first += job.training.batch
 
 
 cdef void train(Job* job, Worker* w) noexcept nogil:
     cdef Member* member
     cdef bint stopped = False
     cdef int64_t m
-    while job.group < job.member_count and not stopped:
-        job.group_size = min(job.together, job.member_count - job.group)
-        job.epoch = job.first_epoch
-        while job.epoch < job.end_epoch and not stopped and begin_epoch(job):
+    while job.now.group < job.ensemble.member_count and not stopped:
+        job.now.group_size = min(job.plan.together, job.ensemble.member_count - job.now.group)
+        job.now.epoch = job.training.first_epoch
+        while job.now.epoch < job.training.end_epoch and not stopped and begin_epoch(job):
             run_epoch(job, w)
             stopped = is_stopped(w)
-            job.epoch += 1
-            for m in range(job.group_size):
-                member = &job.members[job.group + m]
+            job.now.epoch += 1
+            for m in range(job.now.group_size):
+                member = &job.ensemble.members[job.now.group + m]
                 if member.status == RUNNING and stopped:
                     member.status = INTERRUPTED
                 elif member.status == RUNNING:
-                    member.epoch = job.epoch
-        job.group += job.group_size
+                    member.epoch = job.now.epoch
+        job.now.group += job.now.group_size
 
 
 cdef void lead(Job* job, Worker* w) noexcept nogil:
     if job.task == TRAIN or job.task == UPDATE:
         train(job, w)
     else:
-        job.group_size = job.member_count
+        job.now.group_size = job.ensemble.member_count
         choose_batch(job, 0)
         run_batch(job, w)
-    job.finished = True
+    job.now.finished = True
     meet(job, w)
 
 
 cdef void assist(Job* job, Worker* w, int64_t worker) noexcept nogil:
     meet(job, w)
-    while not job.finished:
+    while not job.now.finished:
         run_blocks(job, w, worker)
         meet(job, w)
         meet(job, w)

@@ -77,24 +77,24 @@ cdef inline void store(bint is_double, void* values, int64_t n, double value) no
 
 
 cdef inline int64_t real_size(Job* job) noexcept nogil:
-    return 8 if job.is_double else 4
+    return 8 if job.net.is_double else 4
 
 
 cdef inline double in_lane(Job* job, Worker* w, int64_t offset, int64_t lane) noexcept nogil:
-    return load(job.is_double, w.kernel.values, offset * w.kernel.lanes + lane)
+    return load(job.net.is_double, w.kernel.values, offset * w.kernel.lanes + lane)
 
 
 cdef inline char* activations(Job* job, Worker* w) noexcept nogil:
-    return w.kernel.values + job.activations_at * w.vector
+    return w.kernel.values + job.net.activations_at * w.vector
 
 
 cdef inline char* state_of(Job* job, int64_t member) noexcept nogil:
-    return job.states + (job.group + member) * job.state_size * real_size(job)
+    return job.ensemble.states + (job.now.group + member) * job.ensemble.state_size * real_size(job)
 
 
 cdef inline int64_t shared_count(Job* job) noexcept nogil:
     """The length of a block's gradient. Masked weights add to its last entry."""
-    return job.trained - job.first_shared + 1
+    return job.packing.trained - job.packing.first_shared + 1
 
 
 cdef inline bint wants_gradient(Job* job) noexcept nogil:
@@ -102,11 +102,11 @@ cdef inline bint wants_gradient(Job* job) noexcept nogil:
 
 
 cdef inline int64_t checkpoint_size(Job* job, Worker* w) noexcept nogil:
-    return job.state * w.vector + w.kernel.control_size
+    return job.net.state * w.vector + w.kernel.control_size
 
 
 cdef inline int64_t sensitivity_size(Job* job, Worker* w) noexcept nogil:
-    return (job.state + 2 + w.kernel.carried) * w.vector
+    return (job.net.state + 2 + w.kernel.carried) * w.vector
 
 
 cdef void* reserve(char* memory, int64_t* size, int64_t wanted) noexcept nogil:
@@ -123,46 +123,46 @@ cdef int64_t lay_out(Job* job, Worker* w, int64_t history, char* memory, int64_t
     cdef int64_t size = 0, n, taped = 0, saved = 0
     memset(&w.kernel, 0, sizeof(Kernel))
     w.kernel.history, w.cursor_count, w.gathered_to, w.clocks_shared = history, 0, 0, 0
-    (<Describe>job.describe)(&w.kernel, NULL)
+    (<Describe>job.net.describe)(&w.kernel, NULL)
     w.job, w.vector, w.block.index = job, w.kernel.lanes * real_size(job), -1
-    if job.forward and job.task != SCORE:
-        taped, saved = 1, job.direction_count * sensitivity_size(job, w)
+    if job.net.forward and job.task != SCORE:
+        taped, saved = 1, job.packing.direction_count * sensitivity_size(job, w)
     elif wants_gradient(job):
-        taped, saved = job.segment, (job.samples // job.segment + 1) * checkpoint_size(job, w)
+        taped, saved = job.plan.segment, (job.bound.samples // job.plan.segment + 1) * checkpoint_size(job, w)
     w.work = <Context*>reserve(memory, &size, w.kernel.size)
-    w.cursors = <Cursor*>reserve(memory, &size, (job.stream_count + 1) * sizeof(Cursor))
-    w.gathered = <char**>reserve(memory, &size, job.stream_count * sizeof(char*))
+    w.cursors = <Cursor*>reserve(memory, &size, (job.bound.stream_count + 1) * sizeof(Cursor))
+    w.gathered = <char**>reserve(memory, &size, job.bound.stream_count * sizeof(char*))
     w.spare_clock = <char*>reserve(memory, &size, CLOCK_FIELDS * w.vector)
-    w.tape = <char*>reserve(memory, &size, taped * job.taped * w.vector)
+    w.tape = <char*>reserve(memory, &size, taped * job.net.taped * w.vector)
     w.saved = <char*>reserve(memory, &size, saved)
-    w.gradients = <double*>reserve(memory, &size, wants_gradient(job) * job.together * shared_count(job) * 8)
-    w.row_gradients = <double*>reserve(memory, &size, job.row_slot_count * w.kernel.lanes * 8)
-    w.own_times = <double*>reserve(memory, &size, (job.step_distance > 0) * w.kernel.lanes * job.samples * 8)
-    absent = <char*>reserve(memory, &size, job.absent_units * w.vector)
-    part = <char*>reserve(memory, &size, job.segment * w.kernel.clock_fields * w.vector)
+    w.gradients = <double*>reserve(memory, &size, wants_gradient(job) * job.plan.together * shared_count(job) * 8)
+    w.row_gradients = <double*>reserve(memory, &size, job.packing.row_slot_count * w.kernel.lanes * 8)
+    w.own_times = <double*>reserve(memory, &size, (job.bound.step_distance > 0) * w.kernel.lanes * job.bound.samples * 8)
+    absent = <char*>reserve(memory, &size, job.bound.absent_units * w.vector)
+    part = <char*>reserve(memory, &size, job.plan.segment * w.kernel.clock_fields * w.vector)
     if memory != NULL:
         memset(w.work, 0, w.kernel.size)
-        (<Describe>job.describe)(&w.kernel, w.work)
-        w.work.starts = job.streams + job.stream_count - job.variables
-        w.work.clamps = w.work.starts - job.variables if job.clamped else NULL
-        w.work.tables, w.work.is_stopped = job.tables, is_stopped
-        w.work.rtol, w.work.atol, w.work.max_step = job.rtol, job.atol, job.max_step
-        w.work.history, w.work.by_samples, w.work.reader = history, job.by_samples, w
-        w.work.probing, w.work.continued, w.work.lend = not job.values_only, job.continued, lend
-        w.work.keys = &w.block.keys[0] if job.noisy else NULL
+        (<Describe>job.net.describe)(&w.kernel, w.work)
+        w.work.starts = job.bound.streams + job.bound.stream_count - job.bound.variables
+        w.work.clamps = w.work.starts - job.bound.variables if job.bound.clamped else NULL
+        w.work.tables, w.work.is_stopped = job.net.tables, is_stopped
+        w.work.rtol, w.work.atol, w.work.max_step = job.net.rtol, job.net.atol, job.net.max_step
+        w.work.history, w.work.by_samples, w.work.reader = history, job.net.by_samples, w
+        w.work.probing, w.work.continued, w.work.lend = not job.net.values_only, job.net.continued, lend
+        w.work.keys = &w.block.keys[0] if job.bound.noisy else NULL
         add_cursor(w, w.kernel.now, part, w.kernel.clock_fields)
-        for n in range(job.absent_units * w.kernel.lanes):
-            store(job.is_double, absent, n, NAN)
-    for n in range(job.stream_count):
-        stream, part = job.streams + n, absent
+        for n in range(job.bound.absent_units * w.kernel.lanes):
+            store(job.net.is_double, absent, n, NAN)
+    for n in range(job.bound.stream_count):
+        stream, part = job.bound.streams + n, absent
         if stream.values != NULL:
-            part = <char*>reserve(memory, &size, (job.segment if stream.sample_step else 1) * stream.units * w.vector)
+            part = <char*>reserve(memory, &size, (job.plan.segment if stream.sample_step else 1) * stream.units * w.vector)
         if memory != NULL:
             w.gathered[n] = w.kernel.now[n + 1] = part
             if stream.sample_step:
                 add_cursor(w, w.kernel.now + n + 1, part, stream.units)
     if memory != NULL:
-        w.work.log, w.work.log_size, w.work.most_logged = memory + size, room - size, job.most_logged
+        w.work.log, w.work.log_size, w.work.most_logged = memory + size, room - size, job.net.most_logged
     return size + taped * w.kernel.logged
 
 
@@ -177,7 +177,7 @@ cdef const int32_t** lend(void* worker) noexcept nogil:
     cdef Worker* w = <Worker*>worker
     cdef const int32_t** loan
     leave_kernel(w.callers_rounding)
-    loan = NULL if peek(&w.crew.stop) else (<Lend>w.job.lend)(&w.crew.stop)
+    loan = NULL if peek(&w.crew.stop) else (<Lend>w.job.net.lend)(&w.crew.stop)
     enter_kernel()
     return loan
 
@@ -196,9 +196,9 @@ cdef bint grow_history(Job* job, Worker* w) noexcept nogil:
     cdef bint forgotten = False
     cdef void* memory
     for n in range(w.kernel.lanes if history else 0):
-        forgotten |= load(job.is_double, w.kernel.control, w.kernel.lanes + n) == <double>FORGOTTEN
+        forgotten |= load(job.net.is_double, w.kernel.control, w.kernel.lanes + n) == <double>FORGOTTEN
     size = lay_out(job, &measuring, history, NULL, 0) if forgotten else 0
-    memory = malloc(size + 64) if forgotten and size <= job.most_logged else NULL
+    memory = malloc(size + 64) if forgotten and size <= job.net.most_logged else NULL
     if memory == NULL:
         return False
     release(w)
