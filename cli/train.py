@@ -172,7 +172,7 @@ def _with_new_rows(model: Model, source: Source, settings: dict[str, Any]) -> di
     """Return the earlier fit's weights, reinitialising `by=` parameters whose rows do not match these trials."""
     from ..runtime.data.rows import matched
     from ..runtime.execution.executor import checked_seed
-    from ..runtime.training.settings import fixed_parameters
+    from ..runtime.execution.objective import fixed_parameters
     from ..runtime.training.sources import draw
 
     network, params, seed = model._executor.network, settings["params"], checked_seed(settings.get("seed") or 0)

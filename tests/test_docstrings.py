@@ -13,10 +13,11 @@ from dynamold.analysis import FixedPoints, SlowPoints, Uncertainty
 from dynamold.dsl.connections import Connection, End
 from dynamold.dsl.events import Event
 from dynamold.dsl.groups import Inputs, Layer, Units, Variable
+from dynamold.runtime.execution.objective import CEntry, Objective
 from dynamold.runtime.execution.run_derivatives import Cotangents
 
 # Users get these from other calls. They have no public name, but their members are public.
-UNNAMED = (Connection, Cotangents, End, Event, Inputs, Layer, Units, Variable)
+UNNAMED = (CEntry, Connection, Cotangents, End, Event, Inputs, Layer, Objective, Units, Variable)
 # Users never construct these, so their arguments need no documentation.
 RESULTS = (*UNNAMED, dm.Derivatives, dm.Model, dm.Sweep, FixedPoints, SlowPoints, Uncertainty)
 

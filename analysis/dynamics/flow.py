@@ -58,7 +58,7 @@ class Flow:
         """The points at `times`, which are `(starts, samples)` and begin at 0."""
         bound, count = self._trials(starts, times), len(starts)
         done = Simulation(
-            self._model._executor, bound, _QUIET, [ACTIVATIONS], times.shape[1], rtol=tolerance, continued=True
+            self._model._executor, bound, _QUIET, [ACTIVATIONS], times.shape[1], rtol=tolerance, lossless=True
         )
         done.run(self._packed)
         points, outcomes = self.field.points_of(done.arrays[ACTIVATIONS][:count]), done.outcomes[:count]
@@ -78,7 +78,7 @@ class Flow:
         at_end = np.zeros((bound.trials.count, len(field.free)))
         at_end[: len(starts), field.free] = covectors / field.scale
         found = start_gradient(
-            model._executor, self._packed, bound, _QUIET, model._true_slopes, at_end, rtol=tolerance, continued=True
+            model._executor, self._packed, bound, _QUIET, model._true_slopes, at_end, rtol=tolerance, lossless=True
         )
         return found[: len(starts), field.free] * field.scale
 

@@ -14,12 +14,19 @@ from ...dsl.symbols import Frozen, logistic, softplus
 from ..ir import functions
 from ..ir.arrays import Ref
 from ..ir.functions import Absolute, Choose, Exprel, Given, Larger, Power, Rectified, Sign, Smaller, Times
+from ..ir.stable_functions import Hill
 
 SUM, PRODUCT, ATOM = range(3)
 _RUN = 12
 Printed = tuple[str, int]  # the text, and its precedence
 
+
+class _Base(functions.Node):
+    """The base of a fractional power. A stage of a step may take a variable that is 0 to just below it."""
+
+
 FUNCTION_NAMES: dict[type, str] = {
+    _Base: "base",
     **{kind: kind.__name__ for kind in (sp.exp, sp.log, sp.sin, sp.cos, sp.tan, sp.atan, sp.tanh, sp.erf)},
     **{kind: kind.__name__ for kind in (sp.sinh, sp.cosh, expm1, log1p, sp.loggamma, sp.polygamma)},
     functions.Arcsine: "asin",
@@ -71,6 +78,8 @@ class Printer:
                 return self.multiply(sp.Mul.make_args(expr))
             case Frozen():
                 return self.node(expr.args[0])
+            case Hill(args=(x, k, n)) if not n.is_Integer:
+                return self.node(Hill(_Base(x), k, n).written())
             case functions.Formula():
                 return self.node(expr.written())
             case Choose():
@@ -129,8 +138,8 @@ class Printer:
         if exponent.is_Integer:
             return f"whole_power({self(base)}, {exponent})"
         if exponent.is_Number and float(exponent) == 0.5:
-            return self.function("sqrt", base)
-        return self.function("pow_positive" if exponent.is_Number else "pow", base, exponent)
+            return self.function("sqrt", _Base(base))
+        return self.function("pow_positive" if exponent.is_Number else "pow", _Base(base), exponent)
 
     def compare(self, relation: str, left: sp.Expr, right: sp.Expr) -> Printed:
         return self.call(self.comparisons[relation], left, right), ATOM

@@ -18,6 +18,7 @@ import numpy as np
 
 from ...codegen.ir.system import ACTIVATIONS, VELOCITIES, System
 from ...codegen.kernel import Kernel, generate
+from ...codegen.solvers.singularities import magnifies_small_values
 from ...codegen.solvers.tableaux import SOLVERS
 from ...dsl import values
 from ...dsl.callers import warn
@@ -269,6 +270,7 @@ class Executor:
             rtol=self.recipe.rtol or 0,
             atol=self.recipe.atol or 0,
             max_step=self.recipe.max_step or math.inf,
+            lossless=self._solver.controlled and magnifies_small_values(system),
             most_logged=resources.available() // (2 * resources.threads(None)) if kernel.logged else 0,
             tables=np.array([table.ctypes.data for table in kernel.tables.values()], np.uintp),
             **{f"{name}_at": structs.values.get(array, 0) for name, array in places.items()},

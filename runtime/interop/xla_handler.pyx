@@ -80,6 +80,6 @@ cdef public void* handle(void* request) noexcept nogil:
     if verdict != ABORTED:
         return NULL
     error.struct_size, error.extension_start = XLA_FFI_Error_Create_Args_STRUCT_SIZE, NULL
-    error.message = "dynamold ran out of memory, or could not build a kernel. Call the layer outside jax.jit to see why."
+    error.message = "dynamold ran out of memory, or could not build a kernel. Call it outside jax.jit to see why."
     error.errc = XLA_FFI_Error_Code_ABORTED
     return frame.api.XLA_FFI_Error_Create(&error)

@@ -62,7 +62,9 @@ cdef void solve_stage(Work* w, long stage) noexcept nogil:
         for i in range(STATE):
             part = divide(vabs(gamma_h * d[i]), allowance(w, i, m.known[i] + gamma_h * m.slope[i]))
             # Each iteration takes a rise from 0 only one unit further along a nonlinear cascade.
-            size = vmax(size, choose(is_young(w, i), 0, part) if iteration > 2 and w.context.atol == 0 else part)
+            if iteration > 2 and w.context.atol == 0:
+                part = choose(is_young(w, i) & ~is_watched(w, i), 0, part)
+            size = vmax(size, part)
         rate = divide(size, previous) if iteration else 4 * m.rate + <real>0.01
         m.rate, previous = choose(going & is_number(rate), vmin(rate, 1), m.rate), size
         s.diverged = s.diverged | going & not_finite(size)
@@ -117,14 +119,20 @@ cdef void solve_stage_tangent(Work* w, const Values* v, long stage) noexcept nog
 
 
 cdef void factor(Work* w, vec gamma_h) noexcept nogil:
-    """Compute the LU factors of M, storing the reciprocals of U's diagonal."""
+    """Compute the LU factors of M, storing the reciprocals of U's diagonal.
+
+    If a unit is about to leap from almost 0, a root's slope there says nothing of the step. It is left out, because its
+    rounding would swamp the adjoint.
+    """
     cdef Implicit* m = implicit_of(w)
     cdef vec* row = m.scratch
     cdef vec scale, slope
+    cdef mask leaping = no_lanes(), useless
     cdef long place, i, n, unit
     jacobian(&w.p, &w.now, w.v, &m.partials)
     for i in range(STATE):
-        m.known[i] = gamma_h
+        m.known[i], slope = gamma_h, vabs(gamma_h * flat(w.v)[VELOCITIES + i])
+        leaping = leaping | less(<real>1e10 * vabs(w.stepper.c.now.y[i]), slope) & unequal(w.stepper.c.now.y[i], 0)
     hold(w, m.known)
     for place in range(UNKNOWNS):
         i = (place + SOLVED_FOR) % UNKNOWNS
@@ -136,7 +144,8 @@ cdef void factor(Work* w, vec gamma_h) noexcept nogil:
             row[m.lu_early_columns[n]] = wide(0)
         for n in range(m.lu_partial_starts[i], m.lu_partial_starts[i + 1]):
             slope = scale * flat(&m.partials)[m.lu_partials[n]]
-            row[m.lu_partial_columns[n]] -= choose(not_finite(slope), 0, slope)
+            useless = leaping & less(<real>1e8, vabs(slope)) if m.lu_partial_columns[n] != i else no_lanes()
+            row[m.lu_partial_columns[n]] -= choose(not_finite(slope) | useless, 0, slope)
         row[i] += 1
         if unit < STATE:
             allow_noise(w, unit, vmax(vabs(row[i]), 1))

@@ -55,7 +55,7 @@ cdef struct Context:  # filled in by the driver, at the start of the kernel's me
     double atol  # 0 if each variable's scale comes from the run
     double max_step
     int64_t probing  # whether error control also applies to a tangent
-    int64_t continued  # whether another run may begin where this one ends
+    int64_t lossless  # whether every unit must be followed down to underflow
     int64_t by_samples  # whether the gradient by each sample of an input is wanted
     char* log  # the log's initial buffer, which is replaced if the log outgrows `log_size` bytes
     int64_t log_size

@@ -39,6 +39,7 @@ cdef extern from "maths.h" nogil:
     vec vmin(vec, vec)
     vec vmax(vec, vec)
     vec vrelu(vec)
+    vec vbase(vec)
     vec vlogistic(vec)
     vec vsoftplus(vec)
     vec vexpm1(vec)

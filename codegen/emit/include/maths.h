@@ -12,11 +12,15 @@
 #include "special.h"
 #include "trigonometry.h"
 
+/* The base of a fractional power. A solver's stage may take a variable that is 0 to just below it. */
+static inline vec base_vec(vec x) { return choose(less(x, 0) & less((real)-1e-30, x), 0, x); }
+
 #define vabs(x) abs_vec(wide(x))
 #define vsign(x) sign_vec(wide(x))
 #define vmin(x, y) min_vec(wide(x), wide(y))
 #define vmax(x, y) max_vec(wide(x), wide(y))
 #define vrelu(x) at_least(x, 0)
+#define vbase(x) base_vec(wide(x))
 #define vfloor(x) floor_vec(wide(x))
 #define vsqrt(x) sqrt_vec(wide(x))
 

@@ -70,6 +70,7 @@ cdef struct Control:  # everything that a checkpoint must hold, apart from the a
     vec patience
     vec covered
     vec stable_step
+    vec regrowth  # the logarithm of how far the lost units have grown by themselves
     vec probe_peaks[VARIABLES]
     vec delayed_peaks[REMEMBERED]
     vec modes[SWITCHES]  # each margin's sign or floor, which the dynamics uses until the next located switch

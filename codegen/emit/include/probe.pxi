@@ -30,6 +30,7 @@ cdef inline real least_perturbation(Work* w) noexcept nogil:
 cdef void begin_probe(Work* w) noexcept nogil:
     """The probe also perturbs the initial state, because model.vjp returns its gradient.
 
+    Its numbers differ from the parameters', or it might point along an equilibrium and have no error to control.
     An initial value of 0 gets a perturbation that is too small to mask the others.
     """
     cdef vec size
@@ -37,7 +38,7 @@ cdef void begin_probe(Work* w) noexcept nogil:
     start_tangent(&w.p, &w.now, w.v, &w.stepper.probe, w.tangents)
     for i in range(STATE):
         size = choose(equal(flat(w.v)[ACTIVATIONS + i], 0), least_perturbation(w), flat(w.v)[ACTIVATIONS + i])
-        w.stepper.c.probe.y[i] = flat(w.tangents)[STARTS + i] + scattered(i) * size
+        w.stepper.c.probe.y[i] = flat(w.tangents)[STARTS + i] + scattered(ROWS + SLOTS + i) * size
     for n in range(VARIABLES):
         w.stepper.c.probe_peaks[n] = probe_peak(w, n, w.stepper.c.probe.y)
 
@@ -50,7 +51,7 @@ cdef void renew_probe(Work* w, mask lanes) noexcept nogil:
     for n in range(VARIABLES):
         size = vmax(c.probe_peaks[n] * <real>0.6, least_perturbation(w))
         for i in range(w.p.firsts[n], w.p.firsts[n + 1]):
-            c.probe.y[i] = choose(lanes, scattered(i + STATE * (w.context.sample % 64)) * size, c.probe.y[i])
+            c.probe.y[i] = choose(lanes, scattered(ROWS + SLOTS + i + STATE * (w.context.sample % 64)) * size, c.probe.y[i])
 
 
 cdef void push_probe(Work* w, long operation) noexcept nogil:
@@ -88,11 +89,15 @@ cdef inline vec probe_peak(Work* w, long variable, const vec* probe) noexcept no
 
 
 cdef vec probe_error(Work* w, const vec* errors, const vec* after) noexcept nogil:
-    """The probe's largest error, as a multiple of what it is allowed."""
-    cdef vec worst = wide(0), allowed
+    """The probe's largest error, as a multiple of what it is allowed. A trace unit may not hide behind the others."""
+    cdef Control* c = &w.stepper.c
+    cdef vec worst = wide(0), peak, own
     cdef long n, i
     for n in range(VARIABLES):
-        allowed = <real>w.context.atol + <real>(10 * w.context.rtol) * probe_peak(w, n, after)
+        peak = probe_peak(w, n, after)
         for i in range(w.p.firsts[n], w.p.firsts[n + 1]):
-            worst = vmax(worst, divide(vabs(errors[i]), allowed + w.stepper.slack[i]))
+            own = at_least(at_least(c.peaks[i], vabs(c.now.y[i])), at_least(vabs(c.probe.y[i]), vabs(after[i])))
+            own = peak if w.context.atol else choose(is_young(w, i), peak, at_most(30 * own, peak))
+            own = <real>w.context.atol + <real>(10 * w.context.rtol) * own + w.stepper.slack[i]
+            worst = vmax(worst, divide(vabs(errors[i]), own))
     return choose(not_finite(worst), 0, worst)

@@ -10,7 +10,7 @@
 #   growth usually dwarfs these errors.
 #
 # The last two are taken on credit. The unit keeps the errors as a debt, and `review` has the trial solved again if that
-# mattered: with a floor under each unit if a debt is large for the unit's peak, and with no excuses, and then no
+# mattered: with a floor under each rise if a debt is large for the unit's peak, and with no excuses, and then no
 # losses, if a unit in debt grew exponentially, since that multiplies the debt too.
 
 cdef enum Care:
@@ -26,8 +26,8 @@ cdef inline real least_error() noexcept nogil:
 
 
 cdef inline vec lost_below(Work* w, long i) noexcept nogil:
-    """If a later run may go on from this one's end, nothing may be lost: that run could not come back to mend it."""
-    if w.context.continued:
+    """Nothing may be lost if a later run goes on from this one's end, or if a log or a quotient magnifies it."""
+    if w.context.lossless:
         return wide(0)
     return choose(less(w.stepper.care, <real>NO_LOSSES), <real>1e-20 * w.stepper.c.peaks[i], 0)
 
@@ -35,6 +35,10 @@ cdef inline vec lost_below(Work* w, long i) noexcept nogil:
 cdef inline mask is_young(Work* w, long i) noexcept nogil:
     """Whether the unit is 0 or lost, or still in its first rise from there."""
     return less_equal(0, w.stepper.c.streaks[i]) | equal(w.stepper.c.now.y[i], 0)
+
+
+cdef inline vec floor_of(Work* w, long i) noexcept nogil:
+    return choose(is_young(w, i), w.stepper.floors[i], 0)
 
 
 cdef inline vec allowance(Work* w, long i, vec after) noexcept nogil:
@@ -52,7 +56,7 @@ cdef void set_slack(Work* w, vec h, mask lanes) noexcept nogil:
     for i in range(STATE):
         s.slack[i] = wide(<real>w.context.atol)
         if w.context.atol == 0:
-            s.slack[i] = least_error() + <real>w.context.rtol * at_least(s.floors[i], lost_below(w, i))
+            s.slack[i] = least_error() + <real>w.context.rtol * at_least(floor_of(w, i), lost_below(w, i))
         s.noise[i] = wide(0)
     if not any_lane(noisy):
         return
@@ -109,37 +113,75 @@ cdef void keep_accounts(Work* w, vec h, mask lanes, bint implicit) noexcept nogi
     """Update the peaks and the debts for a step that is about to be accepted."""
     cdef Control* c = &w.stepper.c
     cdef vec size
-    cdef mask young, lost, rising = no_lanes(), any_lost = no_lanes()
+    cdef mask young, lost, rising = no_lanes(), watched = no_lanes()
     cdef long i
+    for i in range(STATE if w.context.atol == 0 else 0):
+        watched = watched | is_watched(w, i)
+    if any_lane(lanes & watched):
+        watch_lost(w, h, lanes & watched, implicit)
     for i in range(STATE if w.context.atol == 0 else 0):
         size = at_least(vabs(c.now.y[i]), vabs(flat(w.v)[NEXT + i]))
         c.peaks[i] = choose(lanes, at_least(c.peaks[i], size), c.peaks[i])
         c.swings[i] = choose(lanes & less(c.now.y[i] * flat(w.v)[NEXT + i], 0), c.peaks[i], c.swings[i])
         young, lost = lanes & is_young(w, i), lanes & less_equal(size, lost_below(w, i))
         if any_lane(young | lost):
-            follow_rise(w, i, h, young, lost, implicit)
+            follow_rise(w, i, h, young, implicit)
             c.streaks[i], c.debts[i] = choose(lost, 0, c.streaks[i]), choose(lost, size, c.debts[i])
-            any_lost = any_lost | lost & less(0, size)
             rising = rising | ~lost & less_equal(0, c.streaks[i])
-    if (IMPLICIT or SWITCHING) and implicit and any_lane(any_lost):
-        c.multiplied = c.multiplied | any_lost & suppresses_growth(w, h)
     c.rising_for = choose(lanes, choose(rising, c.rising_for + h, 0), c.rising_for)
 
 
-cdef mask suppresses_growth(Work* w, vec h) noexcept nogil:
-    """A long implicit step damps even what should grow. The lost units then head outward, but do not get there."""
-    cdef vec share, before = wide(0), after = wide(0), growth = wide(0)
+cdef inline mask is_watched(Work* w, long i) noexcept nogil:
+    """Whether the unit is lost, or has not yet risen far from there."""
+    cdef vec size = vabs(w.stepper.c.now.y[i])
+    return less(0, size) & less(size, choose(is_young(w, i), <real>1e12, 1) * lost_below(w, i) + floor_of(w, i))
+
+
+cdef vec joint_rate(Work* w, const vec* state, const vec* slopes, vec* size) noexcept nogil:
+    """The relative rate at which the watched units move away from 0, and the square of their distance from it."""
+    cdef vec share, growth = wide(0)
     cdef long i
+    size[0] = wide(0)
     for i in range(STATE):
-        share = divide(1, lost_below(w, i))
-        share = choose(less(share * at_least(vabs(w.stepper.c.now.y[i]), vabs(flat(w.v)[NEXT + i])), 1), share, 0)
-        before += square(share * w.stepper.c.now.y[i])
-        after += square(share * flat(w.v)[NEXT + i])
-        growth += (share * flat(w.v)[NEXT + i]) * (share * last_slopes(w, True)[i])
-    return less(2 * after, h * growth) & less(after, 100 * before)
+        share = choose(is_watched(w, i), divide(1, <real>1e6 * lost_below(w, i) + floor_of(w, i)), 0)
+        size[0] += square(share * state[i])
+        growth += (share * state[i]) * (share * slopes[i])
+    return divide(growth, size[0])
 
 
-cdef void follow_rise(Work* w, long i, vec h, mask young, mask lost, bint implicit) noexcept nogil:
+cdef const vec* slopes_at(Work* w, const vec* state, vec ahead) noexcept nogil:
+    cdef Values* frame = w.v + STAGES
+    stand(w, frame)
+    copy(flat(frame) + ACTIVATIONS, state, STATE)
+    set_time(w, frame, w.stepper.c.reach + ahead)
+    velocity(w, frame)
+    return flat(frame) + VELOCITIES
+
+
+cdef void watch_lost(Work* w, vec h, mask lanes, bint implicit) noexcept nogil:
+    """Notice lost units that grow by themselves.
+
+    A rise that something else drives is a power of the time: its rate falls, and it has grown by more than its last
+    rate explains. An implicit step may damp what should grow, and its stages do not resolve such small units.
+    """
+    cdef Control* c = &w.stepper.c
+    cdef const vec* end = flat(w.v) + NEXT
+    cdef const vec* slopes = last_slopes(w, implicit)
+    cdef vec before, after, last, growth, fall = divide(h, 4 * (w.now.clock.since_start + c.reach + h))
+    cdef vec first = joint_rate(w, c.now.y, flat(w.v) + VELOCITIES, &before)
+    cdef mask explained
+    if (IMPLICIT or SWITCHING) and implicit:
+        growth = h * joint_rate(w, c.now.y, slopes_at(w, c.now.y, h / 2), &before)
+        c.multiplied = c.multiplied | lanes & less(2 + vmax(2 * h * first, 0), growth)
+        slopes = slopes_at(w, end, h)
+    last = joint_rate(w, end, slopes, &after)
+    explained = less(0, last) & less(after, 2 * before * vexp(2 * h * last))
+    growth = choose(explained & (less(first * (1 - fall), last) | less(2, h * last)), c.regrowth + h * last, 0)
+    c.regrowth = choose(lanes, growth, c.regrowth)
+    c.multiplied = c.multiplied | lanes & less(2, growth)
+
+
+cdef void follow_rise(Work* w, long i, vec h, mask young, bint implicit) noexcept nogil:
     """The relative rate of a power of the time falls as 1 / t. If it is steady, the growth is exponential."""
     cdef Control* c = &w.stepper.c
     cdef vec after = flat(w.v)[NEXT + i], size = vabs(after), error = vabs(flat(w.v)[ESTIMATE + i])
@@ -151,7 +193,7 @@ cdef void follow_rise(Work* w, long i, vec h, mask young, mask lost, bint implic
     steady = young & fast & less(first * (1 - fall), last) & less(last, 2 * first)
     streak = choose(steady & less(c.debts[i], 1000 * own), c.streaks[i] + 1, 0)
     settled = young & ~fast & less(100 * c.debts[i], size)
-    c.multiplied = c.multiplied | less(2, streak) & less(10 * own, c.debts[i]) | steady & lost & less(2, h * last)
+    c.multiplied = c.multiplied | less(2, streak) & less(10 * own, c.debts[i])
     # An oscillation that grows again has no steady rate. It shows as a lost unit that turns while it is still low.
     c.multiplied = c.multiplied | settled & less(0, c.debts[i]) & less(size, <real>1e8 * lost_below(w, i))
     c.streaks[i] = choose(less(2, streak) | settled, <real>-1, choose(young, streak, c.streaks[i]))
@@ -193,7 +235,7 @@ cdef bint review(void* work) noexcept nogil:
     cdef long i
     for i in range(STATE):
         owing = owing | less(30 * (<real>w.context.rtol * s.c.peaks[i] + least_error()), s.c.debts[i])
-    strict = (s.c.multiplied | owing & less(0, s.c.failure)) & less(s.care, <real>NO_LOSSES)
+    strict = (s.c.multiplied | owing & (less(0, s.c.failure) | equal(s.care, <real>WITH_FLOORS))) & less(s.care, <real>NO_LOSSES)
     owing = owing & ~strict & equal(s.care, <real>ON_CREDIT)
     for i in range(STATE):
         s.floors[i] = choose(owing, <real>1e-3 * s.c.peaks[i], choose(strict, 0, s.floors[i]))

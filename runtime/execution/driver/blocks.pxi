@@ -20,6 +20,7 @@ cdef inline double trial_weight(Job* job, int64_t trial) noexcept nogil:
 cdef void choose_trials(Job* job, Worker* w, int64_t index) noexcept nogil:
     """Assign a trial to each lane. An idle lane repeats the first trial, with no weight in the loss."""
     cdef Block* block = &w.block
+    cdef const Bound* bound = &job.bound
     cdef int64_t n, member = 0, place = 0, trial
     cdef double share = 1 if job.net.sums_trials else 1 / <double>job.now.batch_size
     cdef bint live
@@ -35,7 +36,7 @@ cdef void choose_trials(Job* job, Worker* w, int64_t index) noexcept nogil:
         if trial != block.trial[n] or job.bound.self_ending:
             w.gathered_to = 0
         block.trial[n] = trial
-        block.length[n] = job.bound.samples if job.bound.lengths == NULL else job.bound.lengths[trial] + job.bound.lead_in
+        block.length[n] = bound.samples if bound.lengths == NULL else bound.lengths[trial] + bound.lead_in
         block.times[n] = job.bound.times + trial * job.bound.times_step
         if job.bound.noisy:
             block.keys[n] = mix64(key_of(job, block.member[n]) + 1 + trial)
@@ -70,9 +71,8 @@ cdef void gather(Job* job, Worker* w, int64_t first, int64_t end) noexcept nogil
         elif w.gathered_to == 0 and job.bound.streams[n].values != NULL:
             gather_stream(job, w, n, 0, 1)
     w.gathered_from, w.gathered_to = first, end
-    shared = block.longest * (
-        job.bound.times_step == job.bound.breaks_step == job.bound.step_distance == 0 and block.shortest == block.longest
-    )
+    shared = block.longest * (block.shortest == block.longest)
+    shared *= job.bound.times_step == job.bound.breaks_step == job.bound.step_distance == 0
     if not (shared and shared == w.clocks_shared and first == w.clocks_from and end <= w.clocks_to):
         for n in range(first, end):
             set_clock(job, w, w.cursors.gathered + (n - first) * w.cursors.step, n, shared > 0)
@@ -103,6 +103,7 @@ cdef void gather_stream(Job* job, Worker* w, int64_t index, int64_t first, int64
 cdef void set_clock(Job* job, Worker* w, char* clock, int64_t k, bint alike) noexcept nogil:
     """Fill in the clock of sample k. Gaps are computed in float64, so they stay accurate in long float32 trials."""
     cdef int64_t n, field, last, at, horizon, lanes = w.kernel.lanes
+    cdef const Bound* bound = &job.bound
     cdef const double* times
     cdef double fields[<int>CLOCK_FIELDS]
     cdef double gap, share, h, rounding = 2.0**-50 if job.net.is_double else 2.0**-21
@@ -110,17 +111,17 @@ cdef void set_clock(Job* job, Worker* w, char* clock, int64_t k, bint alike) noe
     for n in range(lanes):
         if n == 0 or not alike:
             times, last = w.block.times[n], w.block.length[n] - 1
-            at, sampled = min(k, last), job.bound.lead_in <= k <= last
+            at, sampled = min(k, last), bound.lead_in <= k <= last
             gap = times[at + 1] - times[at] if k < last else times[at] - times[at - 1] if last else 0
             h = gap / job.net.substeps
-            share = time_share(times + job.bound.lead_in, k - job.bound.lead_in, last - job.bound.lead_in) if sampled else 0
+            share = time_share(times + bound.lead_in, k - bound.lead_in, last - bound.lead_in) if sampled else 0
             fields[<int>CLOCK_T] = times[at]
             fields[<int>CLOCK_H] = h if k < last else 0
             fields[<int>CLOCK_WEIGHT] = sample_weight(job, share, k == last) if sampled else 0
             fields[<int>CLOCK_GAP] = share
             fields[<int>CLOCK_MARGIN] = min(1e-6 * h + rounding * (fabs(times[at]) + gap), h / 4)
             if w.kernel.clock_fields > CLOCK_ONWARD:
-                horizon = at + 1 if job.bound.breaks == NULL else job.bound.breaks[w.block.trial[n] * job.bound.breaks_step + at]
+                horizon = at + 1 if bound.breaks == NULL else bound.breaks[w.block.trial[n] * bound.breaks_step + at]
                 fields[<int>CLOCK_ONWARD] = k < last
                 fields[<int>CLOCK_SAMPLED] = sampled
                 fields[<int>CLOCK_INTERVAL] = gap if sampled and k < last else 0

@@ -17,7 +17,9 @@ cdef int64_t perform_call(Call* call, void** buffers, PyThreadState* python) noe
     return verdict
 
 
-cdef int64_t evaluate(Call* call, const double* x, double* losses, double* slopes, PyThreadState* python) noexcept nogil:
+cdef int64_t evaluate(
+    Call* call, const double* x, double* losses, double* slopes, PyThreadState* python
+) noexcept nogil:
     """An objective, at one vector for each member. Its jobs' arrays are consecutive parts of the same arrays."""
     cdef const Job* job = call.jobs[0]
     cdef int64_t m, n, at, members = 0, verdict = SUCCEEDED
@@ -53,6 +55,7 @@ cdef int64_t exchange(Call* call, void** buffers, PyThreadState* python) noexcep
     """A layer's run or its adjoint. The results of one that fails are NaN."""
     cdef const Job* job = call.jobs[0]
     cdef const Copy* copy
+    cdef const char* state = job.ensemble.states
     cdef int64_t n, i, size = job.ensemble.state_size, verdict = SUCCEEDED
     for n in range(call.copy_count):
         copy = call.copies + n
@@ -60,7 +63,7 @@ cdef int64_t exchange(Call* call, void** buffers, PyThreadState* python) noexcep
             move(copy, buffers[copy.buffer], True)
         else:
             memset(copy.own, 0, copy.count * (8 if copy.own_is_double else 4))
-    if not (all_finite(<double*>job.ensemble.states, size) if job.net.is_double else all_finite(<float*>job.ensemble.states, size)):
+    if not (all_finite(<double*>state, size) if job.net.is_double else all_finite(<float*>state, size)):
         verdict = FAILED
     elif not ((call.first == NULL or run_jobs(call.first, python)) and run_jobs(call, python)):
         verdict = ABORTED

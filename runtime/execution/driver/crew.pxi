@@ -83,7 +83,7 @@ cdef void keep_arena(int64_t* arena, int64_t wanted) noexcept nogil:
 
 
 cdef Helper* hire(int64_t memory) noexcept nogil:
-    """Reserve a helper and its memory. If the system refuses either, return NULL: fewer threads give the same result."""
+    """Reserve a helper and its memory. Return NULL if either is refused: fewer threads give the same result."""
     cdef Helper* helper
     cdef int64_t* arena = take_arena(memory)
     cdef int64_t n

@@ -139,10 +139,12 @@ cdef void add_adjoints(
 
 
 cdef void move_data_adjoints(Job* job, Worker* w, int64_t k) noexcept nogil:
+    cdef const Output* output
     cdef int64_t o
     add_adjoints(job, w, job.results.data_adjoints, job.results.data_adjoint_count, w.kernel.gradient, k)
     for o in range(job.results.data_adjoint_count):
-        memset(w.kernel.gradient + job.results.data_adjoints[o].offset * w.vector, 0, job.results.data_adjoints[o].units * w.vector)
+        output = job.results.data_adjoints + o
+        memset(w.kernel.gradient + output.offset * w.vector, 0, output.units * w.vector)
 
 
 cdef bint forward_block(Job* job, Worker* w) noexcept nogil:

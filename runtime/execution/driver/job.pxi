@@ -105,7 +105,7 @@ cdef struct Network:  # what the kernel is, and where it keeps its values
     double rtol
     double atol
     double max_step
-    int64_t continued
+    int64_t lossless
     int64_t by_samples
     int64_t values_only  # the steps need not be fine enough for derivatives
     void* lend  # a function that returns the implicit method; see Context

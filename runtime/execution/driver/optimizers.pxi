@@ -74,7 +74,7 @@ cdef bint update(Job* job, int64_t member, real* values) noexcept nogil:
     cdef const real* upper = <const real*>job.training.upper
     cdef real* first = values + job.ensemble.moments_at
     cdef double factor = job.training.schedule[job.now.epoch - job.training.first_epoch]
-    for n in range(count if job.training.moving != NULL else 0):  # no rule moves a value whose gradient has always been 0
+    for n in range(count if job.training.moving != NULL else 0):  # no rule moves a value that never had a gradient
         g[n] = g[n] if job.training.moving[n] else 0
     for n in range(count if job.training.logarithmic != NULL else 0):
         g[n] = g[n] * values[n] if job.training.logarithmic[n] else g[n]
@@ -86,7 +86,10 @@ cdef bint update(Job* job, int64_t member, real* values) noexcept nogil:
     elif job.training.rule == DELTA_BAR_DELTA:
         delta_bar_delta(count, g, first, first + count, factor, job.training.constants)
     else:
-        adam(count, g, first, first + count, factor, job.training.constants, job.ensemble.members[job.now.group + member].updates)
+        adam(
+            count, g, first, first + count, factor, job.training.constants,
+            job.ensemble.members[job.now.group + member].updates,
+        )
     descend(count, values, g, job.training.logarithmic)
     for n in range(count if lower != NULL else 0):
         values[n] = lower[n] if values[n] < lower[n] else upper[n] if values[n] > upper[n] else values[n]

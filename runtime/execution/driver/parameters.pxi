@@ -38,7 +38,8 @@ cdef void spread_weights(Job* job, real* slots, int64_t lanes) noexcept nogil:
 
 
 cdef inline int64_t row_place(Job* job, Worker* w, int64_t slot, int64_t lane) noexcept nogil:
-    return job.packing.row_slots[slot].place + job.packing.row_slots[slot].rows[w.block.trial[lane]] * job.packing.row_slots[slot].row_step
+    cdef const RowSlot* own = job.packing.row_slots + slot
+    return own.place + own.rows[w.block.trial[lane]] * own.row_step
 
 
 cdef void load_rows(Job* job, Worker* w) noexcept nogil:
@@ -81,7 +82,8 @@ cdef void add_lanes(Job* job, Worker* w, real* sums, int64_t lanes, const Sums* 
     cdef double total
     cdef int64_t member, slot, n, count = where.count, used = min(lanes, w.block.used)
     for member in range(job.now.group_size):
-        values, gradient = sums + member * job.plan.lanes_each, w.gradients + member * shared_count(job) - job.packing.first_shared
+        values = sums + member * job.plan.lanes_each
+        gradient = w.gradients + member * shared_count(job) - job.packing.first_shared
         if job.packing.in_order and lanes == 1:
             gradient += places[0]
             for slot in range(count):

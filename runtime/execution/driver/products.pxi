@@ -13,7 +13,8 @@ cdef void add_products(Job* job, Worker* w, const char* tangents, int64_t k, int
         if not job.bound.lead_in <= k < w.block.length[n]:
             continue
         trial = w.block.trial[n]
-        columns, products = job.results.columns + trial * count * size, job.results.products + trial * (count + 1) * count
+        columns = job.results.columns + trial * count * size
+        products = job.results.products + trial * (count + 1) * count
         column, total = columns + direction * size, 0
         for o in range(job.results.output_count):
             output = job.results.outputs + o

@@ -4,6 +4,7 @@
 cdef bint simulate_block(Job* job, Worker* w) noexcept nogil:
     cdef Block* block = &w.block
     cdef int64_t k, n
+    cdef double value
     cdef bint scoring
     for n in range(job.net.nesting if job.results.scoring else 0):
         tally_block(job, w, False)
@@ -30,11 +31,12 @@ cdef bint simulate_block(Job* job, Worker* w) noexcept nogil:
         return False
     for n in range(block.used if w.kernel.control_size else 0):
         for k in range(4):
-            (<double*>&job.results.outcomes[block.trial[n]])[k] = load(job.net.is_double, w.kernel.control, k * w.kernel.lanes + n)
+            value = load(job.net.is_double, w.kernel.control, k * w.kernel.lanes + n)
+            (<double*>&job.results.outcomes[block.trial[n]])[k] = value
     for n in range(block.used if job.bound.self_ending else 0):
         job.results.found_lengths[block.trial[n]] = block.length[n]
         if job.bound.step_distance:
-            memcpy(job.results.found_times + block.trial[n] * job.bound.samples, block.times[n], block.length[n] * sizeof(double))
+            memcpy(job.results.found_times + block.trial[n] * job.bound.samples, block.times[n], block.length[n] * 8)
     return True
 
 
@@ -106,7 +108,7 @@ cdef inline void copy_lane(real* into, real* lane, int64_t count, int64_t lanes)
 cdef void jacobians_block(Job* job, Worker* w) noexcept nogil:
     """Compute ∂D/∂A at each trial's initial state, one row per pass of the adjoint."""
     cdef Kernel* kernel = &w.kernel
-    cdef int64_t row, n, i
+    cdef int64_t row, n, i, at
     cdef double slope
     begin(job, w)
     kernel.sample(w.work, ARRIVE)
@@ -120,4 +122,5 @@ cdef void jacobians_block(Job* job, Worker* w) noexcept nogil:
         for n in range(w.block.used):
             for i in range(job.net.state):
                 slope = load(job.net.is_double, kernel.derivatives, (job.net.activations_at + i) * kernel.lanes + n)
-                store(job.net.is_double, job.results.jacobians, (w.block.trial[n] * job.net.state + row) * job.net.state + i, slope)
+                at = (w.block.trial[n] * job.net.state + row) * job.net.state + i
+                store(job.net.is_double, job.results.jacobians, at, slope)

@@ -21,7 +21,7 @@ cdef bint run_block(Job* job, Worker* w, int64_t index) noexcept nogil:
     if job.bound.self_ending:
         find_endings(job, w)
     w.block.first = job.now.window_first
-    w.block.last = min(job.now.window_first + job.training.window, w.block.longest - 1) if job.training.window else w.block.longest - 1
+    w.block.last = min(w.block.first + (job.training.window or w.block.longest), w.block.longest - 1)
     if w.block.first > w.block.last or is_stopped(w):
         return True
     if job.task == SIMULATE:
@@ -51,7 +51,7 @@ cdef void run_blocks(Job* job, Worker* w, int64_t worker) noexcept nogil:
             else:
                 job.now.merged += 1
         index += job.now.helpers + 1
-    while index < job.now.blocks:  # the job was stopped, so mark the remaining blocks as merged to release other workers
+    while index < job.now.blocks:  # the job was stopped, so count the rest as merged to release other workers
         bump(&job.now.merged)
         index += job.now.helpers + 1
 

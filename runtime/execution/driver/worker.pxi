@@ -120,7 +120,7 @@ cdef int64_t lay_out(Job* job, Worker* w, int64_t history, char* memory, int64_t
     cdef const Stream* stream
     cdef char* part
     cdef char* absent
-    cdef int64_t size = 0, n, taped = 0, saved = 0
+    cdef int64_t size = 0, n, kept, taped = 0, saved = 0, own_times = job.bound.samples * (job.bound.step_distance > 0)
     memset(&w.kernel, 0, sizeof(Kernel))
     w.kernel.history, w.cursor_count, w.gathered_to, w.clocks_shared = history, 0, 0, 0
     (<Describe>job.net.describe)(&w.kernel, NULL)
@@ -137,7 +137,7 @@ cdef int64_t lay_out(Job* job, Worker* w, int64_t history, char* memory, int64_t
     w.saved = <char*>reserve(memory, &size, saved)
     w.gradients = <double*>reserve(memory, &size, wants_gradient(job) * job.plan.together * shared_count(job) * 8)
     w.row_gradients = <double*>reserve(memory, &size, job.packing.row_slot_count * w.kernel.lanes * 8)
-    w.own_times = <double*>reserve(memory, &size, (job.bound.step_distance > 0) * w.kernel.lanes * job.bound.samples * 8)
+    w.own_times = <double*>reserve(memory, &size, own_times * w.kernel.lanes * 8)
     absent = <char*>reserve(memory, &size, job.bound.absent_units * w.vector)
     part = <char*>reserve(memory, &size, job.plan.segment * w.kernel.clock_fields * w.vector)
     if memory != NULL:
@@ -148,7 +148,7 @@ cdef int64_t lay_out(Job* job, Worker* w, int64_t history, char* memory, int64_t
         w.work.tables, w.work.is_stopped = job.net.tables, is_stopped
         w.work.rtol, w.work.atol, w.work.max_step = job.net.rtol, job.net.atol, job.net.max_step
         w.work.history, w.work.by_samples, w.work.reader = history, job.net.by_samples, w
-        w.work.probing, w.work.continued, w.work.lend = not job.net.values_only, job.net.continued, lend
+        w.work.probing, w.work.lossless, w.work.lend = not job.net.values_only, job.net.lossless, lend
         w.work.keys = &w.block.keys[0] if job.bound.noisy else NULL
         add_cursor(w, w.kernel.now, part, w.kernel.clock_fields)
         for n in range(job.bound.absent_units * w.kernel.lanes):
@@ -156,7 +156,8 @@ cdef int64_t lay_out(Job* job, Worker* w, int64_t history, char* memory, int64_t
     for n in range(job.bound.stream_count):
         stream, part = job.bound.streams + n, absent
         if stream.values != NULL:
-            part = <char*>reserve(memory, &size, (job.plan.segment if stream.sample_step else 1) * stream.units * w.vector)
+            kept = job.plan.segment if stream.sample_step else 1
+            part = <char*>reserve(memory, &size, kept * stream.units * w.vector)
         if memory != NULL:
             w.gathered[n] = w.kernel.now[n + 1] = part
             if stream.sample_step:

@@ -1,6 +1,7 @@
 """The default tolerance on variables of very different sizes, against closed forms."""
 
 import functools
+import itertools
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import scipy.sparse
 import sympy as sp
 from networks import scalar_network
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.integrate import solve_ivp
 from scipy.linalg import expm
 
 import dynamold as dm
@@ -144,3 +146,60 @@ def test_the_firings_of_a_trial_that_is_solved_again_are_listed_once():
     run = net.compile().simulate({}, dm.Trials(times=[0, 160], count=2))
     assert_allclose(run.final["y"], 1, rtol=1e-3)
     assert_allclose(run.events["tick"]["time"], [50, 100, 150] * 2)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("samples", [2, 101])
+def test_a_fall_that_turns_smoothly_into_growth(solver, samples):
+    net = dm.Network("seasons")
+    x, depth, seasonal = net.state("x", start=1), net.inputs("depth", 1).a, net.inputs("seasonal", 1).a
+    x.dynamics = depth * x * ((1 - seasonal) * (8 * dm.t - 4) - seasonal * sp.pi * sp.sin(2 * sp.pi * dm.t))
+    depths = np.arange(40.0, 200, 3.5)
+    data = {"depth": np.tile(depths, 2)[:, None], "seasonal": np.repeat([0.0, 1], len(depths))[:, None]}
+    run = net.compile(solver).simulate({}, dm.Trials(times=np.linspace(0, 1, samples), data=data))
+    assert_allclose(run.final["x"], 1, rtol=3e-3)
+
+
+@pytest.mark.parametrize("sizes", [(1, 1), (1, 1e-6), (55, 1e-9)])
+def test_the_gradient_of_units_that_rest_at_their_equilibria(sizes):
+    net = dm.Network("rest")
+    c = net.units("c", 2, output=dm.identity, bias=False)
+    c.dynamics = c.parameter("level", 1.0) - c.a
+    net.error, net.integrate = dm.sum(sp.log(c.a)), "final"
+    trials = dm.Trials(times=[0, 100], start={"c": [sizes]})
+    slopes = net.compile().loss_and_grad({"level": np.array(sizes, float)}, trials)[1]["level"]
+    assert_allclose(slopes * sizes, 1, rtol=1e-3)
+
+
+def test_nothing_is_lost_that_a_log_reads():
+    net = dm.Network("logged")
+    x = net.state("x", start=1)
+    x.dynamics, net.error, net.integrate = -x, dm.sum(sp.log(x.a)), "final"
+    assert net.compile().loss({}, dm.Trials(times=[0, 100])) == pytest.approx(-100, rel=1e-5)
+
+
+def test_each_dose_adds_the_same_gradient_through_a_root():
+    net = dm.Network("doses")
+    gut, blood, effect = (net.state(name, start=0) for name in ("gut", "blood", "effect"))
+    gut.dynamics, gut.impulse = -50 * gut, net.inputs("dose", 1).a
+    blood.dynamics = 50 * gut - net.parameter("k", 20.0) * blood
+    effect.dynamics = blood**0.7 / (0.1**0.7 + blood**0.7)
+    net.error, net.integrate = dm.sum(effect.a), "final"
+    model = net.compile("stiff")
+    one, three = (dm.Trials(times=24 * np.arange(doses + 1), data={"dose": [[1]]}) for doses in (1, 3))
+    slope = (model.loss({"k": 20.1}, one) - model.loss({"k": 19.9}, one)) / 0.2
+    assert model.loss_and_grad({"k": 20.0}, three)[1]["k"] == pytest.approx(3 * slope, rel=1e-3)
+
+
+def test_a_cascade_of_fractional_powers_starts_from_zero():
+    net = dm.Network("cascade")
+    stages = [net.state(name, start=0) for name in "abcde"]
+    stages[0].dynamics = 1 - stages[0]
+    for before, stage in itertools.pairwise(stages):
+        stage.dynamics = before**2.5 / (0.5**2.5 + before**2.5) - stage
+
+    def velocity(_, y):
+        return np.r_[1, 1 - 1 / (1 + abs(2 * y[:-1]) ** 2.5)] - y
+
+    exact = solve_ivp(velocity, (0, 10), np.zeros(5), rtol=1e-9, atol=1e-12).y[-1, -1]
+    assert net.compile().simulate({}, dm.Trials(times=[0, 10])).final["e"].item() == pytest.approx(exact, rel=1e-5)

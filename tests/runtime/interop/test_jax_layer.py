@@ -1,5 +1,7 @@
 """dm.as_jax against the same network written in JAX. What both libraries' layers share is tested here."""
 
+import functools
+import gc
 import subprocess
 import sys
 
@@ -189,15 +191,47 @@ def test_leaving_the_bounds_is_reported_at_the_users_line(f, params):
     assert caught[0].filename == __file__
 
 
-def test_divergence_is_an_error_inside_jit_too(f, params):
-    def run(leak):
-        return f(params | {"training": leak}, driven())["h"]
+@pytest.mark.parametrize("leak", [-1e200, np.nan])
+@pytest.mark.parametrize("compiled", [lambda f: f, jax.jit])
+def test_a_run_that_fails_is_nan_and_the_next_is_not(f, params, leak, compiled):
+    def total(leak):
+        return f(params | {"training": leak}, driven())["h"][:, -1].sum()
 
-    with pytest.raises(dm.DivergenceError):
-        run(-1e200)
-    with pytest.raises(Exception, match="The run diverged"):
-        jax.jit(run)(-1e200).block_until_ready()
-    assert np.isfinite(jax.jit(run)(1.0)).all()
+    run = compiled(jax.value_and_grad(total))
+    before = run(0.5)
+    assert np.isnan(run(leak)).all() and np.isfinite(before).all()
+    close(run(0.5), before, 0)
+
+
+def test_a_jitted_program_calls_no_python_and_outlives_the_layer(params):
+    def total(f, leak):
+        return f(params | {"training": leak}, driven())["h"].sum()
+
+    slope = jax.grad(functools.partial(total, dm.as_jax(layered().network.compile("euler"))))
+    lowered, expected = jax.jit(slope).lower(0.5), slope(0.5)
+    assert "callback" not in lowered.as_text()
+    program = lowered.compile()
+    del slope, lowered
+    jax.clear_caches()
+    gc.collect()
+    close(program(0.5), expected)
+
+
+def test_nuts_samples_a_model_that_often_blows_up():
+    numpyro = pytest.importorskip("numpyro", reason="NumPyro is not installed: pip install 'dynamold[dev]'")
+    net = dm.Network("explosive")
+    x = net.state("x", start=1)
+    x.dynamics = net.parameter("k", 0.5) * x**2
+    times, layer = np.linspace(0, 1, 11), dm.as_jax(net.compile())
+    trials, exact = dm.Trials(times=times), 1 / (1 - 0.9 * times)
+
+    def posterior():
+        run = layer({"k": numpyro.sample("k", numpyro.distributions.Normal(0, 2))}, trials)
+        numpyro.factor("misfit", -((run["x"].ravel() - exact) ** 2).sum() / 2)
+
+    chain = numpyro.infer.MCMC(numpyro.infer.NUTS(posterior), num_warmup=200, num_samples=400, progress_bar=False)
+    chain.run(jax.random.key(0))
+    assert np.median(chain.get_samples()["k"]) == pytest.approx(0.9, abs=0.01)
 
 
 def test_other_derivatives_are_refused(f, params):

@@ -150,13 +150,24 @@ def test_dtypes_and_devices():
         x = leaf(normal(TRIALS, 2), dtype)
         h = module()(driven(), {"x": x})["h"]
         h.sum().backward()
-        assert (h.dtype, x.grad.dtype) == (torch.float64, dtype)
+        assert (h.dtype, x.grad.dtype) == (dtype, dtype)
     with pytest.raises(dm.DataError, match="computes in float32"):
         module("float32").double()(driven())
     with pytest.raises(dm.DataError, match=r"data\['x'\] is on the device meta"):
         module()(driven(), {"x": torch.zeros(1, 2, device="meta")})
     with pytest.raises(dm.DataError, match="real numbers"):
         module()(driven(), {"x": torch.zeros(1, 2, dtype=torch.complex64)})
+
+
+def test_a_float64_model_between_float32_layers_under_the_compiler():
+    cell, before, after = module(), torch.nn.Linear(4, 2), torch.nn.Linear(3, 1)
+
+    def total(raw):
+        return after(cell(driven(), {"x": before(raw)})["h"]).square().sum()
+
+    raw = leaf(normal(TRIALS, SAMPLES, 4), torch.float32)
+    plain, compiled = (torch.autograd.grad(f(raw), raw)[0] for f in (total, torch.compile(total, backend="aot_eager")))
+    torch.testing.assert_close(compiled, plain)
 
 
 def test_our_errors_come_through():

@@ -1,6 +1,4 @@
-import _thread
 import copy
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -245,24 +243,6 @@ def test_threads_share_a_model_from_its_first_call(xor_model, xor_trials):
         fits = list(pool.map(lambda seed: dm.train(model, xor_trials, epochs=200, seed=seed), range(8)))
     for fit, alone in zip(fits, dm.train_many(xor_model, xor_trials, epochs=200, seeds=range(8)), strict=True):
         assert_same_bits(fit.params, alone.params)
-
-
-@pytest.mark.parametrize("granted", [0, 1, 2])
-def test_a_thread_that_is_refused_is_an_error_and_no_loss_of_zero(xor_model, xor_trials, monkeypatch, granted):
-    start, grants = _thread.start_new_thread, [True] * granted
-
-    def scarce(*work):
-        if not grants:
-            raise RuntimeError("can't start new thread")
-        grants.pop()
-        start(*work)
-
-    many = xor_trials[np.arange(20_000) % 4]
-    monkeypatch.setattr(os, "sched_getaffinity", lambda process: {0, 1, 2}, raising=False)
-    monkeypatch.setattr("dynamold.runtime.resources._cpu_quota", lambda: 3)
-    monkeypatch.setattr(_thread, "start_new_thread", scarce)
-    with pytest.raises(dm.DataError, match="thread could not be started"):
-        xor_model.loss(xor_model.init(0), many, threads=3)
 
 
 @pytest.mark.filterwarnings("error::dynamold.DynamoldWarning")

@@ -1,0 +1,40 @@
+"""Finds out whether tiny values of the state can matter, so that error control may not lose them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import sympy as sp
+
+from ...dsl.expressions import nodes
+from ...dsl.symbols import Frozen
+from ..ir.arrays import Ref
+from ..ir.functions import Absolute, Choose, Given, Larger, Power, Rectified, Smaller, Times
+from ..ir.stable_functions import Hill, SignedPower, Whole
+from ..ir.system import System
+
+
+def magnifies_small_values(system: System) -> bool:
+    """Whether a log, a quotient or a root reads something that goes to 0 with the state."""
+    vanishing = {*system.states, *(delay.past for delay in system.delays)}
+
+    def vanishes(node: Any) -> bool:
+        if isinstance(node, Ref):
+            return node.array in vanishing
+        if isinstance(node, sp.Add):
+            return all(map(vanishes, node.args))
+        if isinstance(node, sp.Mul | Times | Choose | Larger | Smaller):
+            return any(map(vanishes, node.args))
+        keeping_zero = sp.Pow | Power | Hill | SignedPower | Absolute | Rectified | Frozen | Given | Whole | sp.tanh
+        return isinstance(node, keeping_zero) and vanishes(node.args[0])
+
+    def is_singular(node: Any) -> bool:
+        if isinstance(node, sp.Pow | Power | Hill | SignedPower):
+            return not (node.args[-1].is_number and node.args[-1] >= 1) and vanishes(node.args[0])
+        return isinstance(node, sp.log) and vanishes(node.args[0])
+
+    needed = system.needed([*system.running, *filter(None, [system.error]), *system.sums.values()])
+    for name in needed:
+        if all(vanishes(term.expr) for term in system.definitions[name]):
+            vanishing.add(name)
+    return any(is_singular(node) for name in needed for term in system.definitions[name] for node in nodes(term.expr))
