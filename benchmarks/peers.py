@@ -48,7 +48,7 @@ def _drive(p, x):
     return x @ p["u"].T + p["h.bias"]
 
 
-def _scan_loss(problem, memory, inside, wrap, p, x, y):
+def scan_loss(problem, memory, inside, wrap, p, x, y):
     """With `inside`, the input and the error are part of each step. Otherwise they are taken for all steps at once."""
     work = problem.work
     p = memory.prepare(JAX, work.prepare(JAX, p))
@@ -140,7 +140,7 @@ def entrants(problem, with_diffrax):
     work = problem.work
     wraps = [lambda step: step] + [jax.checkpoint] * work.recomputes
     ways = itertools.product(work.memories, (False, True), wraps)
-    losses = [("JAX", functools.partial(_scan_loss, problem, *way)) for way in ways]
+    losses = [("JAX", functools.partial(scan_loss, problem, *way)) for way in ways]
     if with_diffrax and work.memories[0] is NO_MEMORY:
         losses.append(("Diffrax", functools.partial(_diffrax_loss, problem)))
     return [

@@ -61,7 +61,7 @@ def judge(row):
 
 
 def main():
-    scaling, training, solving = map(measure, ("scaling.py", "race.py", "solver_race.py"))
+    scaling, training, solving, calling = map(measure, ("scaling.py", "race.py", "solver_race.py", "call_race.py"))
     for row in training["rows"] + training["sizes"] + solving["rows"]:
         judge(row)
     plot(training["sizes"], DOCS / "images" / "benchmark.png")
@@ -71,7 +71,7 @@ def main():
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    page = template.render(scaling=scaling, training=training, solving=solving, **machine())
+    page = template.render(scaling=scaling, training=training, solving=solving, calling=calling, **machine())
     (DOCS / "benchmarks.md").write_text(page, encoding="utf-8")
     print(page)
 

@@ -15,7 +15,7 @@ from ...runtime.execution.simulation import Simulation
 from ...runtime.model import Model
 
 _QUIET = Options(noise=False, threads=1)
-_Run = Callable[[np.ndarray], None]
+_Run = Callable[[np.ndarray], object]
 
 
 class Probe:

@@ -176,7 +176,7 @@ class Executor:
         planner = self.once(("planner", variant), lambda: self._planner(variant))
         return planner.plan(
             bound,
-            threads=resources.threads(options.threads),
+            threads=resources.threads(options.threads) if bound.trials.count * sizes.get("members", 1) > 1 else 1,
             built=("libraries", variant, "ACROSS_SEEDS") in self._made,
             budget=resources.tape_bytes(options.memory) * taping,
             passes=3 * self.state_size if task == Task.JACOBIANS else passes,
@@ -217,6 +217,7 @@ class Executor:
         options: Options,
         members: int = 1,
         most: int = 1,
+        /,
         **more: Any,
     ) -> Evaluator:
         """Plan a task for this many sets of parameters. Its other results go to the arrays in `more`.

@@ -43,7 +43,7 @@ class BoundTrials:
     def split(self) -> tuple[object, dict[str, Any]]:
         """Return all that a plan depends on, and the arrays. A job serves other trials that differ only in those."""
         numbers = {name: value for name, value in self.members.items() if type(value) in (int, float, bool)}
-        form = numbers, [each.sample_step for each in self.members["streams"]]
+        form = numbers, [(each.sample_step, not each.values) for each in self.members["streams"]]
         return form, {name: value for name, value in self.members.items() if name not in numbers}
 
     def with_streams(self, more: list[Any]) -> BoundTrials:

@@ -53,9 +53,12 @@ def new_job(like: Any = None, **members: Any) -> Any:
 
 def fill(struct: Any, **members: Any) -> Any:
     """Set members of a struct. It points at the arrays among them, and keeps them alive."""
-    struct._arrays = getattr(struct, "_arrays", {}) | members
+    struct._arrays = getattr(struct, "_arrays", {})
+    struct._arrays.update(members)
     for name, value in members.items():
-        if isinstance(value, np.ndarray):
+        if type(value) is int:  # most are, and this test is the quickest
+            pass
+        elif isinstance(value, np.ndarray):
             assert value.flags.c_contiguous, name
             value = value.ctypes.data
         elif isinstance(value, ctypes.Array):

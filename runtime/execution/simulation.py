@@ -35,6 +35,7 @@ _FAILURES = {
     "shorter lag or longer steps.",
     Failure.OUT_OF_MEMORY: "The solver's factors do not fit in memory, {where}. Use fewer threads, or another solver.",
 }
+_FIRING, _OUTCOME = np.dtype(Firing), np.dtype(Outcome)
 _FIRINGS = 4096  # the initial capacity for event firings; a run with more is repeated
 
 
@@ -73,8 +74,8 @@ class Simulation:
             array = self.arrays.get(name) if kept else None
             wanted.append(output(array, kernel.structs.values.get(name, 0), kernel.system.arrays[name].size))
             wanted[-1].unchecked, wanted[-1].stream = name not in self._checked, streams.get(name, 0)
-        self.outcomes = np.zeros(count, np.dtype(Outcome))
-        found = {
+        self.outcomes = np.zeros(count, _OUTCOME)
+        found: dict[str, Any] = {
             "outcomes": self.outcomes,
             "faults": self.faults,
             "endings": self.endings,
@@ -173,7 +174,7 @@ def simulate(
     checked = _checked_arrays(executor, trials)
     wanted = {array for table in tables for array in table.values()}
     names = [name for name in (*checked, *system.readouts.values()) if name in wanted]
-    count, firings = np.array([_FIRINGS]), np.empty(0, np.dtype(Firing))
+    count, firings = np.array([_FIRINGS]), np.empty(0, _FIRING)
     while len(firings) < count[0]:
         resources.require(4 * int(count[0]) * firings.itemsize, f"{count[0]:,} events", "Take fewer trials at a time.")
         firings, count[0] = np.empty(count[0], firings.dtype), 0

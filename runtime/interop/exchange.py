@@ -51,6 +51,6 @@ class Exchange:
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> tuple[list[np.ndarray], bool]:
         """Return the results, and whether the run was finite. The arrays must have the forms that were given."""
-        results = [np.empty(form.shape, form.dtype) for form in self.results]
+        results: list[np.ndarray] = [np.empty(form.shape, form.dtype) for form in self.results]
         buffers = [*map(np.ascontiguousarray, arrays), *results]
         return results, self.call.perform((ctypes.c_void_p * len(buffers))(*(x.ctypes.data for x in buffers)))

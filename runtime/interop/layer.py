@@ -206,7 +206,7 @@ class Layer:
     def _link(self, name: str, own: np.ndarray) -> Link:
         """A result has the shape of its weights if it is a state on connections, and the kernel lists its entries."""
         structure, shape = self._executor.network.synaptic.get(name), self.results[name].shape
-        return Link(own, structure and structure.listed(np.arange(math.prod(shape)).reshape(shape)))
+        return Link(own, structure.listed(np.arange(math.prod(shape)).reshape(shape)) if structure else None)
 
     def _split(self, arrays: Sequence[np.ndarray]) -> tuple[Params, Trials]:
         given: dict[str, Params] = {"params": {}, "data": {}, "start": {}}

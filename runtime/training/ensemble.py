@@ -18,7 +18,7 @@ from ..execution.calls import Call
 from ..execution.equilibrium import at_equilibrium
 from ..execution.executor import Executor, Options
 from ..execution.inputs import BoundTrials
-from ..execution.interface import Member, Score, Status, Task, new_job
+from ..execution.interface import Member, Score, Status, Task, fill, new_job
 from ..execution.packing import Packing
 from ..execution.simulation import diagnose
 from ..execution.slots import direction_places
@@ -88,7 +88,7 @@ class Ensemble(Members):
         self.losses = np.zeros((count, 0))
         self._first_epochs = [0] * count
         self._form: object = None
-        self._jobs: dict[int, list[Any]] = {}  # by the number of threads
+        self._calls: dict[int, Call] = {}  # by the number of threads
         self._span = 0.0  # the epochs that take about _CALL_SECONDS
         self._check_online(bound)
 
@@ -127,21 +127,21 @@ class Ensemble(Members):
 
     def advance(self, until: int) -> None:
         first, updating, arrays = self.epoch, self.settings.method == "equilibrium", self._plan_for_trials()
-        plan, built = self._plan, self.executor.libraries(self._variant, self._plan.layout)
+        plan = self._plan
         span = 1 if updating else min(self._span or _CALL_SECONDS / 2 / plan.seconds, _MOST_EPOCHS_A_CALL)
         end, began = min(until, first + max(int(span), 1)), time.perf_counter()
         self._lengthen_history(end)
         schedule = self._optimizer._factors(first, end, self.settings.epochs)
-        call = arrays | {"schedule": schedule, "first_epoch": first, "end_epoch": end}
         threads = 1 if updating else plan.threads_for(end - first)
-        if threads not in self._jobs:
-            self._jobs[threads] = self._prepared(threads, updating)
-        if updating:
-            jobs = [new_job(self._jobs[1][at], **call | self._at_equilibrium(at)) for at in self.running()]
-        else:
-            jobs = [new_job(job, **call) for job in self._jobs[threads]]
-        if jobs:
-            Call(built, jobs, threads).perform()
+        if threads not in self._calls:
+            built = self.executor.libraries(self._variant, plan.layout)
+            self._calls[threads] = Call(built, self._prepared(threads, updating), threads)
+        call = self._calls[threads]
+        for job in call.jobs:
+            fill(job, **arrays, schedule=schedule, first_epoch=first, end_epoch=end)
+        for at in self.running() if updating else ():
+            fill(call.jobs[at], **self._at_equilibrium(at))
+        call.perform()
         self.epoch, self._span = end, _CALL_SECONDS * (end - first) / (time.perf_counter() - began + 1e-9)
         for index in (self.members["status"] == _DIVERGED).nonzero()[0].tolist():
             if index not in self.failures:
@@ -160,7 +160,7 @@ class Ensemble(Members):
             self._plan = self.executor.plan(
                 Task.TRAIN, self._variant, bound, self.options, members=len(self.states), **sizes
             )
-            self._form, self._jobs = form, {}
+            self._form, self._calls = form, {}
         return arrays
 
     def _lengthen_history(self, epochs: int) -> None:
@@ -170,7 +170,7 @@ class Ensemble(Members):
             resources.require(
                 16 * count * room, f"The history of {count:,} fit(s) over {room:,} epochs", "Train fewer at a time."
             )
-            self.losses, self._jobs = np.concatenate([self.losses, np.zeros((count, room - held))], axis=1), {}
+            self.losses, self._calls = np.concatenate([self.losses, np.zeros((count, room - held))], axis=1), {}
 
     def _prepared(self, threads: int, updating: bool) -> list[Any]:
         """Make a job for each share of the members, which lacks only its epochs."""
