@@ -130,6 +130,7 @@ cdef vec take_steps(Work* w, mask fresh) noexcept nogil:
     cdef Control* c = &w.stepper.c
     cdef const Clock* clock = w.now.clock
     cdef vec attempts = wide(0), theta
+    cdef vec before_sample = clock.h - vmin(sample_blur(w), clock.h / 4)  # a later switch waits until after the sample
     cdef mask lanes, stiff
     c.at_horizon = c.at_horizon & ~fresh
     c.reach = choose(c.at_horizon, clock.horizon, vmin(c.reach, clock.horizon))
@@ -137,13 +138,13 @@ cdef vec take_steps(Work* w, mask fresh) noexcept nogil:
         renew_probe(w, fresh & less(0, clock.since_start))
     if SWITCHES + EVENTS > 0 and any_lane(fresh):
         c.age = choose(fresh, 0, c.age)
-        settle(w, fresh)
+        settle_at_sample(w, fresh)
     while not is_stopped(w):
-        lanes = onward(w) & c.pending & less_equal(c.reach, clock.h)
+        lanes = onward(w) & c.pending & less(c.reach, before_sample)
         if SWITCHES > 0 and any_lane(lanes):
             cross(w, lanes)
             continue
-        lanes = onward(w) & less(c.reach, clock.h)
+        lanes = onward(w) & ~c.pending & less(c.reach, clock.h)
         if not any_lane(lanes):
             break
         stiff = lanes & c.stiff

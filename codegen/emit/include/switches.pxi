@@ -217,6 +217,37 @@ cdef void settle(Work* w, mask lanes) noexcept nogil:
     fail(w, lanes, CASCADE)
 
 
+cdef inline vec sample_blur(Work* w) noexcept nogil:
+    """How far rounding may part a sample from a switch that has the same time."""
+    return 4 * rounding() * (vabs(w.now.clock.t) + w.now.clock.h if TIMED else w.now.clock.h)
+
+
+cdef void settle_at_sample(Work* w, mask lanes) noexcept nogil:
+    """Fire the events that the data, a clamp or an impulse has triggered.
+
+    A switch whose margin did not jump was reached by the flow, so its time can shift. It is left pending, for `cross`.
+    """
+    cdef Stepper* s = &w.stepper
+    cdef Control* c = &s.c
+    cdef const vec* margins = flat(w.v) + MARGINS
+    cdef vec blur = 2 * sample_blur(w)
+    cdef mask near = c.pending, reached = no_lanes()
+    cdef long n
+    for n in range(SWITCHES):
+        near = near | has_switched(w, n, c.margins[n] + blur * c.rates[n])
+    if SWITCHES > 0 and any_lane(lanes & near):
+        stand(w, w.v)
+        look(w, w.v)
+        for n in range(SWITCHES):
+            s.waiting[n] = lanes & near & has_switched(w, n, margins[n])
+            s.waiting[n] = s.waiting[n] & less_equal(vabs(margins[n] - c.margins[n]), 2 * blur * vabs(c.rates[n]))
+            reached = reached | s.waiting[n]
+    settle(w, lanes)
+    for n in range(SWITCHES):
+        s.waiting[n] = no_lanes()
+    c.pending = c.pending & ~lanes | reached
+
+
 cdef void note_first_conditions(Work* w) noexcept nogil:
     """Record which conditions hold at the start, so that their events do not fire then."""
     if SWITCHES + EVENTS > 0:

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import sympy as sp
+from exported import run_in_c
 from networks import scalar_network
 from numpy.testing import assert_allclose
 
@@ -74,3 +75,26 @@ def test_a_subtracting_reset_fires_after_every_step_at_which_the_condition_holds
         counts, potential = counts + (potential > 1), potential - (potential > 1)
     assert np.bincount(events["spike"]["trial"]).tolist() == counts.tolist()
     assert np.bincount(events["first"]["trial"])[2] == 1
+
+
+def dosed():
+    net, a, b = scalar_network("a b")
+    a.dynamics, b.dynamics = -0.3 * a.a, net.inputs("rate", 1).a * (a.a - b.a)
+    net.event("dose", sp.Mod(t, net.parameter("period", 1.7)) <= 0, reset={a: a.a + 1})
+    net.error, net.integrate = dm.sum(a.a), "final"
+    return net.compile()
+
+
+@pytest.mark.parametrize("period", [1.7, 0.1, 24.0])
+def test_a_sample_records_the_state_before_an_event_at_its_time(period, tmp_path):
+    model, decays = dosed(), np.exp(-0.3 * period * np.arange(1, 8))
+    before = np.r_[0, 0, np.cumsum(decays)]
+    rates = np.array([np.ones(9), np.full(9, 1e6), 1 + np.arange(9)])[..., None]  # the last ends a step at each sample
+    for times in (np.arange(9) * period, np.cumsum([0] + [period] * 8)):
+        run = model.simulate({"period": period}, dm.Trials(times=times, data={"rate": rates}))
+        assert_allclose(run.a["a"][..., 0], [before] * 3, atol=1e-4)
+    trials = dm.Trials(times=times, data={"rate": rates[2:]})
+    assert_allclose(run_in_c(model, {"period": period}, trials, tmp_path)["a_a"].ravel(), before, atol=1e-4)
+    # The doses come later with a longer period, and the last sample stays where it is.
+    slope = (0.3 * np.arange(7, 0, -1) * decays).sum()
+    assert model.loss_and_grad({"period": period}, trials)[1]["period"] == pytest.approx(slope, rel=1e-3)
