@@ -20,7 +20,7 @@ from .ir.system import ACTIVATIONS, VELOCITIES, System, ascii_name
 from .lowering.delays import check_delays
 from .lowering.network import lower, thaw
 from .lowering.storage import choose_storage
-from .lowering.switches import objection, state_threshold
+from .lowering.switches import check_delayed_switches, objection, state_threshold
 from .programs import (
     Programs,
     add_running_sums,
@@ -153,6 +153,7 @@ def _emit(
 def add_solver(network: Description, system: System, solver: Solver) -> None:
     """Add the arrays that the solver needs to a lowered system."""
     if solver.controlled and system.velocities:
+        check_delayed_switches(system)
         hold_modes(system)
     elif not network.discrete:
         move_switches_inside(system)

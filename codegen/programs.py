@@ -113,9 +113,10 @@ def examining_programs(system: System, values: Programs) -> Programs:
     """The programs that error control calls in its own run, apart from the probe's."""
     dynamics = Program(values["dynamics"].statements, whole([ACTIVATIONS]), whole([VELOCITIES]))
     conditions = dataclasses.replace(values["conditions"], outputs=whole([MARGINS]))
+    pasts = [delay.past for delay in system.delays]
     return {
         "margin_rates": rates(system, conditions, system.states),
-        "landmark_rates": rates(system, values["landmarks"], system.landmarks.clocks),
+        "landmark_rates": rates(system, values["landmarks"], [*system.landmarks.clocks, *pasts]),
         "magnitudes": magnitudes(system, dynamics, active_arrays(system, dynamics, [*system.states, TIME, ELAPSED])),
     }
 

@@ -6,12 +6,13 @@ from collections.abc import Container, Iterator
 
 import sympy as sp
 
+from ...dsl.exceptions import DeclarationError
 from ...dsl.expressions import nodes
 from ...dsl.symbols import Frozen
 from ..autodiff.partials import partials
 from ..ir.arrays import Ref, Role
 from ..ir.functions import Absolute, Choose, Floor, Larger, Rectified, Sign, Smaller
-from ..ir.system import DelayArrays, System
+from ..ir.system import ELAPSED, TIME, DelayArrays, System
 from .continuity import Switch, continuous
 
 _KINKS = (Absolute, Choose, Floor, Larger, Rectified, Sign, Smaller)
@@ -52,6 +53,25 @@ def state_threshold(system: System, active: Container[str]) -> str | None:
                 if moves and not continuous(expr, switch, system.positive):
                     return system.arrays[name].label
     return None
+
+
+def check_delayed_switches(system: System) -> None:
+    """Refuse a jump at a threshold on a delayed value, which error control cannot locate.
+
+    A delayed quantity that changes only at samples is harmless, because a step ends where each change arrives.
+    """
+    moving = {TIME, ELAPSED, *system.states}
+    gliding = system.dependents(delay.past for delay in system.delays if moving & system.sources([delay.present]))
+    for name in gliding.intersection(system.needed(system.velocities.values())):
+        for formula in _whole_formulas(system, name, gliding):
+            expr = formula.replace(Frozen, lambda inner: inner)
+            for switch in _switches(expr):
+                if gliding.intersection(_live(switch.boundary)) and not continuous(expr, switch, system.positive):
+                    raise DeclarationError(
+                        "A Piecewise, sign, Heaviside, floor or Mod jumps at a threshold on a delayed value, and error "
+                        "control cannot locate that. Delay the whole switch instead, as in dm.delay(sp.sign(x.a), lag) "
+                        "for sp.sign(dm.delay(x.a, lag)), or smooth it, or name a solver with fixed steps."
+                    )
 
 
 def _can_jump(system: System, delay: DelayArrays) -> bool:

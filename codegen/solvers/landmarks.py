@@ -1,12 +1,13 @@
 """Collects the arguments that tell where the forcing has a kink or a pulse. landmarks.pxi ends steps there.
 
-Forcing is whatever is known for a whole step in advance: a function of the time, of interpolated inputs, and of any
-state variable that moves at a constant speed.
+Forcing is whatever is known for a whole step in advance: a function of the time, of interpolated inputs, of any state
+variable that moves at a constant speed between switches, and of the delayed values of those.
 """
 
 from __future__ import annotations
 
 import enum
+from collections.abc import Iterable
 from typing import Any
 
 import sympy as sp
@@ -19,6 +20,7 @@ from ..ir.program import Term
 from ..ir.system import ELAPSED, TIME, Landmarks, System
 
 _PERIODIC = (sp.sin, sp.cos, sp.tan)
+_COMPARISONS = (sp.Lt, sp.Le, sp.Gt, sp.Ge)
 
 
 class _Kind(enum.IntEnum):
@@ -32,16 +34,13 @@ class _Kind(enum.IntEnum):
 
 def find_landmarks(system: System) -> Landmarks:
     """Define an array for each argument. The modes of the switches must be held already."""
-    pasts = [delay.past for delay in system.delays]
-    varying = system.dependents([TIME, ELAPSED, *system.states, *pasts])
-    steady = {system.activations[name]: d for name, d in system.velocities.items() if d not in varying}
-    clocks = [state for state, d in steady.items() if any(term.expr != 0 for term in system.definitions[d])]
-    held = {switch.held for switch in system.switches}
-    timed, unknown = {TIME, ELAPSED, *clocks}, {*system.states, *pasts} - steady.keys()
-    for name, terms in system.definitions.items():
-        if held.isdisjoint(read := {ref.array for term in terms for ref in term.reads}):
-            timed |= {name} if read & timed else set()
-            unknown |= {name} if read & unknown else set()
+    pasts = {delay.present: delay.past for delay in system.delays}
+    velocities = {system.activations[name]: d for name, d in system.velocities.items()}
+    moving = [state for state, d in velocities.items() if any(term.expr != 0 for term in system.definitions[d])]
+    varying = _following(system, [TIME, ELAPSED, *moving])
+    clocks = [state for state in moving if velocities[state] not in varying]
+    timed, unknown = _following(system, [TIME, ELAPSED, *clocks]), _following(system, {*moving} - {*clocks})
+    delayed = system.dependents(pasts.values())
 
     found: dict[tuple[_Kind, sp.Expr], Term] = {}
     sharpened: set[str] = set()  # the arrays that a nonlinear function reads, which may make a pulse of a sinusoid
@@ -66,10 +65,13 @@ def find_landmarks(system: System) -> Landmarks:
             for kind, argument in _arguments(node, linear, [*filter(is_forcing, node.args)]):
                 if is_forcing(argument) and (sharp or kind is not _Kind.PERIODIC):
                     found.setdefault((kind, argument), term)
+            # A comparison of delayed values has no mode. The formula is continuous there, or it would be refused.
+            if isinstance(node, _COMPARISONS) and is_forcing(node) and any(ref.array in delayed for ref in refs(node)):
+                found.setdefault((_Kind.KINK, node.lhs - node.rhs), term)
 
     for name in reversed(system.needed(system.continuous)):
         for term in system.definitions[name]:
-            visit(term.expr, term, name in sharpened)
+            visit(term.expr, term, name in sharpened or pasts.get(name) in sharpened)
     arrays: dict[_Kind, list[str]] = {kind: [] for kind in _Kind}
     for (kind, argument), term in found.items():
         letters = {letter for ref in refs(argument) for letter in ref.letters}
@@ -79,6 +81,16 @@ def find_landmarks(system: System) -> Landmarks:
             arrays[kind].append(array.name)
     read = system.sources(name for own in arrays.values() for name in own)
     return Landmarks(tuple(map(tuple, arrays.values())), tuple(clock for clock in clocks if clock in read))
+
+
+def _following(system: System, sources: Iterable[str]) -> set[str]:
+    """These arrays and all that change with them within a step: through delays, but not through a held mode."""
+    found, held = set(sources), {switch.held for switch in system.switches}
+    for name, terms in system.definitions.items():
+        read = {ref.array for term in terms for ref in term.reads}
+        if read & found and held.isdisjoint(read):
+            found |= {name, *(delay.past for delay in system.delays if delay.present == name)}
+    return found
 
 
 def _arguments(node: Any, linear: bool, forcing: list[sp.Expr]) -> list[tuple[_Kind, sp.Expr]]:

@@ -135,6 +135,7 @@ def operation_facts(system: System, solver: Solver) -> dict[str, int]:
     arrays, tables = system.arrays, system.tables
     landmarks = (sum(arrays[name].size for name in kind) for kind in system.landmarks.arguments)
     delayed = system.sources(delay.present for delay in system.delays)
+    watched = system.sources(system.parts(ARGUMENTS))
     forcing = [TIME, *system.data.values(), *system.landmarks.clocks]
     return {
         "DEGREE": len(solver.dense),
@@ -144,6 +145,8 @@ def operation_facts(system: System, solver: Solver) -> dict[str, int]:
         "IMPLICIT_STAGES": (solver.fallback or solver).stages,
         **dict(zip(("KINKS", "SIGNED", "LEVELLED", "LANDMARKS"), itertools.accumulate(landmarks), strict=True)),
         "CLOCKS": int(bool(system.landmarks.clocks)),
+        "TIMED_LANDMARKS": int(bool(system.landmarks.clocks or TIME in watched)),
+        "DELAYED_LANDMARKS": int(any(delay.past in watched for delay in system.delays)),
         "SWITCHES": arrays[MARGINS].size,
         "SIGNS": sum(arrays[switch.margin].size for switch in system.switches if not switch.floors),
         "NODES": nodes_a_step(solver),

@@ -103,6 +103,7 @@ cdef struct Stepper:
     vec floors[STATE]  # these two outlast a run, for the next run of the same trials
     vec care
     vec zones[2 * LANDMARKS]
+    vec outset[2 * LANDMARKS]  # the arguments and their rates at the start of the step
     vec differences[2 * REMEMBERED]
     vec margins[SWITCHES]  # of the step just tried
     vec curvatures[SWITCHES]

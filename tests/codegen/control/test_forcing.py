@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import sympy as sp
+from exported import run_in_c
 from networks import scalar_network
 from numpy.testing import assert_allclose
 from scipy.special import i0e
@@ -83,3 +84,51 @@ def test_a_variable_that_dies_away_between_pulses_is_not_followed_to_underflow(s
     run = net.compile(solver).simulate({}, dm.Trials(times=[0, 2000]))
     assert run.final["area"].item() == pytest.approx(4 * ROOT_PI, rel=1e-4)
     assert run.steps[0] < 20 * 500
+
+
+def test_a_pulse_that_is_made_from_delayed_forcing_is_found(tmp_path):
+    net, clock, *areas = scalar_network("clock gaussian triangle arch ticking")
+    lag, centre = net.parameter("lag", 100.0), net.inputs("centre", 1).a
+    ramp = dm.delay(net.inputs("u", 1, interpolate="linear").a, lag) - centre
+    arch = sp.Piecewise((1 - ramp**2, ramp**2 < 1), (0, True))
+    pulses = [sp.exp(-((ramp - 50) ** 2)), sp.Max(0, 1 - sp.Abs(ramp + 50)), arch]
+    clock.dynamics = 1
+    for area, pulse in zip(areas, [*pulses, sp.exp(-((dm.delay(clock.a, lag) - 30 - centre) ** 2))], strict=True):
+        area.dynamics, area.start = pulse, 1
+    model, centres, expected = net.compile(), np.arange(130.0, 600, 100), 1 + np.array([ROOT_PI, 1, 4 / 3, ROOT_PI])
+    data = {"u": np.tile([[0.0], [1000]], (5, 1, 1)), "centre": np.tile(centres[:, None, None], (1, 2, 1))}
+    trials = dm.Trials(times=[0, 1000], data=data)
+    for value in (0.0, 10.0, 300.0):
+        run = model.simulate({"lag": value}, trials)
+        assert_allclose(np.hstack([run.final[area.name] for area in areas]), [expected] * 5, rtol=1e-4)
+        assert run.steps.max() < 1000
+    exported = run_in_c(model, {"lag": 300.0}, trials, tmp_path)
+    assert_allclose([exported[f"a_{area.name}"].ravel()[-1] for area in areas], expected, rtol=1e-4)
+
+
+def test_a_gate_on_a_delayed_state_is_refused_and_a_delayed_gate_is_found():
+    net, x, y = scalar_network("x y")
+    x.dynamics, y.dynamics = sp.cos(t), sp.Piecewise((1, dm.delay(x.a, 3) > 0.99), (0, True))
+    with pytest.raises(dm.DeclarationError, match="Delay the whole switch"):
+        net.compile()
+    y.dynamics = dm.delay(sp.Piecewise((1, x.a > 0.99), (0, True)), 3)
+    run = net.compile().simulate({}, dm.Trials(times=[0, 3 + 20 * np.pi]))
+    assert run.final["y"].item() == pytest.approx(20 * np.arccos(0.99), rel=1e-3)
+
+
+def test_a_clock_that_is_switched_on_counts_as_time():
+    net, late, speed, driven, y, z = scalar_network("late speed driven y z")
+    late.dynamics, speed.dynamics, driven.dynamics = sp.Piecewise((0, t < 10), (1, True)), 0, speed.a
+    net.event("go", t > 10, reset={speed: 2})
+    y.dynamics, z.dynamics, y.start, z.start = sp.exp(-((late.a - 460) ** 2)), sp.exp(-((driven.a - 1500) ** 2)), 1, 1
+    run = net.compile().simulate({}, dm.Trials(times=[0, 1000]))
+    assert_allclose([run.final["y"].item(), run.final["z"].item()], [1 + ROOT_PI, 1 + ROOT_PI / 2], rtol=1e-4)
+
+
+def test_an_argument_that_turns_twice_in_one_step_is_followed():
+    net, y = scalar_network("y")
+    first, last = (net.inputs(name, 1).a for name in ("first", "last"))
+    y.dynamics, y.start = sp.Max(0, sp.expand((t - first) * (t - first - 10) * (t - last))), 1
+    firsts = np.array([[100.0], [300], [600], [900], [980]])
+    run = net.compile().simulate({}, dm.Trials(times=[0, 1000], data={"first": firsts, "last": np.full((5, 1), 1001)}))
+    assert_allclose(run.final["y"], 1 + 1000 / 6 * (1001 - firsts - 5), rtol=1e-4)
