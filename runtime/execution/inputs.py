@@ -22,6 +22,7 @@ from .interface import Stream, array_of
 from .packing import Packing
 
 _STEPS_RESOLVED = 16  # float32 must resolve this many distinct times within a step
+_TRIAL_RESOLVED = 100_000  # and this many within a trial, if error control must find kinks and pulses in time
 _MOST_REMEMBERED = 2**16  # with more samples than this, checking their times is a small part of a run
 _CONTROLLED_HISTORY = 1000  # steps kept for the longest lag under error control, plus four per sample that it spans
 
@@ -103,6 +104,7 @@ class Inputs:
         self._unsummed = self._scored - {name for name, array in system.data.items() if array in system.has_missing}
         read = system.sources(system.definitions)
         self._reads_time = not read.isdisjoint((TIME, SWITCH_TIME))
+        self._seeks_landmarks = TIME in system.sources(name for kind in system.landmarks.arguments for name in kind)
         # An equation that reads a stream that the trials lack gets NaN.
         optional = (*system.clamps.values(), *system.given_starts.values())
         streams = (*system.data.values(), *(array for array in optional if array in read))
@@ -272,6 +274,8 @@ class Inputs:
             )
         if single and self._reads_time:
             self._check_clock(trials)
+        if single and self._seeks_landmarks:
+            self._check_origin(trials)
         if trials.step_distance and self._logged:
             raise DataError(
                 "step_distance= chooses each step, so it cannot be combined with error control, events, delays, "
@@ -283,6 +287,19 @@ class Inputs:
         gaps = np.diff(np.atleast_2d(trials.times), prepend=np.nan)
         if trials.step_distance or trials._leads_in or trials._first(abs(gaps - 1) > 1e-9):
             raise DataError("The network is discrete, so its samples must be one time unit apart. Use dt=1.")
+
+    def _check_origin(self, trials: Trials) -> None:
+        """Check that the times are not so far from 0 that a pulse could hide in their rounding."""
+        times = np.atleast_2d(trials.times)
+        first, last = np.broadcast_arrays(times[:, 0], np.take_along_axis(times.T, trials.lengths[None] - 1, 0)[0])
+        furthest, span = np.maximum(abs(first), abs(last)), last - first
+        rounding = furthest * np.finfo(np.float32).eps
+        for trial in np.flatnonzero((span > 0) & (rounding * _TRIAL_RESOLVED > span)):
+            raise DataError(
+                f"The equations may have kinks or pulses in dm.t, and near t = {furthest[trial]:.10g} float32 rounds it "
+                f"by about {rounding[trial]:.2g}, too coarse to find them in a trial that lasts {span[trial]:g}. "
+                "Count time from the trial's start, or use float64."
+            )
 
     def _check_clock(self, trials: Trials) -> None:
         """Check that dm.t in float32 resolves the steps. They are weighted by length, so a few short ones may pass."""

@@ -132,3 +132,20 @@ def test_an_argument_that_turns_twice_in_one_step_is_followed():
     firsts = np.array([[100.0], [300], [600], [900], [980]])
     run = net.compile().simulate({}, dm.Trials(times=[0, 1000], data={"first": firsts, "last": np.full((5, 1), 1001)}))
     assert_allclose(run.final["y"], 1 + 1000 / 6 * (1001 - firsts - 5), rtol=1e-4)
+
+
+def test_float32_refuses_times_whose_rounding_could_hide_a_pulse():
+    net, y = scalar_network("y")
+    y.dynamics, y.start = sp.exp(-(((t - net.inputs("centre", 1).a) / 10) ** 2)), 1
+    model = net.compile(dtype="float32")
+    run = model.simulate({}, dm.Trials(times=[1e6, 1e6 + 86400], data={"centre": [[1e6 + 43200], [1e6 + 500]]}))
+    assert_allclose(run.final["y"], 1 + 10 * ROOT_PI, rtol=3e-3)
+    with pytest.raises(dm.DataError, match="too coarse to find them"):
+        model.simulate({}, dm.Trials(times=[[0, 86400], [1e8, 1e8 + 86400]], data={"centre": [[9], [1e8 + 43200]]}))
+
+
+def test_float32_finds_a_pulse_in_a_ramp_at_any_time():
+    net, y = scalar_network("y")
+    y.dynamics, y.start = sp.exp(-((net.inputs("u", 1, interpolate="linear").a - 430) ** 2)), 1
+    run = net.compile(dtype="float32").simulate({}, dm.Trials(times=[1.7e9, 1.7e9 + 1000], data={"u": [[[0], [1000]]]}))
+    assert run.final["y"].item() == pytest.approx(1 + ROOT_PI, rel=1e-3)
