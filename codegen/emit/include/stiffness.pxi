@@ -34,8 +34,9 @@ cdef void watch_explicit(Work* w, vec h, mask lanes, vec attempts) noexcept nogi
     cdef Control* c = &w.stepper.c
     cdef const Clock* clock = w.now.clock
     cdef vec room = shortest_lag(w, (clock.horizon - c.reach) / 10), rate, own_rate = wide(0)
+    cdef vec to_come = vmax(clock.span - clock.since_start, clock.horizon)  # an exported run knows only this interval
     cdef mask stiff
-    lanes = lanes & less(30 * h, room) & less(1000 * h, clock.span - clock.since_start - c.reach)
+    lanes = lanes & less(30 * h, room) & less(1000 * h, to_come - c.reach)
     if not any_lane(lanes):
         return
     rate = fastest_rate(w, w.v, False, &own_rate)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 import sympy as sp
+from exported import run_in_c
 from networks import assert_same_bits, scalar_network
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.integrate import solve_ivp
@@ -126,3 +127,12 @@ def test_a_rod_with_a_common_drain_and_its_gradient():
 
     loss, gradient = model.loss_and_grad(model.init(0), dm.Trials(times=[0, 0.5], start={"h": start[None]}))
     assert_allclose([loss, gradient["drain"]], [total(1), (total(1.0001) - total(0.9999)) / 2e-4], rtol=2e-5)
+
+
+def test_an_exported_run_turns_implicit_after_its_first_call(tmp_path):
+    net, y = scalar_network("y")
+    y.dynamics = net.inputs("rate", 1).a * (sp.cos(dm.t) - y.a)
+    trials = dm.Trials(times=np.arange(4.0), data={"rate": np.reshape([1, 1e7, 1e7, 1e7], (1, 4, 1))})
+    exported = run_in_c(net.compile(), {}, trials, tmp_path)
+    assert not exported["status"].any()
+    assert exported["a_y"].ravel()[2:] == pytest.approx(np.cos([2, 3]), rel=1e-4)
