@@ -162,6 +162,8 @@ def _acting_only_by_jumps(system: System, active: Container[str], located: bool)
     causes |= {event.firing: event.holds for event in system.events.values()}
     timed = system.continuous | {event.spike for event in system.events.values()} if located else set()
     timed |= {*system.resets.values(), *system.spikes.values()}
+    spikes = {event.spike for event in system.events.values()}  # a reset that a later one reads has an array of its own
+    timed |= {name for name, terms in system.definitions.items() for t in terms if spikes.intersection(_live(t.expr))}
 
     def reach(smooth: bool) -> set[str]:
         found, waiting = set(), [system.error or ""]

@@ -98,3 +98,12 @@ def test_a_sample_records_the_state_before_an_event_at_its_time(period, tmp_path
     # The doses come later with a longer period, and the last sample stays where it is.
     slope = (0.3 * np.arange(7, 0, -1) * decays).sum()
     assert model.loss_and_grad({"period": period}, trials)[1]["period"] == pytest.approx(slope, rel=1e-3)
+
+
+def test_the_time_of_one_of_two_resets_of_a_variable_can_be_trained():
+    net, a = scalar_network("a")
+    a.dynamics, net.error, net.integrate = -a.a, dm.sum(a.a), "final"
+    net.event("first", t > net.parameter("time", 2.0), reset={a: a.a + 1})
+    net.event("second", t > 2.5, reset={a: a.a / 2})
+    loss, gradient = net.compile().loss_and_grad({"time": 2.0}, dm.Trials(times=[0, 3]))
+    assert_allclose([loss, gradient["time"]], np.exp(-1) / 2, rtol=1e-4)
