@@ -8,11 +8,11 @@ import sympy as sp
 
 from ...dsl.events import Event
 from ...dsl.expressions import nodes
-from ...dsl.symbols import Frozen, logistic
-from ..ir.arrays import Role, loops_over
+from ...dsl.symbols import Frozen, Named, logistic
+from ..ir.arrays import Role, loops_over, refs
 from ..ir.functions import Choose, Floor, Larger, Smaller, Times
 from ..ir.program import Term
-from ..ir.system import EventArrays
+from ..ir.system import ELAPSED, TIME, EventArrays
 from .translation import Translator, units
 
 
@@ -75,23 +75,46 @@ def lower_jumps(translate: Translator, located: bool) -> None:
 def _holds_at_a_wrap(translate: Translator, event: Event) -> tuple[Any, dict[str, str]]:
     """Whether the condition held at an instant at which a Mod in it was 0, since it was last tested.
 
-    No step ends exactly there, so `Mod(t, 24) <= 0` would never be seen to hold. Also returns the arrays that count
-    each Mod's wraps, now and at the last test.
+    No step ends exactly there, so `Mod(t, 24) <= 0` would never be seen to hold. The same goes for a Mod that is
+    written with a floor. Also returns the arrays that count each one's wraps, now and at the last test.
     """
     builder, loops = translate.builder, loops_over(units(event))
-    found = (node for node in nodes(event.when) if isinstance(node, sp.Mod))
-    mods = sorted((mod for mod in found if translate.range(mod)[0].keys() <= loops.keys()), key=sp.default_sort_key)
+    found = (node for node in nodes(event.when) if isinstance(node, sp.Mod | sp.floor))
+    saws = sorted((saw for saw in found if translate.range(saw)[0].keys() <= loops.keys()), key=sp.default_sort_key)
+    saws = [saw for saw in saws if isinstance(saw, sp.Mod) or _without_floor(translate, event.when, saw) is not None]
     arrays, wrapped = {}, {}
-    for mod in mods:
-        count = Floor(translate(mod.args[0]) / translate(mod.args[1]))
+    for saw in saws:
+        count = Floor(translate(saw.args[0]) / (translate(saw.args[1]) if isinstance(saw, sp.Mod) else 1))
         now = builder.value(f"wraps_{event.name}", f"{event.name}.wraps", count, loops, hoist=False)
         last = builder.array(f"last_{event.name}", f"{event.name}.last_wraps", Role.SUPPLIED, loops)
-        arrays[now.array], wrapped[mod] = last.array, sp.Ne(now, last)
+        arrays[now.array], wrapped[saw] = last.array, sp.Ne(now, last)
     cases = []
-    for together in dict.fromkeys([*((mod,) for mod in mods), tuple(mods)] if mods else []):
-        then = event.when.xreplace(dict.fromkeys(together, sp.S.Zero))
-        cases.append(sp.And(translate(then) if then.args else then, *(wrapped[mod] for mod in together)))
+    for together in dict.fromkeys([*((saw,) for saw in saws), tuple(saws)] if saws else []):
+        then = event.when.xreplace({saw: sp.S.Zero for saw in together if isinstance(saw, sp.Mod)})
+        for saw in together:
+            if isinstance(saw, sp.floor) and (cancelled := _without_floor(translate, then, saw)) is not None:
+                then = cancelled
+        cases.append(sp.And(translate(then) if then.args else then, *(wrapped[saw] for saw in together)))
     return sp.Or(*cases), arrays
+
+
+def _without_floor(translate: Translator, when: Any, floor: sp.floor) -> Any:
+    """The condition at an instant at which the floor equals its argument, or None if no Mod is written with it.
+
+    It is part of a Mod, as in t − 24 floor(t / 24), if the argument then cancels out of a comparison.
+    """
+    system, cancelled = translate.system, {}
+    for test in nodes(when):
+        if isinstance(test, sp.Lt | sp.Le | sp.Gt | sp.Ge) and floor in nodes(test):
+            margin = (test.lhs - test.rhs).xreplace({floor: floor.args[0]}).replace(Named, lambda _, inner: inner)
+            parts = sp.Add.make_args(sp.expand_mul(margin))
+            # 1.7 * (t / 1.7) may leave a rounding error of t.
+            margin = sp.Add(*(part for part in parts if part.is_number or abs(part.as_coeff_Mul()[0]) > 1e-15))
+            read = [{ref.array for ref in refs(translate(expr))} for expr in (margin, floor.args[0])]
+            moving = system.dependents([TIME, ELAPSED, *system.activations.values()])
+            if moving & read[1] and not moving & read[0]:
+                cancelled[test] = test.func(margin, 0)
+    return when.xreplace(cancelled) if cancelled else None
 
 
 def _margin(condition: Any) -> sp.Expr:

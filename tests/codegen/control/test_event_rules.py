@@ -49,6 +49,10 @@ def test_a_condition_that_holds_only_as_a_mod_wraps_round_fires_each_time(solver
         "daily": (sp.Mod(t, 24) <= 0, np.arange(24, 250, 24)),
         "narrow": (sp.Mod(t - 3, net.parameter("period", 70.7)) < 1e-12, np.arange(3, 250, 70.7)),
         "weekdays": ((sp.Mod(t, 24) <= 0) & (sp.Mod(t, 168) < 100), [24, 48, 72, 96, 168, 192, 216, 240]),
+        "floor": (t - 24 * sp.floor(t / 24) <= 0, np.arange(24, 250, 24)),
+        "rounded": (dm.named("since", t - 49.0 * sp.floor(t / 49.0)) <= 0, np.arange(49, 250, 49)),
+        "fraction": (phase.a / 7 <= sp.floor(phase.a / 7), [70, 140, 210]),
+        "stair": (sp.floor(t / 24) > 2.5, [72]),
         "evening": (sp.Mod(t, 100) > 60.05, [60.05, 160.05]),
         "turn": (sp.Mod(phase.a, 2 * sp.pi) <= 0, 20 * np.pi * np.arange(1, 4)),
     }
