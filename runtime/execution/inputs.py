@@ -296,7 +296,7 @@ class Inputs:
         rounding = furthest * np.finfo(np.float32).eps
         for trial in np.flatnonzero((span > 0) & (rounding * _TRIAL_RESOLVED > span)):
             raise DataError(
-                f"The equations may have kinks or pulses in dm.t, and near t = {furthest[trial]:.10g} float32 rounds it "
+                f"The equations may have pulses in dm.t, and near t = {furthest[trial]:.10g} float32 rounds it "
                 f"by about {rounding[trial]:.2g}, too coarse to find them in a trial that lasts {span[trial]:g}. "
                 "Count time from the trial's start, or use float64."
             )

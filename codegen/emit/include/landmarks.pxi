@@ -31,7 +31,7 @@ cdef void recall_rates(Work* w) noexcept nogil:
         node_weights(taps.thetas[tap], weights, slopes)
         read_tap(w, tap, slopes, ring(w, OF_VALUES), NULL, taps.derivatives, False)
         for n in range(w.p.tap_starts[tap], w.p.tap_starts[tap + 1]):
-            clear_of_rounding = less(256 * rounding() * vabs(taps.values[n]), vabs(taps.derivatives[n]))
+            clear_of_rounding = less(<real>(256 * rounding()) * vabs(taps.values[n]), vabs(taps.derivatives[n]))
             taps.derivatives[n] = choose(clear_of_rounding, taps.derivatives[n] * taps.rates[tap], 0)
 
 
@@ -78,7 +78,7 @@ cdef vec look_inside(Work* w, vec h, vec blur, mask lanes) noexcept nogil:
         first, last = h * outset[LANDMARKS + n], h * flat(w.tangents + STAGES)[ARGUMENTS + n]
         rise = flat(w.v + STAGES)[ARGUMENTS + n] - outset[n]
         square_term, linear_term = 3 * (first + last) - 6 * rise, 6 * rise - 4 * first - 2 * last  # of the slope, in θ
-        bends = less((vabs(first) + vabs(last)) / 4 + 64 * rounding() * vabs(outset[n]), vabs(square_term))
+        bends = less((vabs(first) + vabs(last)) / 4 + <real>(64 * rounding()) * vabs(outset[n]), vabs(square_term))
         theta = divide(-linear_term, 2 * square_term)
         turns = bends & less(0, theta) & less(theta, turn) & less(vsign(first) * (first + linear_term * theta / 2), 0)
         bent, turn = bent | bends, choose(turns, theta, turn)

@@ -219,7 +219,7 @@ cdef void settle(Work* w, mask lanes) noexcept nogil:
 
 cdef inline vec sample_blur(Work* w) noexcept nogil:
     """How far rounding may part a sample from a switch that has the same time."""
-    return 4 * rounding() * (vabs(w.now.clock.t) + w.now.clock.h if TIMED else w.now.clock.h)
+    return <real>(4 * rounding()) * (vabs(w.now.clock.t) + w.now.clock.h if TIMED else w.now.clock.h)
 
 
 cdef void settle_at_sample(Work* w, mask lanes) noexcept nogil:
