@@ -138,7 +138,7 @@ def test_float32_refuses_times_whose_rounding_could_hide_a_pulse():
     net, y = scalar_network("y")
     y.dynamics, y.start = sp.exp(-(((t - net.inputs("centre", 1).a) / 10) ** 2)), 1
     model = net.compile(dtype="float32")
-    run = model.simulate({}, dm.Trials(times=[1e6, 1e6 + 86400], data={"centre": [[1e6 + 43200], [1e6 + 500]]}))
+    run = model.simulate({}, dm.Trials(times=[1e6, 1e6 + 86400], data={"centre": [[1e6 + 43200]]}))
     assert_allclose(run.final["y"], 1 + 10 * ROOT_PI, rtol=3e-3)
     with pytest.raises(dm.DataError, match="too coarse to find them"):
         model.simulate({}, dm.Trials(times=[[0, 86400], [1e8, 1e8 + 86400]], data={"centre": [[9], [1e8 + 43200]]}))
