@@ -40,7 +40,7 @@ int main(void) {{
 
 
 def built(folder, main, source, compiler=COMPILERS[0], flags=()):
-    (folder / "main.c").write_text(main)
+    (folder / "main.c").write_text(main + "\n")
     command = [compiler, *STRICT, *flags, "-O1", "main.c", source.name, "-lm", "-o", "main"]
     result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
