@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import sympy as sp
+from exported import run_in_c
 from networks import scalar_network
 from numpy.testing import assert_allclose
 
@@ -48,6 +49,10 @@ def test_a_condition_that_holds_only_as_a_mod_wraps_round_fires_each_time(solver
         "daily": (sp.Mod(t, 24) <= 0, np.arange(24, 250, 24)),
         "narrow": (sp.Mod(t - 3, net.parameter("period", 70.7)) < 1e-12, np.arange(3, 250, 70.7)),
         "weekdays": ((sp.Mod(t, 24) <= 0) & (sp.Mod(t, 168) < 100), [24, 48, 72, 96, 168, 192, 216, 240]),
+        "floor": (t - 24 * sp.floor(t / 24) <= 0, np.arange(24, 250, 24)),
+        "rounded": (dm.named("since", t - 49.0 * sp.floor(t / 49.0)) <= 0, np.arange(49, 250, 49)),
+        "fraction": (phase.a / 7 <= sp.floor(phase.a / 7), [70, 140, 210]),
+        "stair": (sp.floor(t / 24) > 2.5, [72]),
         "evening": (sp.Mod(t, 100) > 60.05, [60.05, 160.05]),
         "turn": (sp.Mod(phase.a, 2 * sp.pi) <= 0, 20 * np.pi * np.arange(1, 4)),
     }
@@ -74,3 +79,35 @@ def test_a_subtracting_reset_fires_after_every_step_at_which_the_condition_holds
         counts, potential = counts + (potential > 1), potential - (potential > 1)
     assert np.bincount(events["spike"]["trial"]).tolist() == counts.tolist()
     assert np.bincount(events["first"]["trial"])[2] == 1
+
+
+def dosed():
+    net, a, b = scalar_network("a b")
+    a.dynamics, b.dynamics = -0.3 * a.a, net.inputs("rate", 1).a * (a.a - b.a)
+    net.event("dose", sp.Mod(t, net.parameter("period", 1.7)) <= 0, reset={a: a.a + 1})
+    net.error, net.integrate = dm.sum(a.a), "final"
+    return net.compile()
+
+
+@pytest.mark.parametrize("period", [1.7, 0.1, 24.0])
+def test_a_sample_records_the_state_before_an_event_at_its_time(period, tmp_path):
+    model, decays = dosed(), np.exp(-0.3 * period * np.arange(1, 8))
+    before = np.r_[0, 0, np.cumsum(decays)]
+    rates = np.array([np.ones(9), np.full(9, 1e6), 1 + np.arange(9)])[..., None]  # the last ends a step at each sample
+    for times in (np.arange(9) * period, np.cumsum([0] + [period] * 8)):
+        run = model.simulate({"period": period}, dm.Trials(times=times, data={"rate": rates}))
+        assert_allclose(run.a["a"][..., 0], [before] * 3, atol=1e-4)
+    trials = dm.Trials(times=times, data={"rate": rates[2:]})
+    assert_allclose(run_in_c(model, {"period": period}, trials, tmp_path)["a_a"].ravel(), before, atol=1e-4)
+    # The doses come later with a longer period, and the last sample stays where it is.
+    slope = (0.3 * np.arange(7, 0, -1) * decays).sum()
+    assert model.loss_and_grad({"period": period}, trials)[1]["period"] == pytest.approx(slope, rel=1e-3)
+
+
+def test_the_time_of_one_of_two_resets_of_a_variable_can_be_trained():
+    net, a = scalar_network("a")
+    a.dynamics, net.error, net.integrate = -a.a, dm.sum(a.a), "final"
+    net.event("first", t > net.parameter("time", 2.0), reset={a: a.a + 1})
+    net.event("second", t > 2.5, reset={a: a.a / 2})
+    loss, gradient = net.compile().loss_and_grad({"time": 2.0}, dm.Trials(times=[0, 3]))
+    assert_allclose([loss, gradient["time"]], np.exp(-1) / 2, rtol=1e-4)
