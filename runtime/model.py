@@ -84,9 +84,9 @@ class Network(Declaration):
                 docs/guides/solvers.md helps to choose.
             substeps: The number of fixed steps between two samples.
             dtype: "float64" or "float32", or the NumPy type.
-            rtol: With error control, the relative tolerance. Each step keeps its estimated error within
-                `atol + rtol · |a|`. The default is 1e-6, or 1e-4 in float32.
-            atol: With error control, the absolute tolerance. By default, each variable's scale is taken from the run.
+            rtol: With error control, the relative tolerance. Each step keeps each unit's estimated error
+                within `rtol` times its magnitude. The default is 1e-6, or 1e-4 in float32.
+            atol: With error control, an absolute error to allow as well. By default there is none.
             max_step: With error control, the longest step. By default there is no limit.
 
         Returns:
