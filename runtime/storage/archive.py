@@ -24,7 +24,7 @@ from ...dsl.exceptions import DataError
 from .. import resources
 from . import locks
 
-FORMAT, VERSION = "dynamold fit", 2
+FORMAT, VERSION = "dynamold fit", 3
 MOST_JSON_BYTES, MOST_DEPTH = 64 * 2**20, 100
 _BYTES_A_JSON_BYTE = 50  # the most memory that one byte of JSON takes once it is parsed
 _WAIT_FOR_READERS = 5  # seconds

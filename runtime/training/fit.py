@@ -181,8 +181,17 @@ def load(path: str | os.PathLike[str]) -> Fit:
     return archive.read(path, _from_content)
 
 
+def _migrated(content: dict[str, Any]) -> dict[str, Any]:
+    """Bring the content of an earlier format up to date."""
+    # In format 2, an LBFGS fit that converged by slow progress has these counts as arrays.
+    for section, name in (("history", "epochs"), ("progress", "updates")):
+        if content["version"] == 2 and isinstance(count := content[section][name], np.ndarray) and not count.ndim:
+            content[section][name] = count.item()
+    return {"labels": {}} | content  # format 1 has no labels
+
+
 def _from_content(content: dict[str, Any]) -> Fit:
-    content = {"labels": {}} | content  # format 1 has no labels
+    content = _migrated(content)
     recipe, history, params = content["model"], content["history"], content["params"]
     model = Model(recipe.pop("network"), **recipe)
     executor = model._executor

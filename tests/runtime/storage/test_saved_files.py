@@ -57,7 +57,7 @@ def assert_same_declaration(one, other):
     """By what each holds, and not through the records that are under test."""
     for part in ("name", "discrete", "error", "goal", "integrate"):
         assert getattr(one, part) == getattr(other, part)
-    for table in ("_groups", "_connections", "_parameters", "_data", "_events"):
+    for table in ("_groups", "_connections", "_parameters", "_data", "_events", "_outputs", "_observations"):
         assert list(getattr(one, table)) == list(getattr(other, table))
         for name, part in getattr(one, table).items():
             assert archive.same(plain(part), plain(getattr(other, table)[name])), name
@@ -130,15 +130,28 @@ def test_a_search_of_format_2_loads_whole_and_resumes_as_it_did():
     np.testing.assert_allclose(list(fit.validation.values()), stored["validation"], **CLOSE)
 
 
+def test_a_search_of_format_2_loads_with_its_counts_as_arrays(tmp_path):
+    """That release wrote them so when LBFGS converged by slow progress."""
+    index, entries = opened(SEARCH_2)
+    for section, name in (("history", "epochs"), ("progress", "updates")):
+        entries[name] = index[section][name].to_bytes(8, "little")
+        index[section][name] = {"$array": name, "dtype": "<i8", "shape": []}
+    (tmp_path / "fit").write_bytes(zipped(index, entries))
+    fit = dm.load(tmp_path / "fit")
+    assert (fit.epochs, fit._progress.updates, type(fit.epochs)) == (8, 8, int)
+
+
 def test_the_newest_format_has_every_kind_of_node_and_part():
     """A kind that is added belongs in its script, or in a new version's if that one has been released."""
     assert opened(NEWEST)[0]["version"] == archive.VERSION
     with zipfile.ZipFile(NEWEST) as file:
         text = file.read("fit.json").decode()
     kinds = {*records._BRANCHES, *records._LEAVES, *records._CONSTANTS, *FAMILY, "Float", "Rational"}
-    assert {kind for kind in kinds if f'["{kind}"' not in text} == {"BooleanFalse"}  # which SymPy folds away
+    absent = {kind for kind in kinds if f'["{kind}"' not in text and f'["Str", "{kind}"]' not in text}
+    assert absent == {"BooleanFalse"}  # which SymPy folds away
+    assert '"events_in_order": true' in text
     parts = opened(NEWEST)[0]["model"]["network"]["parts"]
-    wanted = {"inputs", "units", "layer", "state", "connection", "parameter", "data", "event"}
+    wanted = {"inputs", "units", "layer", "state", "connection", "parameter", "data", "event", "output", "observation"}
     assert {part["kind"] for part in parts} == wanted
 
 
