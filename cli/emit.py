@@ -40,7 +40,7 @@ def run(arguments: argparse.Namespace) -> None:
     name = name if name.isidentifier() else f"net_{name}"  # Cython names the module after the file
     suffix = "_forward" if arguments.method == "forward" else ""
     texts = {
-        folder / f"{name}{suffix}.pyx": model._executor.kernel(arguments.method).source,
+        folder / f"{name}{suffix}.pyx": model._source(arguments.method),
         folder / f"{name}{_DERIVATIVES}": f"{model.network.derivatives()}\n",
     }
     includes = {folder / path.name: _marked(path) for path in sorted(INCLUDE.iterdir())}

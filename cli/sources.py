@@ -90,7 +90,7 @@ def model_of(source: ModelFile | Fit, arguments: argparse.Namespace | None = Non
         net, settings = source.model.network, overridden(source.model._recipe.arguments(), flags)
     model = Model(to_record(net), **settings)
     if isinstance(source, ModelFile):
-        warn_of_unused(model._executor.network)
+        warn_of_unused(model._description)
     return model
 
 

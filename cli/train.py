@@ -83,12 +83,13 @@ def run(arguments: argparse.Namespace) -> None:
     file = load_model_file(arguments.file, arguments.data)
     trials, settings, model = file.require_trials(), _settings(file, arguments), model_of(file, arguments)
     _warn_of_misspellings(file)
-    if arguments.params and model._executor.packing.axes:
+    if arguments.params and model._packing.axes:
         settings["params"] = _with_new_rows(model, trials, settings)
+    from ..runtime.build import toolchain
     from ..runtime.training.checkpoints import exiting_on_sigterm
     from ..runtime.training.train import train
 
-    model._executor.toolchain  # noqa: B018 - a missing compiler is found before anything is written
+    toolchain.find()  # a missing compiler is found before anything is written
     folder = arguments.out
     with _claimed(folder) as checkpoint:
         earlier, resuming = _earlier_result(arguments)
@@ -175,9 +176,9 @@ def _with_new_rows(model: Model, source: Source, settings: dict[str, Any]) -> di
     from ..runtime.training.settings import fixed_parameters
     from ..runtime.training.sources import draw
 
-    network, params, seed = model._executor.network, settings["params"], checked_seed(settings.get("seed") or 0)
+    network, params, seed = model._description, settings["params"], checked_seed(settings.get("seed") or 0)
     trials, alone = draw(source, seed, 0), fixed_parameters(network, settings.get("only"), settings.get("fixed"))
-    for by, axis in model._executor.packing_for(params, trials).axes.items():
+    for by, axis in model._packing_for(params, trials).axes.items():
         own = [name for name, parameter in network.parameters.items() if parameter.by == by]
         try:
             matched(by, trials._rows.get(by), trials.count, *axis)

@@ -23,7 +23,7 @@ from .data.trials import Trials
 from .execution import gradients, packing, run_derivatives, simulation
 from .execution.equilibrium import at_equilibrium
 from .execution.executor import Executor, Options, checked_seed
-from .execution.inputs import require_trials
+from .execution.inputs import BoundTrials, Inputs, require_trials
 from .execution.packing import Params
 from .execution.recipes import DEFAULT_SOLVER, checked_recipe
 from .execution.run_derivatives import Cotangents
@@ -31,6 +31,7 @@ from .execution.runs import Run
 
 if TYPE_CHECKING:
     from ..codegen.display.derivation import Derivatives
+    from ..codegen.ir.system import System
 
 METHODS = ("adjoint", "forward", "equilibrium")
 
@@ -164,6 +165,39 @@ class Model:
     def source(self) -> str:
         """The Cython source of the kernel for simulation and the adjoint."""
         return self._executor.kernel().source
+
+    # What the analyses and the command line may know of a model. Only the runtime reads `_executor`.
+
+    @property
+    def _description(self) -> Description:
+        return self._executor.network
+
+    @property
+    def _system(self) -> System:
+        return self._executor.system
+
+    @property
+    def _inputs(self) -> Inputs:
+        return self._executor.inputs
+
+    @property
+    def _packing(self) -> packing.Packing:
+        return self._executor.packing
+
+    def _packing_for(self, params: Any, trials: Trials | None = None) -> packing.Packing:
+        return self._executor.packing_for(params, trials)
+
+    def _source(self, variant: str) -> str:
+        return self._executor.kernel(variant).source
+
+    def _bind(self, trials: Trials, scoring: bool) -> BoundTrials:
+        return self._executor.bind(trials, scoring)
+
+    def _load(self, params: Any, trials: Trials, scoring: bool) -> tuple[np.ndarray, BoundTrials]:
+        return self._executor.load(params, trials, scoring)
+
+    def _require_error(self, for_gradient: bool) -> None:
+        self._executor.require_error(for_gradient)
 
     def init(self, seed: int = 0, trials: Trials | None = None) -> Params:
         """Draw initial values for all parameters from their declared `init`.

@@ -49,6 +49,17 @@ def test_imports_run_one_way():
     assert [(name, other) for name, others in IMPORTS.items() for other in others if rank(other) > rank(name)] == []
 
 
+def test_only_the_runtime_reads_a_models_executor():
+    readers = [
+        f"{dotted(path)}:{node.lineno}"
+        for path in SOURCES
+        if not path.is_relative_to(ROOT / "runtime")
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if isinstance(node, ast.Attribute) and node.attr == "_executor"
+    ]
+    assert readers == []
+
+
 def test_every_warning_of_the_library_is_a_dynamold_warning():
     """The command line prints its own warnings, whatever their class."""
     calls = [

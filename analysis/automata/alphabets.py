@@ -72,7 +72,7 @@ def alphabet(model: Model, trials: Trials, *, symbols: Any = None, most: int = 3
     """
     inputs, most = driving(require_model(model)), values.whole(most, "most")
     book = codebook(model, symbols)
-    model._executor.bind(trials.replace(by=None) if require_trials(trials).by else trials, scoring=False)
+    model._bind(trials.replace(by=None) if require_trials(trials).by else trials, scoring=False)
     read = np.arange(trials.samples - 1) < trials.lengths[:, None] - 1  # no step reads a trial's last sample
     if not inputs or not read.any() or trials.clamp or any(np.ptp(a, axis=0).any() for a in trials.start.values()):
         return None
@@ -104,7 +104,7 @@ def alphabet(model: Model, trials: Trials, *, symbols: Any = None, most: int = 3
     names = _names(rows, shapes, book)
     patterns = dict(zip(names, rows[shapes if np.ptp(shapes, axis=1).any() else shapes[:, 0]], strict=True))
     parts = np.split(which.ravel(), np.cumsum([len(part) for part in slots]))
-    owners = model._executor.network.data
+    owners = model._description.data
     return Alphabet(
         [[names[k] for k in part] for part in parts if len(part)],
         hold,
@@ -122,14 +122,13 @@ def alphabet(model: Model, trials: Trials, *, symbols: Any = None, most: int = 3
 
 def driving(model: Model) -> dict[str, int]:
     """Return the sizes of the data that the dynamics or the layers read, by name, in the order of declaration."""
-    executor = model._executor
-    return {name: group.size for name, group in executor.network.data.items() if name in executor.inputs.driving}
+    return {name: group.size for name, group in model._description.data.items() if name in model._inputs.driving}
 
 
 def targets(model: Model, trials: Trials) -> dict[str, np.ndarray]:
     """Return the trials' data that only the error reads."""
     inputs = driving(model)
-    return {name: trials.data[name] for name in model._executor.network.data if name in trials.data.keys() - inputs}
+    return {name: trials.data[name] for name in model._description.data if name in trials.data.keys() - inputs}
 
 
 def codebook(model: Model, symbols: Any) -> Codebook | None:

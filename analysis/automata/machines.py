@@ -312,7 +312,7 @@ class _Observer:
         self._units = asked if asked is not None and asked.any() else np.ones(seen.shape[1], bool)
         seen, self._closest = seen[:, self._units], threshold is None
         if threshold is None:
-            threshold = _default_threshold(driver.model._executor.network.groups[self.output].out, seen)
+            threshold = _default_threshold(driver.model._description.groups[self.output].out, seen)
         self._threshold = values.number(threshold, "threshold")
         self._names: list[Hashable] = []
         if answers is not None:
@@ -350,7 +350,7 @@ def _default_threshold(output: sp.Expr, seen: np.ndarray) -> float:
 
 def answer_book(model: Model, output: str | None, answers: Any) -> dict[Hashable, np.ndarray]:
     """Check `answers` against the output group, and return their patterns."""
-    group = model._executor.network.groups[_output_group(model, output)]
+    group = model._description.groups[_output_group(model, output)]
     book = coding.codebook(answers, "answers")
     if (shape := next(iter(book.values())).shape) != (1, group.size):
         raise DataError(
@@ -363,7 +363,7 @@ def answer_book(model: Model, output: str | None, answers: Any) -> dict[Hashable
 
 
 def _output_group(model: Model, output: str | None) -> str:
-    network = model._executor.network
+    network = model._description
     groups = [name for name, group in network.groups.items() if not isinstance(group, Inputs)]
     groups = [name for name in groups if name not in network.synaptic] or groups
     if output is not None:

@@ -25,7 +25,7 @@ class Driver:
 
     def __init__(self, model: Model, params: Any, symbols: Any, hold: int | None, dt: float | None, start: Any) -> None:
         self.model, self._inputs = require_model(model), driving(model)
-        system, packing = model._executor.system, model._executor.packing
+        system, packing = model._system, model._packing
         read = system.parameters_read([*system.velocities.values(), *system.outputs.values()])
         self._params = packing.unpack(packing.pack(with_one_row(packing.parameters, params, read, "Reading symbols")))
         if not self._inputs or not model.variables:
@@ -75,7 +75,7 @@ class Driver:
         if output is None:
             return states, states[:, :0]
         # A layer that reads the inputs directly already sees the next symbol at this sample, so read it one earlier.
-        system = self.model._executor.system
+        system = self.model._system
         sources = system.sources([system.outputs[output]])
         at_once = any(system.data[name] in sources for name in self._inputs)
         return states, run.out[output][trials, ends - at_once]

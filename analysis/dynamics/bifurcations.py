@@ -226,7 +226,7 @@ def _widest(field: Field, ranges: np.ndarray) -> int:
 
 def _control(model: Model, params: Any, over: Any, data: Any, clamp: Any, discrete: Any) -> tuple[str, FieldAt]:
     """The name of the control, which is what varies, and a function that gives the field at any value of it."""
-    network = model._executor.network
+    network = model._description
     shapes: dict[str, tuple[int, ...]] = {name: (group.size,) for name, group in network.data.items()}
     shapes |= {name: parameter.shape for name, parameter in network.parameters.items()}
     name, *indices = over if isinstance(over, tuple | list) and over else (over,)
@@ -243,7 +243,7 @@ def _control(model: Model, params: Any, over: Any, data: Any, clamp: Any, discre
     if not parameter and shape == (1,) and isinstance(data, Mapping | None):
         data = {name: 0, **(data or {})}
     base = Field(model, params, data, clamp, discrete)
-    packing = base.model._executor.packing
+    packing = base.model._packing
     whole = packing.unpack(packing.pack(base.params))
     if not parameter and name not in base.data:
         raise DataError(f"data lacks {name!r}. Give the values of its other units: data={{{name!r}: values}}.")

@@ -18,8 +18,8 @@ from ...runtime.data.trials import Trials
 from ...runtime.execution.runs import ByGroup
 from ...runtime.fitting.derived import derived_model
 from ...runtime.model import Model, require_model
+from ...runtime.probes import Probe
 from ..representations.states import listed
-from .probes import Probe
 
 # Points go to the kernel in multiples of this, so that every call uses the one lane layout for many trials.
 _BLOCK = 8
@@ -38,35 +38,34 @@ class Field:
     def __init__(
         self, model: Model, params: Mapping[str, Any], data: Any = None, clamp: Any = None, discrete: Any = None
     ) -> None:
-        self.model = _in_float64(require_model(model))
+        self.model = model = _in_float64(require_model(model))
         self.discrete = model.discrete if discrete is None else values.flag(discrete, "discrete")
         self.variables = model.variables
-        executor = self.model._executor
-        if executor.system.jumps or executor.system.delays:
+        if model._system.jumps or model._system.delays:
             raise DataError(
                 f"The network {model.name!r} has events, impulses or delays, and this analysis needs a flow "
                 "without them. Analyse a copy of the network that lacks them, or simulate it and read run.events."
             )
         if not self.variables:
             raise DataError(f"The network {model.name!r} has no units with state, so it has no dynamics to analyse.")
-        if TIME in executor.system.sources(executor.system.velocities.values()):
+        if TIME in model._system.sources(model._system.velocities.values()):
             raise DataError(
                 f"The dynamics of {model.name!r} read dm.t, so their field changes with time. Replace dm.t with an "
                 "input and hold it with data=, or generate a periodic drive with two further units."
             )
-        system, parameters, self.synaptic = executor.system, executor.network.parameters, executor.network.synaptic
+        system, parameters, self.synaptic = model._system, model._description.parameters, model._description.synaptic
         read = system.parameters_read(system.velocities.values())
         chosen = with_one_row(parameters, params, read, "An analysis of the dynamics")
-        self.params = executor.packing.filled(chosen, executor.inputs.loss_only)
-        self._packed = executor.packing.pack(self.params)
+        self.params = model._packing.filled(chosen, model._inputs.loss_only)
+        self._packed = model._packing.pack(self.params)
         # A layer that reads rows of which none was chosen has no single value at a state.
         unchosen = several_rows(parameters, params)
         self._undecided = {
             name for name, a in system.activations.items() if unchosen and system.parameters_read([a]) & {*unchosen}
         }
-        sizes = {name: group.size for name, group in executor.network.data.items()}
+        sizes = {name: group.size for name, group in model._description.data.items()}
         self.data, self.clamp = _rows("data", data, sizes), _rows("clamp", self._listed(clamp), self.variables)
-        for name in sorted(executor.inputs.driving):
+        for name in sorted(model._inputs.driving):
             if name not in self.data or np.isnan(self.data[name]).any():
                 raise DataError(
                     f"The dynamics depend on the data {name!r}, which is missing or NaN. Give its constant value: "
@@ -107,7 +106,7 @@ class Field:
     def with_params(self, params: dict[str, Any]) -> Field:
         """This field at other parameters. It costs much less than making a new one."""
         other = copy.copy(self)
-        other.params, other._packed = params, self.model._executor.packing.pack(params)
+        other.params, other._packed = params, self.model._packing.pack(params)
         return other
 
     def velocity(self, states: np.ndarray) -> np.ndarray:
@@ -149,7 +148,7 @@ class Field:
         """The points that a user's dict of activations names. What it leaves out starts as the model declares."""
         if isinstance(start, Mapping) and start.keys() >= self.variables.keys():
             # The activations of a run or of a fixed point also list the inputs and layers.
-            stateless = self.model._executor.network.groups.keys() - self.variables.keys()
+            stateless = self.model._description.groups.keys() - self.variables.keys()
             start = {name: value for name, value in start.items() if name not in stateless}
         given = _rows(what, self._listed(start), self.variables, several)
         counts = {len(rows) for rows in given.values()} - {1}
@@ -171,7 +170,7 @@ class Field:
 
     def declared_start(self) -> np.ndarray:
         """The declared start as a point, with 0 where that reads data which was not given."""
-        starting = self.model._executor.inputs.starting
+        starting = self.model._inputs.starting
         return self.points({name: 0 for name, read in starting.items() if read - self.data.keys()})[0]
 
     def index(self, unit: Any, what: str) -> int:

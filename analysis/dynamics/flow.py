@@ -10,14 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...codegen.ir.system import ACTIVATIONS
 from ...dsl.exceptions import DivergenceError
-from ...runtime.execution.executor import Options
-from ...runtime.execution.gradients import start_gradient
-from ...runtime.execution.inputs import BoundTrials
+from ...runtime import probes
+from ...runtime.data.trials import Trials
 from ...runtime.execution.interface import Failure
 from ...runtime.execution.packing import initial
-from ...runtime.execution.simulation import Simulation
 from ...runtime.fitting.derived import derived_model
 from ...runtime.model import Model, Network
 from .field import Field, padded
@@ -29,7 +26,6 @@ _LONGEST_STEP = 1e100
 _STEPS_BEFORE_STIFF = 700  # most trajectories settle sooner, and then the stiff solver need not be built
 _MOST_FOR_EIGENVALUES = 2_000
 _SIZE = "characteristic_size_of_{}"
-_QUIET = Options(noise=False)
 
 
 class Solution(NamedTuple):
@@ -50,18 +46,15 @@ class Flow:
         scales = np.zeros(len(field.free))
         scales[field.free] = field.scale
         sizes = {_SIZE.format(name): scales[span].max() for name, span in field.spans.items()}
-        executor = self._model._executor
-        ones = initial({name: executor.network.parameters[name] for name in sizes}, 0, executor.dtype, {})
-        self._packed = executor.packing.pack({**field.params, **{name: sizes[name] * ones[name] for name in sizes}})
+        ones = initial(
+            {name: self._model._description.parameters[name] for name in sizes}, 0, np.dtype(self._model.dtype), {}
+        )
+        self._packed = self._model._packing.pack({**field.params, **{name: sizes[name] * ones[name] for name in sizes}})
 
     def solve(self, starts: np.ndarray, times: np.ndarray, tolerance: float) -> Solution:
         """The points at `times`, which are `(starts, samples)` and begin at 0."""
-        bound, count = self._trials(starts, times), len(starts)
-        done = Simulation(
-            self._model._executor, bound, _QUIET, [ACTIVATIONS], times.shape[1], rtol=tolerance, continued=True
-        )
-        done.run(self._packed)
-        points, outcomes = self.field.points_of(done.arrays[ACTIVATIONS][:count]), done.outcomes[:count]
+        states, outcomes = probes.trajectories(self._model, self._packed, self._trials(starts, times), tolerance)
+        points, outcomes = self.field.points_of(states[: len(starts)]), outcomes[: len(starts)]
         solution = Solution(points, outcomes["steps"].copy(), outcomes["failure"].astype(int))
         # Rounding can keep the solver from locating a switch to a very fine tolerance.
         if tolerance < _COARSE and (stalled := solution.failures == Failure.TOO_MANY_STEPS).any():
@@ -74,19 +67,17 @@ class Flow:
 
         The samples at `times` are where the adjoint can restart if its tape outgrows the memory.
         """
-        field, model, bound = self.field, self._model, self._trials(starts, times)
-        at_end = np.zeros((bound.trials.count, len(field.free)))
+        field, trials = self.field, self._trials(starts, times)
+        at_end = np.zeros((trials.count, len(field.free)))
         at_end[: len(starts), field.free] = covectors / field.scale
-        found = start_gradient(
-            model._executor, self._packed, bound, _QUIET, model._true_slopes, at_end, rtol=tolerance, continued=True
-        )
+        found = probes.pull_back(self._model, self._packed, trials, at_end, tolerance)
         return found[: len(starts), field.free] * field.scale
 
-    def _trials(self, starts: np.ndarray, times: np.ndarray) -> BoundTrials:
+    def _trials(self, starts: np.ndarray, times: np.ndarray) -> Trials:
         rows = np.arange(padded(len(starts))).clip(max=len(starts) - 1)
         states = self.field.states(starts[rows])
         start = {name: states[:, span] for name, span in self.field.spans.items()}
-        return self._model._executor.bind(self.field.trials(times[rows], start), scoring=False)
+        return self.field.trials(times[rows], start)
 
 
 class Trajectories:

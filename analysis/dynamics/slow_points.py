@@ -151,7 +151,7 @@ def _paths(field: Field, starts: Any) -> np.ndarray:
             f"starts is {values.shown(starts)}. Pass what model.simulate returns, or a dict of activations."
         )
     for name, size in field.variables.items():
-        if name not in starts.a or starts.a[name].shape[2:] != field.model._executor.network.shape(name):
+        if name not in starts.a or starts.a[name].shape[2:] != field.model._description.shape(name):
             raise DataError(f"The run has no group {name!r} of {size} unit(s). Pass a run of this model.")
     paths = joined(field.model, starts.a).astype(np.float64, copy=False)
     # The states on the way to infinity would set every scale, so they are left out.

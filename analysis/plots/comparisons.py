@@ -102,7 +102,7 @@ def _as_comparison(difference: sp.Add, known: dict[sp.Expr, tuple[str, str]]) ->
 
 def evaluate(expr: sp.Expr, run: Run, trials: Trials, fit: Fit) -> np.ndarray:
     """Evaluate `expr` along a run of these trials, as `(trials, samples, units)`. Missing data is NaN."""
-    samples, executor = run.t.shape[-1], fit.model._executor
+    samples = run.t.shape[-1]
     inside = np.arange(samples) < run.lengths[:, None]
 
     def value(node: Any) -> Any:
@@ -111,12 +111,14 @@ def evaluate(expr: sp.Expr, run: Run, trials: Trials, fit: Fit) -> np.ndarray:
         if isinstance(node, DataSymbol):
             return trials.data[node.name][:, :samples] if node.name in trials.data else np.nan
         if isinstance(node, ParameterSymbol):
-            given, by = np.asarray(fit.params[node.name]), executor.network.parameters[node.name].by
+            given, by = np.asarray(fit.params[node.name]), fit.model._description.parameters[node.name].by
             if by is None:
                 return given
-            return given[trial_rows(executor.packing_for(fit.params, trials), trials)[by]].reshape(trials.count, 1, -1)
+            return given[trial_rows(fit.model._packing_for(fit.params, trials), trials)[by]].reshape(
+                trials.count, 1, -1
+            )
         if isinstance(node, OverTime):
-            weights = _weights(run, inside, executor.network.integrate)[..., None]
+            weights = _weights(run, inside, fit.model._description.integrate)[..., None]
             return np.where(weights > 0, weights * value(node.args[0]), 0).sum(axis=1, keepdims=True)
         if isinstance(node, Time):
             return run.t[..., None]

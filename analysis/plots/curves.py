@@ -114,7 +114,7 @@ def activations(
         if not isinstance(trials, Trials):
             came = "The fit was saved without trials" if trials is None else f"trials is {values.shown(trials)}"
             raise DataError(f"{came}. Pass trials=dm.Trials(...).")
-        network = source.model._executor.network
+        network = source.model._description
         _require_groups(network.groups)
         compared = comparisons(network)
         if group is None:

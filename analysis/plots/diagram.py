@@ -52,7 +52,7 @@ def wiring(source: Declaration | Model | Fit, ax: Axes | None = None) -> Axes:
     declared = source.model if isinstance(source, Fit) else source
     if not isinstance(declared, Model | Declaration):
         raise DataError(f"The source is {values.shown(source)}. Pass a network, a model or a fit.")
-    network = declared._executor.network if isinstance(declared, Model) else Description(declared)
+    network = declared._description if isinstance(declared, Model) else Description(declared)
     if not 0 < len(network.groups) <= MOST_GROUPS:
         raise DataError(f"The network has {len(network.groups)} groups. A diagram can show from 1 to {MOST_GROUPS}.")
     edges, places, bends, low, high = _layout(network)

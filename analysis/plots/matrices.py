@@ -57,12 +57,12 @@ def weights(
     from matplotlib import colormaps
 
     model, params = model_and_params(source, params)
-    connections = model._executor.network.connections
+    connections = model._description.connections
     if not connections:
         raise DataError(f"The network {model.name!r} has no connections, so it has no weights to show.")
     name = next(iter(connections)) if connection is None else connection
     matrix, chosen = model.weights(params, name), connections[name]
-    structure = model._executor.network.structures[name]
+    structure = model._description.structures[name]
     rows, columns = shape = structure.shape[0], math.prod(structure.shape[1:])
     if structure.sparse:
         cells = _strongest_entries(matrix.reshape(shape).tocoo())

@@ -33,12 +33,12 @@ def behaviour(fit: Fit) -> Iterator[Block]:
     if fit.trials is None:
         yield Note(f"{NO_TRIALS}, so there is nothing to run it on.")
         return
-    compared = comparisons(fit.model._executor.network)
+    compared = comparisons(fit.model._description)
     trials, part = excerpt(fit, 64)
     run = fit.model.simulate(fit.params, trials, noise=False, strict=False)
     if diverged := int((run.ended == "diverged").sum()):
         yield Note(f"The run diverged in {diverged} of {counted(trials.count, 'trial')}.", alarming=True)
-    if any(variable.noise != 0 for variable in fit.model._executor.network.variables):
+    if any(variable.noise != 0 for variable in fit.model._description.variables):
         yield Text("The network has noise, which is turned off in these runs.")
 
     yield from _time_courses(
@@ -67,7 +67,7 @@ def _root_mean_square(deviations: np.ndarray) -> str:
 
 def _time_courses(fit: Fit, trials: Trials, samples: int) -> Iterator[Block]:
     """Plot the groups that have targets, then the inputs that change, then the rest."""
-    network, discrete = fit.model._executor.network, fit.model.discrete
+    network, discrete = fit.model._description, fit.model.discrete
     part = f" (the first {samples:,} of {trials.samples:,} samples)" * (samples < trials.samples)
     trials = beginning(trials, samples)
     if not trials.labels and (labels := described(fit.model, trials)):
@@ -98,7 +98,7 @@ def _time_courses(fit: Fit, trials: Trials, samples: int) -> Iterator[Block]:
 
 def _raster(ax: Axes, fit: Fit, group: str, trials: Trials) -> None:
     """Draw a heat map of a group in the first trial, with a row for each unit."""
-    network = fit.model._executor.network
+    network = fit.model._description
     compared = of_group(comparisons(network), group)
     times, shown, wanted = simulated(fit, trials[[0]], group, compared)
     shown, unit = listed(fit.model, group, shown), "connection" if group in network.synaptic else "unit"

@@ -79,7 +79,7 @@ def dynamics(fit: Fit, book: Codebook | None = None) -> Iterator[Block]:
         yield Note(obstacle)
         yield from attempt("The projection of the trials", trajectories, fit, [])
         return
-    fit, caveat_blocks = of_one_row(fit, model._executor.system.velocities.values())
+    fit, caveat_blocks = of_one_row(fit, model._system.velocities.values())
     yield from caveat_blocks
     if fit.trials is None:
         chosen = [Condition({name: np.zeros(units) for name, units in driving(model).items()}, {})]
@@ -112,7 +112,7 @@ def dynamics(fit: Fit, book: Codebook | None = None) -> Iterator[Block]:
 
 
 def _obstacle(fit: Fit, size: int) -> str | None:
-    system = fit.model._executor.system
+    system = fit.model._system
     if not size:
         return "The network has no units with state, so it has no fixed points or cycles."
     if system.jumps:

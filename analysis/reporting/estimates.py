@@ -29,8 +29,8 @@ _MOST_PICTURES, _MOST_DOTS, _STRONG = 4, 2000, 0.9
 
 def estimates(fit: Fit) -> Iterator[Block]:
     """Describe the estimates of a small fit. The weights of a network that was trained on a task get no section."""
-    network = fit.model._executor.network
-    count = fit.model._executor.packing_for(fit.params).moving(fit._progress.settings.fixed).sum()
+    network = fit.model._description
+    count = fit.model._packing_for(fit.params).moving(fit._progress.settings.fixed).sum()
     for_a_task = network.connections and not isinstance(fit.optimizer, Search)
     if for_a_task or not 0 < count <= MOST_VALUES or fit.trials is None or fit.failure:
         return
@@ -97,7 +97,7 @@ class _PositiveFirst(sp.StrPrinter):
 
 def _dots(fit: Fit, trials: Trials) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each square, return the times and values of its residuals, without the samples' weights."""
-    packed, bound = fit.model._executor.load(fit.params, trials, scoring=True)
+    packed, bound = fit.model._load(fit.params, trials, scoring=True)
     residuals = Residuals(fit.model, bound, bound.packing.moving(()))
     times = np.broadcast_to(trials.times, (trials.count, trials.samples))[:, :, None]
     return [

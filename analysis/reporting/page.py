@@ -146,7 +146,7 @@ def _lead(fit: Fit) -> str:
 
 
 def _facts(fit: Fit) -> list[tuple[str, str]]:
-    moving = fit.model._executor.packing_for(fit.params).moving(fit._progress.settings.fixed)
+    moving = fit.model._packing_for(fit.params).moving(fit._progress.settings.fixed)
     facts = [
         ("State variables", f"{sum(fit.model.variables.values()):,}"),
         ("Trained values", f"{moving.sum():,}"),
@@ -160,7 +160,7 @@ def _facts(fit: Fit) -> list[tuple[str, str]]:
 
 
 def _network(fit: Fit) -> Iterator[Block]:
-    network = fit.model._executor.network
+    network = fit.model._description
     if 0 < len(network.groups) <= diagram.MOST_GROUPS:
         width, height = diagram.size(network)
         dashed = " A dashed arrow means that one group's equations read another directly"
@@ -241,7 +241,7 @@ def _training(fit: Fit) -> Iterator[Block]:
 
 
 def _weights(fit: Fit) -> Iterator[Block]:
-    network = fit.model._executor.network
+    network = fit.model._description
     for name, connection in list(network.connections.items())[:MOST_MATRICES]:
         height = float(np.clip(1.1 + 0.4 * connection.shape[0], 1.7, 3.2))
         caption = f"The connection {name}." + " Masked weights are grey." * network.structures[name].masked

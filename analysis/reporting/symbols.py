@@ -32,7 +32,7 @@ def symbolic(fit: Fit, book: Codebook | None, answers: Codebook | None) -> Itera
     if fit.trials is None:
         yield Note(f"{NO_TRIALS}, so its symbols are unknown. dm.analysis.state_machine takes them as an argument.")
         return
-    system = model._executor.system
+    system = model._system
     fit, said = of_one_row(fit, [*system.velocities.values(), *system.outputs.values()])
     trials = excerpt(fit, 200, total=20_000)[0]
     found = alphabet(model, trials, symbols=book)
@@ -48,7 +48,7 @@ def symbolic(fit: Fit, book: Codebook | None, answers: Codebook | None) -> Itera
     ):
         yield Note("The targets are graded values, not a few answers, so there is no state machine to find.")
         return
-    units = sum(group.size for group in model._executor.network.groups.values())
+    units = sum(group.size for group in model._description.groups.values())
     if found.hold * units > _MOST_VALUES or found.hold * model.substeps * weight_count(model) > _MOST_PRODUCTS:
         yield Note("The network is too large, or its symbols too long, for a report. Use dm.analysis.state_machine.")
         return

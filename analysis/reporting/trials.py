@@ -26,19 +26,19 @@ _MOST_VALUES, _MOST_PRODUCTS = 2e6, 2e9  # the most values that a run may store,
 
 
 def weight_count(model: Model) -> int:
-    return sum(structure.count for structure in model._executor.network.structures.values())
+    return sum(structure.count for structure in model._description.structures.values())
 
 
 def of_one_row(fit: Fit, results: Iterable[str]) -> tuple[Fit, list[Block]]:
     """Reduce the fit to the first trial's `by=` rows that `results` depend on. Return it with a note saying so."""
-    executor, trials = fit.model._executor, fit.trials
-    parameters, read = executor.network.parameters, executor.system.parameters_read(results)
+    trials = fit.trials
+    parameters, read = fit.model._description.parameters, fit.model._system.parameters_read(results)
     axes = dict.fromkeys(str(parameters[name].by) for name in several_rows(parameters, fit.params) if name in read)
     if not axes:
         return fit, []
     numbers = dict.fromkeys(axes, 0)
     if trials is not None:
-        rows = trial_rows(executor.packing_for(fit.params, trials), trials)
+        rows = trial_rows(fit.model._packing_for(fit.params, trials), trials)
         numbers = {by: int(rows[by][0]) for by in axes}
         own = np.flatnonzero(np.all([rows[by] == numbers[by] for by in axes], axis=0))
         others = {by: each for by, each in trials[own]._rows.items() if by not in axes}
@@ -54,7 +54,7 @@ def of_one_row(fit: Fit, results: Iterable[str]) -> tuple[Fit, list[Block]]:
 
 def excerpt(fit: Fit, count: int, samples: float = math.inf, total: float = math.inf) -> tuple[Trials, str]:
     """Take the first samples of evenly spaced trials, as many as are cheap to run, with a phrase that says which."""
-    whole, network = fit.trials, fit.model._executor.network
+    whole, network = fit.trials, fit.model._description
     assert whole is not None
     units = sum(network.sizes.values())
     room = min(total, _MOST_VALUES / units, _MOST_PRODUCTS / ((units + weight_count(fit.model)) * fit.model.substeps))

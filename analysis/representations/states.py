@@ -14,7 +14,7 @@ from ...runtime.model import Model
 
 def listed(model: Model, name: str, array: np.ndarray) -> np.ndarray:
     """Flatten a state on connections to one last axis, as in `model.variables`. Other groups are unchanged."""
-    structure = model._executor.network.synaptic.get(name)
+    structure = model._description.synaptic.get(name)
     return array if structure is None else structure.listed(array)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...dsl.exceptions import DivergenceError
 from ...runtime.fitting.levenberg_marquardt import solve
-from ...runtime.fitting.problem import Slopes, Problem
+from ...runtime.fitting.problem import Problem, Slopes
 
 # After scaling to a unit diagonal, an eigenvalue below these limits is rounding or solver error, so its direction
 # counts as flat. The first is for JᵀJ, and the second for a Hessian from finite differences.

@@ -114,9 +114,9 @@ class Uncertainty:
         if (trials := fit.trials if trials is None else trials) is None:
             raise DataError("The fit was saved without its trials. Pass them as trials=.")
         self._fit, self._trials, self._threads = fit, trials, threads
-        network = fit.model._executor.network
+        network = fit.model._description
         self._likelihood = likelihood = values.flag(likelihood, "likelihood") or bool(network.likelihoods)
-        packed, bound = fit.model._executor.load(fit.params, trials, scoring=True)
+        packed, bound = fit.model._load(fit.params, trials, scoring=True)
         self._problem, self._point = problem, point = _fitted_problem(fit, packed, bound, likelihood, threads)
         self._packing, count = bound.packing, len(problem.free)
         self._entries = _entries(bound.packing, problem.free)
@@ -310,7 +310,7 @@ class Uncertainty:
         return [name for name, escapes in zip(self._entries, escaping, strict=True) if escapes]
 
     def _failed_assumptions(self, gradient: np.ndarray, search: curvature.Inverse) -> Iterator[str]:
-        fit, network, trials = self._fit, self._fit.model._executor.network, self._trials
+        fit, network, trials = self._fit, self._fit.model._description, self._trials
         step = search.matrix @ gradient
         # With exact data the standard errors are only rounding, so the step must also exceed rounding.
         far = step @ gradient > _CONVERGED**2 * self.variance and abs(step).max() > np.finfo(fit.model.dtype).eps ** 0.5
@@ -362,7 +362,7 @@ def _fitted_problem(
 ) -> tuple[Problem, np.ndarray]:
     """Rebuild the problem that the fit minimised, and return it with the fitted point."""
     settings = fit._progress.settings
-    fit.model._executor.require_error(for_gradient=True)
+    fit.model._require_error(for_gradient=True)
     if settings.method == "equilibrium" or settings.window:
         raise DataError(
             "The fit was trained at equilibrium or online, so it did not minimise the ordinary loss of its trials. "
@@ -373,7 +373,7 @@ def _fitted_problem(
             f"The fit trained {count:,} values, and standard errors need from 1 to {MOST_VALUES:,}. Choose some with "
             "only=."
         )
-    least_squares = not likelihood or _has_information(fit.model._executor.network, bound.trials)
+    least_squares = not likelihood or _has_information(fit.model._description, bound.trials)
     if settings.shooting and not least_squares:
         raise DataError(
             "With shooting=, standard errors are available only for a sum of squares or for observations. Drop "
@@ -406,7 +406,7 @@ def _has_information(network: Description, trials: Trials) -> bool:
 
 def _readings_with_default_noise(fit: Fit, packed: np.ndarray, bound: Any, threads: int | None) -> int:
     """Count the readings if the fit is one of least squares: all its loss is observations whose noise it estimated."""
-    network = fit.model._executor.network
+    network = fit.model._description
     noise = FittedNoise(fit.model, bound, bound.packing.moving(fit._progress.settings.fixed))
     if len(noise.places) != len(sp.Add.make_args(network.error)):
         return 0

@@ -1,4 +1,4 @@
-"""Velocities and Jacobians at a fixed number of states. Searches ask for them often, so each job is prepared once."""
+"""The runs that the analyses of the dynamics need: velocities, Jacobians and trajectories from given states."""
 
 from __future__ import annotations
 
@@ -7,19 +7,24 @@ from functools import cached_property
 
 import numpy as np
 
-from ...runtime import resources
-from ...runtime.data.trials import Trials
-from ...runtime.execution.executor import Options
-from ...runtime.execution.interface import Task
-from ...runtime.execution.simulation import Simulation
-from ...runtime.model import Model
+from ..codegen.ir.system import ACTIVATIONS
+from . import resources
+from .data.trials import Trials
+from .execution.executor import Options
+from .execution.gradients import start_gradient
+from .execution.interface import Task
+from .execution.simulation import Simulation
+from .model import Model
 
 _QUIET = Options(noise=False, threads=1)
 _Run = Callable[[np.ndarray], None]
 
 
 class Probe:
-    """One-sample trials, whose starts are overwritten in place. The results are overwritten by the next call."""
+    """One-sample trials, whose starts are overwritten in place. The results are overwritten by the next call.
+
+    Searches ask for these often, so each job is prepared once.
+    """
 
     def __init__(self, model: Model, trials: Trials) -> None:
         self._model, self.trials = model, trials
@@ -65,3 +70,19 @@ class Probe:
         return executor.prepared(
             Task.JACOBIANS, self._model._true_slopes, bound, _QUIET, jacobians=jacobians
         ), jacobians
+
+
+def trajectories(model: Model, packed: np.ndarray, trials: Trials, rtol: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return the states at the trials' samples, and each trial's outcome. A trial that fails raises no error."""
+    bound, options = model._bind(trials, scoring=False), Options(noise=False)
+    done = Simulation(model._executor, bound, options, [ACTIVATIONS], trials.samples, rtol=rtol, continued=True)
+    done.run(packed)
+    return done.arrays[ACTIVATIONS], done.outcomes
+
+
+def pull_back(model: Model, packed: np.ndarray, trials: Trials, at_end: np.ndarray, rtol: float) -> np.ndarray:
+    """Return each row of `at_end` times ∂(end)/∂(start) of its trial."""
+    bound, options = model._bind(trials, scoring=False), Options(noise=False)
+    return start_gradient(
+        model._executor, packed, bound, options, model._true_slopes, at_end, rtol=rtol, continued=True
+    )
