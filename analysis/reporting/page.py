@@ -139,8 +139,7 @@ def _lead(fit: Fit) -> str:
     kind = "discrete time" if model.discrete else f"continuous time ({model.solver} solver{steps})"
     kind = f"A network in {kind}" if model.variables else "A network without state"
     ending = _ENDINGS[fit.status].format(epochs=counted(fit.epochs, "epoch"))
-    if fit.validation and fit.status != "met":
-        best = min(fit.validation, key=lambda epoch: np.nan_to_num(fit.validation[epoch], nan=np.inf))
+    if fit.status != "met" and (best := fit._chosen_epoch) is not None:
         ending += f" The weights are those of epoch {best:,}, the best on the held-out trials."
     return f"{kind}, trained by {type(fit.optimizer).__name__} from seed {fit.seed}. {ending}"
 

@@ -315,7 +315,7 @@ class Uncertainty:
         # With exact data the standard errors are only rounding, so the step must also exceed rounding.
         far = step @ gradient > _CONVERGED**2 * self.variance and abs(step).max() > np.finfo(fit.model.dtype).eps ** 0.5
         off_minimum = (fit.status != "converged") if self._problem.segments else (far or self._inverse.saddle)
-        best = min(fit.validation, key=fit.validation.__getitem__, default=fit.epochs)
+        best = fit.epochs if fit._chosen_epoch is None else fit._chosen_epoch
         if off_minimum and best < fit.epochs and fit.status != "met":
             yield (
                 f"The estimates are those of epoch {best:,}, which had the lowest held-out loss. They are not at a "
