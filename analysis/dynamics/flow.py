@@ -46,9 +46,8 @@ class Flow:
         scales = np.zeros(len(field.free))
         scales[field.free] = field.scale
         sizes = {_SIZE.format(name): scales[span].max() for name, span in field.spans.items()}
-        ones = initial(
-            {name: self._model._description.parameters[name] for name in sizes}, 0, np.dtype(self._model.dtype), {}
-        )
+        declared = {name: self._model._description.parameters[name] for name in sizes}
+        ones = initial(declared, 0, np.dtype(self._model.dtype), {})
         self._packed = self._model._packing.pack({**field.params, **{name: sizes[name] * ones[name] for name in sizes}})
 
     def solve(self, starts: np.ndarray, times: np.ndarray, tolerance: float) -> Solution:

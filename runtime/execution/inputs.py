@@ -95,6 +95,11 @@ class Inputs:
             else None
         )
         self._lag, self._controlled = network.longest_lag if system.delays else None, solver.controlled
+        lagged = system.sources(delay.present for delay in system.delays if delay.trained and not solver.controlled)
+        # The variables that a trained lag reads with fixed steps, and whether it also reads that they are clamped.
+        self._lagged = {
+            name: clamp in lagged for name, clamp in system.clamps.items() if {clamp, system.activations[name]} & lagged
+        }
         self.starting = {name: read_by(array) for name, array in system.starts.items()}
         self.read_out = {name: read_by(array) for name, array in system.readouts.items()}
         self._scored, self._sought = read_by(system.error, *system.sums.values()), read_by(system.unmet)
@@ -123,6 +128,20 @@ class Inputs:
     def available(self, trials: Trials) -> list[str]:
         """The outputs for which the trials have all the data."""
         return [name for name, read in self.read_out.items() if read <= trials._arrays["data"].keys()]
+
+    def require_lag_gradient(self, trials: Trials) -> None:
+        """Refuse a clamp that makes a delayed quantity jump, where the gradient of its lag would miss that."""
+        for name, reads_clamped in self._lagged.items():
+            if (clamp := trials._arrays["clamp"].get(name)) is None or clamp.shape[1] == 1:
+                continue
+            before, free = np.concatenate([clamp[:, :1], clamp[:, :-1]], axis=1), np.isnan(clamp)
+            # A unit that is released goes on from its clamped value, without a jump.
+            if place := trials._first(np.where(free, reads_clamped & ~np.isnan(before), clamp != before)):
+                raise DataError(
+                    f"The clamp {name!r} makes a delayed quantity jump in trial {place[0]}, sample {place[1]}, and "
+                    "with fixed steps a gradient cannot see when that jump arrives. Compile with solver='auto', which "
+                    "locates it, or declare the lag with trainable=False."
+                )
 
     def _members(self, trials: Trials, scoring: bool, seeking: bool) -> dict[str, Any]:
         limits = vars(trials.end) if trials.end else {}

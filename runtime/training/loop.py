@@ -205,7 +205,9 @@ class TrainingLoop:
         )
 
     def _bind(self, trials: Trials) -> BoundTrials:
-        return self.executor.bind(trials, scoring=True, seeking=self.monitor.seeking, packing=self.packing)
+        bound = self.executor.bind(trials, scoring=True, seeking=self.monitor.seeking, packing=self.packing)
+        self.executor.inputs.require_lag_gradient(trials)
+        return bound
 
     def _monitor_member(self, index: int, epoch: int, advanced: bool) -> None:
         monitor, held_out, state = self.monitor, self._held_out[index], self.members.packed(index)

@@ -319,3 +319,20 @@ def test_one_jacobian_does_not_describe_a_delay():
         model.jacobian(model.init(0), dm.Trials(dt=1, samples=1))
     with pytest.raises(dm.DataError, match="delays"):
         dm.analysis.fixed_points(model, model.init(0))
+
+
+def test_fixed_steps_refuse_to_train_a_lag_on_a_clamp_that_jumps():
+    """Their gradient for the onset would be 0.30, and the true one is -0.61."""
+    net = dm.Network("clamped")
+    x, y = net.state("x", start=1), net.state("y")
+    x.dynamics, y.dynamics = -x, dm.delay(x.a, net.parameter("lag", 0.537, bounds=(0, 1))) - y
+    net.error = dm.sum(y**2)
+    model, early = net.compile("heun"), np.arange(301).reshape(1, -1, 1) < 100
+    onset, release = (dm.Trials(dt=0.01, clamp={"x": np.where(held, 2, np.nan)}) for held in (~early, early))
+    with pytest.raises(dm.DataError, match="'x' makes a delayed quantity jump in trial 0, sample 100"):
+        dm.train(model, onset, epochs=1)
+    assert math.isfinite(model.loss(model.init(0), onset))
+    for allowed in (release, onset.replace(clamp={"y": onset.clamp["x"]}), onset.replace(lengths=[100])):
+        dm.train(model, allowed, epochs=1, check_step=False)
+    slope = (model.loss({"lag": 0.587}, release) - model.loss({"lag": 0.487}, release)) / 0.1
+    assert_allclose(model.loss_and_grad(model.init(0), release)[1]["lag"], slope, rtol=0.01)
