@@ -183,7 +183,7 @@ def load(path: str | os.PathLike[str]) -> Fit:
 
 def _migrated(content: dict[str, Any]) -> dict[str, Any]:
     """Bring the content of an earlier format up to date."""
-    # In format 2, an LBFGS fit that converged by slow progress has these counts as arrays.
+    # In format 2, an LBFGS fit that was saved during slow progress has these counts as arrays.
     for section, name in (("history", "epochs"), ("progress", "updates")):
         if content["version"] == 2 and isinstance(count := content[section][name], np.ndarray) and not count.ndim:
             content[section][name] = count.item()

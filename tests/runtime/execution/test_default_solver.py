@@ -11,6 +11,7 @@ import dynamold as dm
 
 TIMES = np.array([0, 1, 2, 4, 8, 24.0])
 TRIALS = dm.Trials(times=TIMES, data={"seen": np.exp(-0.3 * TIMES)[None, :, None]})
+PACED = dm.Trials(dt=0.1, samples=5, count=1, step_distance=0.1)
 
 
 def decay(noise=0):
@@ -52,7 +53,7 @@ def spiking():
         ("surrogate= of 'spike'", lambda: spiking().compile()),
         ("substeps=", lambda: decay().compile(substeps=2)),
         ("window=", lambda: dm.train(decay().compile(), TRIALS, dm.Adam(), window=2)),
-        ("step_distance=", lambda: (m := decay().compile()).simulate(m.init(0), TRIALS.replace(step_distance=0.1))),
+        ("step_distance=", lambda: (m := decay().compile()).simulate(m.init(0), PACED)),
     ],
 )
 def test_what_needs_a_fixed_step_asks_for_a_solver(cause, call):

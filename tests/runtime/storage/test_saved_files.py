@@ -131,7 +131,7 @@ def test_a_search_of_format_2_loads_whole_and_resumes_as_it_did():
 
 
 def test_a_search_of_format_2_loads_with_its_counts_as_arrays(tmp_path):
-    """That release wrote them so when LBFGS converged by slow progress."""
+    """That release wrote them so if an LBFGS fit was saved during slow progress."""
     index, entries = opened(SEARCH_2)
     for section, name in (("history", "epochs"), ("progress", "updates")):
         entries[name] = index[section][name].to_bytes(8, "little")
