@@ -11,6 +11,7 @@ import sys
 import numpy as np
 import pytest
 import rotor
+from fitting.measurements import TRIALS, rise
 from matplotlib.figure import Figure
 from project import example_path
 
@@ -251,3 +252,12 @@ def test_bad_arguments_are_refused_and_nothing_is_written(tmp_path, xor):
         with pytest.raises(dm.DynamoldError, match=message):
             report(fit, path)
     assert list(tmp_path.iterdir()) == [saved] and dm.load(saved).epochs == xor.epochs
+
+
+@pytest.mark.parametrize("patience", [None, 100])
+def test_held_out_trials_are_credited_only_if_they_chose_the_weights(patience, tmp_path):
+    early = dm.train(rise(), TRIALS, dm.LevenbergMarquardt(), epochs=2).params
+    held_out = TRIALS.replace(data={"seen": rise().simulate(early, TRIALS).a["y"]})
+    fit = dm.train(rise(), TRIALS, dm.LevenbergMarquardt(), validation=held_out, patience=patience)
+    report(fit, tmp_path / "fit.html")
+    assert ("The weights are those of epoch 2," in (tmp_path / "fit.html").read_text("utf-8")) == bool(patience)
