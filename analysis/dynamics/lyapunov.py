@@ -18,6 +18,8 @@ from .scales import nondimensional
 _TOLERANCE = 2e-6
 _STEPS_A_ROUND, _STEPS_TO_RESTART = 25, 15  # the solver begins each round with short steps
 _MOST_DECAY = 3.0  # the logarithm of the factor by which a difference may change in one round
+_VANISHED = 1e-20  # of a unit's scale
+_ROUNDS_TO_UNDERFLOW = 120  # for a unit that falls by twice _MOST_DECAY in each
 
 
 @dataclass(frozen=True)
@@ -137,11 +139,17 @@ def _along_flow(batch: Trajectories, steps: int, rng: np.random.Generator) -> _S
     measured = max(steps // _STEPS_A_ROUND, 4)
     margin = measured // 2 + 4
     covectors, rounds = _normalised(rng.normal(size=batch.points.shape), rng)[0], []
-    for _ in range(margin + measured + margin):
+    spare = _ROUNDS_TO_UNDERFLOW
+    while len(rounds) < margin + measured + margin:
         points, step_sizes = batch.points, batch.step_sizes.copy()
         times, _ = batch.advance(_STEPS_A_ROUND + _STEPS_TO_RESTART)
         batch.require_bounded()
-        rounds.append((points, times))
+        # The solver follows a fast decay to 0 in short steps until it underflows. That is a part of the transient.
+        vanishing = np.abs(batch.points) < np.fmin(np.abs(points) * np.exp(-2 * _MOST_DECAY), _VANISHED)
+        if spare and len(rounds) < margin and vanishing.any():
+            spare -= 1
+        else:
+            rounds.append((points, times))
         # The solver resolves a difference only until it has shrunk a lot, so near a stable point rounds stay short.
         covectors, logs = _normalised(batch.flow.pull_back(points, times, covectors, _TOLERANCE), rng)
         batch.step_sizes = np.fmin(batch.step_sizes, step_sizes * np.fmax(_MOST_DECAY / np.abs(logs), 0.25))
