@@ -127,8 +127,9 @@ def test_trials_of_different_lengths_are_each_as_if_alone(xor_model):
     ]
     data["x"][0, 5:] = data["x"][1, 1:] = NAN
     loss, gradient = xor_model.loss_and_grad(params, dm.Trials(dt=0.3, data=data, lengths=lengths))
-    assert loss == pytest.approx(np.mean([loss for loss, _ in alone]), rel=1e-14)
-    np.testing.assert_allclose(gradient["w"], np.mean([gradient["w"] for _, gradient in alone], axis=0), rtol=1e-12)
+    assert loss == pytest.approx(np.average([loss for loss, _ in alone], weights=lengths), rel=1e-14)
+    by_reading = np.average([gradient["w"] for _, gradient in alone], axis=0, weights=lengths)
+    np.testing.assert_allclose(gradient["w"], by_reading, rtol=1e-12)
 
 
 def test_a_run_and_a_history_become_tables(xor_model, xor_trials, tmp_path):
