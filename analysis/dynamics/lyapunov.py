@@ -138,7 +138,8 @@ def _along_flow(batch: Trajectories, steps: int, rng: np.random.Generator) -> _S
     assert batch.flow
     measured = max(steps // _STEPS_A_ROUND, 4)
     margin = measured // 2 + 4
-    covectors, rounds = _normalised(rng.normal(size=batch.points.shape), rng)[0], []
+    covectors = _normalised(rng.normal(size=batch.points.shape), rng)[0]
+    rounds: list[tuple[np.ndarray, np.ndarray]] = []
     spare = _ROUNDS_TO_UNDERFLOW
     while len(rounds) < margin + measured + margin:
         points, step_sizes = batch.points, batch.step_sizes.copy()
