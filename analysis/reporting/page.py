@@ -139,14 +139,13 @@ def _lead(fit: Fit) -> str:
     kind = "discrete time" if model.discrete else f"continuous time ({model.solver} solver{steps})"
     kind = f"A network in {kind}" if model.variables else "A network without state"
     ending = _ENDINGS[fit.status].format(epochs=counted(fit.epochs, "epoch"))
-    if fit.validation and fit.status != "met":
-        best = min(fit.validation, key=lambda epoch: np.nan_to_num(fit.validation[epoch], nan=np.inf))
+    if fit.status != "met" and (best := fit._chosen_epoch) is not None:
         ending += f" The weights are those of epoch {best:,}, the best on the held-out trials."
     return f"{kind}, trained by {type(fit.optimizer).__name__} from seed {fit.seed}. {ending}"
 
 
 def _facts(fit: Fit) -> list[tuple[str, str]]:
-    moving = fit.model._executor.packing_for(fit.params).moving(fit._progress.settings.fixed)
+    moving = fit.model._packing_for(fit.params).moving(fit._progress.settings.fixed)
     facts = [
         ("State variables", f"{sum(fit.model.variables.values()):,}"),
         ("Trained values", f"{moving.sum():,}"),
@@ -160,7 +159,7 @@ def _facts(fit: Fit) -> list[tuple[str, str]]:
 
 
 def _network(fit: Fit) -> Iterator[Block]:
-    network = fit.model._executor.network
+    network = fit.model._description
     if 0 < len(network.groups) <= diagram.MOST_GROUPS:
         width, height = diagram.size(network)
         dashed = " A dashed arrow means that one group's equations read another directly"
@@ -241,7 +240,7 @@ def _training(fit: Fit) -> Iterator[Block]:
 
 
 def _weights(fit: Fit) -> Iterator[Block]:
-    network = fit.model._executor.network
+    network = fit.model._description
     for name, connection in list(network.connections.items())[:MOST_MATRICES]:
         height = float(np.clip(1.1 + 0.4 * connection.shape[0], 1.7, 3.2))
         caption = f"The connection {name}." + " Masked weights are grey." * network.structures[name].masked

@@ -170,6 +170,8 @@ class Executor:
         return bound
 
     def plan(self, task: Any, variant: str, bound: BoundTrials, options: Options, **sizes: int) -> Plan:
+        if task in (Task.GRADIENT, Task.TRAIN, Task.SENSITIVITIES):
+            self.inputs.require_lag_gradient(bound.trials)
         taping = task in (Task.GRADIENT, Task.TRAIN) and variant != "forward"
         passes = 2 * self.packing.trained + 2 if variant == "forward" else 3 if taping else 1
         passes += 2 * self.system.nesting
