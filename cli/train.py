@@ -194,11 +194,12 @@ def _with_new_rows(model: Model, source: Source, settings: dict[str, Any]) -> di
 
 def _optimizer(optimizer: Any, arguments: argparse.Namespace) -> Any:
     from ..runtime.training.optimizers import AnyOptimizer
-    from ..runtime.training.train import _DEFAULT
+    from ..runtime.training.settings import FIRST_ORDER
 
-    optimizer = _DEFAULT if optimizer is None else optimizer
+    if optimizer is None and (arguments.optimizer or given(arguments, ("rate", "clip"))):
+        optimizer = FIRST_ORDER
     if not isinstance(optimizer, AnyOptimizer):
-        return optimizer  # `train` reports the error
+        return optimizer  # `train` chooses the default, or reports the error
     return optimizers.chosen(optimizer, arguments.optimizer, **given(arguments, ("rate", "clip")))
 
 
@@ -255,7 +256,10 @@ def _summary(fit: Fit, until: Any) -> str:
     }
     lines = [f"{fit.model.name} {ending.get(fit.status, fit.status)} at epoch {fit.epochs}, with {fit.optimizer}"]
     if len(fit.losses):
-        lines.append(f"The loss went from {fit.losses[0]:.4g} to {fit.losses[-1]:.4g}")
+        lines.append(
+            f"The loss went from {fit.losses[0]:.4g} to {fit.losses[-1]:.4g}"
+            + ", and was still improving" * fit.improving
+        )
     if fit.validation:
         best = min(fit.validation, key=fit.validation.__getitem__)
         lines.append(f"The held-out loss was lowest at epoch {best}: {fit.validation[best]:.4g}")

@@ -371,7 +371,8 @@ class Declaration(Part):
                 is symmetric, as "<name>.left" and "<name>.scale".
             trainable: Whether training updates the weights.
             init: The initial weights: a number, an array or a distribution. With `rank`, a distribution or a tuple with
-                one init per factor. The default is uniform with variance 1 / fan-in, and at most ±1 wide.
+                one init per factor. The default is uniform with variance 1 / fan-in, and at most ±1 wide. A
+                SciPy sparse matrix also gives the mask, if there is none.
             tie: An integer array in the shape of the weights. Entries with the same index share one value, and −1 means
                 no connection. `dm.ties` builds the common patterns.
             weights: Another connection `c`, or `c.T`, whose weights and mask this connection shares. It cannot be
@@ -459,7 +460,8 @@ class Declaration(Part):
         name = values.identifier(name, what)
         if taken := self._taken(name):
             raise DeclarationError(
-                f"The name {name!r} is already taken ({type(taken).__name__.lower()}). Give {what} another name."
+                f"The name {name!r} is already taken ({type(taken).__name__.lower()}). Give {what} another name. "
+                "If you ran a notebook's cell twice, make the network again, from dm.Network(...) on."
             )
         if len(self._order) >= limits.DECLARATIONS:
             raise DeclarationError(

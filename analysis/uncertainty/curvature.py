@@ -2,36 +2,80 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from ...dsl.exceptions import DivergenceError
+from ...dsl.exceptions import DivergenceError, DynamoldError
 from ...runtime.fitting.levenberg_marquardt import solve
-from ...runtime.fitting.problem import Slopes, Problem
+from ...runtime.fitting.problem import Problem, Slopes
 
 # After scaling to a unit diagonal, an eigenvalue below these limits is rounding or solver error, so its direction
 # counts as flat. The first is for JᵀJ, and the second for a Hessian from finite differences.
 _FLAT_PRODUCT = {"float64": 1e-11, "float32": 1e-9}
 _FLAT_DIFFERENCES = {"float64": 1e-6, "float32": 1e-3}
 _DIFFERENCE = {"float64": 3e-3, "float32": 1e-1}  # the finite-difference step, in standard errors
+_FLAT_SLOPES = 1e-21  # the same limit for |J v|², from J itself in float64
+_STEADY = 0.1  # the fraction by which a more accurate solver may change J v, if that is not solver error
 _INVOLVED = 1e-3  # a component along a flat direction that is larger than this is not rounding
 
 
 @dataclass(frozen=True)
 class Inverse:
-    """The pseudo-inverse of a curvature matrix. The columns of `flat` are its flat directions, in units of `scale`."""
+    """The pseudo-inverse of a curvature matrix, as `root @ root.T`, which keeps its precision.
 
-    matrix: np.ndarray
+    The columns of `flat` are its flat directions, in units of `scale`.
+    """
+
+    root: np.ndarray
     flat: np.ndarray
     scale: np.ndarray
     saddle: bool
 
-    def spread(self, slopes: np.ndarray) -> np.ndarray:
-        """Return the variance of quantities with these gradients, `(..., values)`; infinite along a flat direction."""
-        scaled = slopes * self.scale
-        free = np.linalg.norm(scaled @ self.flat, axis=-1) > _INVOLVED * np.linalg.norm(scaled, axis=-1)
-        return np.where(free, np.inf, np.maximum(((slopes @ self.matrix) * slopes).sum(axis=-1), 0))
+    @property
+    def matrix(self) -> np.ndarray:
+        return self.root @ self.root.T
+
+    def spread(self, slopes: np.ndarray, entries: Any = slice(None)) -> np.ndarray:
+        """Return the variance of quantities with these gradients, `(..., entries)`; infinite along a flat direction."""
+        scaled = slopes * self.scale[entries]
+        free = np.linalg.norm(scaled @ self.flat[entries], axis=-1) > _INVOLVED * np.linalg.norm(scaled, axis=-1)
+        return np.where(free, np.inf, np.square(slopes @ self.root[entries]).sum(axis=-1))
+
+
+def resolved(problem: Problem, point: np.ndarray, inverse: Inverse) -> Inverse:
+    """Look again at the flat directions, through J itself. JᵀJ loses half the digits, so some may be only shallow."""
+    if problem.segments or problem.model.dtype != "float64" or not inverse.flat.size:
+        return inverse
+    directions = inverse.scale[:, None] * inverse.flat
+    pull = np.zeros(directions.shape)
+    for _, entries, slopes in problem.jacobians(point):
+        local = _stacked(slopes, len(entries))
+        np.add.at(pull, entries, local.mT @ (local @ directions[entries]))
+    directions -= inverse.root @ (inverse.root.T @ pull)  # what rounding mixed in from the steep directions
+    eigenvalues, vectors = np.linalg.eigh(sum(each.T @ each for each in _along(problem, point, directions)))
+    if not (steep := eigenvalues > _FLAT_SLOPES).any():
+        return inverse
+    directions = directions @ vectors
+    try:
+        pairs = zip(_along(problem, point, directions), _along(problem.finer(), point, directions), strict=True)
+        steep &= sum(np.square(own - finer).sum(axis=0) for own, finer in pairs) < _STEADY**2 * eigenvalues
+    except DynamoldError:
+        return inverse
+    root = np.hstack([inverse.root, directions[:, steep] / np.sqrt(eigenvalues[steep])])
+    return replace(inverse, root=root, flat=inverse.flat @ vectors[:, ~steep])
+
+
+def _along(problem: Problem, point: np.ndarray, directions: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield J @ directions, some rows at a time."""
+    for _, entries, slopes in problem.jacobians(point):
+        yield (_stacked(slopes, len(entries)) @ directions[entries]).reshape(-1, directions.shape[1])
+
+
+def _stacked(slopes: list[np.ndarray], trials: int) -> np.ndarray:
+    return np.concatenate([each.reshape(trials, -1, each.shape[-1]) for each in slopes], axis=1)
 
 
 def of_squares(problem: Problem, slopes: Slopes, inside: np.ndarray) -> Inverse:
@@ -82,4 +126,4 @@ def _inverse(curvature: np.ndarray, inside: np.ndarray, flat_below: float) -> In
     directions[chosen], scale[chosen] = vectors, own_scale
     kept = scale[:, None] * directions[:, steep]
     saddle = bool(eigenvalues.min(initial=0) < -max(100 * flat_below, 1e-3))
-    return Inverse(kept / eigenvalues[steep] @ kept.T, directions[:, ~steep], scale, saddle)
+    return Inverse(kept / np.sqrt(eigenvalues[steep]), directions[:, ~steep], scale, saddle)

@@ -14,18 +14,20 @@ from ...dsl import values
 from ...dsl.callers import warn
 from ...dsl.description import Description
 from ...dsl.exceptions import DataError
+from ...dsl.symbols import DataSymbol, ParameterSymbol, operand
 from ...runtime.data.trials import Trials
 from ...runtime.execution.executor import Options
 from ...runtime.execution.packing import Packing, Params
 from ...runtime.fitting.derived import sample_weights
 from ...runtime.fitting.noise import FittedNoise
 from ...runtime.fitting.problem import Problem
-from ...runtime.fitting.residuals import count_residuals
+from ...runtime.fitting.residuals import count_residuals, log_weights
+from ...runtime.fitting.sensitivities import of_quantity
 from ...runtime.fitting.squares import NotSumOfSquares, penalties, squares
 from ...runtime.training.fit import Fit
 from ...runtime.training.optimizers import LBFGS, LevenbergMarquardt, Search
 from ...runtime.training.searches import saved_state
-from . import curvature
+from . import curvature, derived, sandwich
 from .profiles import Profile, Profiler
 
 if TYPE_CHECKING:
@@ -37,7 +39,7 @@ _UNBOUNDED = math.log(100)  # a larger standard error of a logarithm means that 
 
 
 class Band(NamedTuple):
-    """A pointwise confidence band for a group's activations, as returned by `Uncertainty.band`.
+    """A pointwise confidence or prediction band for a group's activations, as returned by `Uncertainty.band`.
 
     Attributes:
         t: The sample times, as in `Run.t`.
@@ -65,8 +67,9 @@ def uncertainty(
     """Estimate the uncertainty of the parameters that a fit trained.
 
     For a sum of squares, the covariance is s² (JᵀJ)⁻¹, with the noise variance s² estimated from the residuals. For
-    observations it is the inverse of the expected information, and for another likelihood the inverse Hessian. Each
-    assumption that fails, such as convergence, gives a `DynamoldWarning`.
+    observations it is the inverse of the expected information, and for another likelihood the inverse Hessian. If 50
+    or more residuals are significantly autocorrelated, a sandwich estimate widens it. Each assumption that fails, such
+    as convergence, gives a `DynamoldWarning`.
     docs/guides/fitting.md has an example.
 
     Args:
@@ -106,6 +109,8 @@ class Uncertainty:
             have the default noise, it is n / (n − p), the factor by which that noise's square is too small.
         degrees_of_freedom: The number of residuals, less the number of values that they determine. It is infinite for a
             likelihood, unless all observations have the default noise.
+        autocorrelation: The correlation of neighbouring residuals, if a sandwich estimate has widened the errors,
+            intervals and bands for it. Otherwise None.
     """
 
     def __init__(self, fit: Fit, likelihood: bool, trials: Trials | None, threads: int | None) -> None:
@@ -119,16 +124,18 @@ class Uncertainty:
         packed, bound = fit.model._executor.load(fit.params, trials, scoring=True)
         self._problem, self._point = problem, point = _fitted_problem(fit, packed, bound, likelihood, threads)
         self._packing, count = bound.packing, len(problem.free)
+        self._network, self._bound, self._packed = network, bound, packed
         self._entries = _entries(bound.packing, problem.free)
         (slopes,) = (expected := problem.expected()).slopes([point])
         if not slopes.finite:
             raise problem.failure(point)
+        self._loss = slopes.loss - problem.excess(point)
         self._values, self._units = packed[problem.free].astype(float), problem.units(point)[:count]
         self._inside = inside = (self._values > problem.lower[:count]) & (self._values < problem.upper[:count])
 
         self.variance, self.degrees_of_freedom = 1.0, math.inf
         if problem.residuals:
-            self._inverse = curvature.of_squares(problem, slopes, inside)
+            self._inverse = curvature.resolved(expected, point, curvature.of_squares(problem, slopes, inside))
         else:
             self._inverse = curvature.of_likelihood(problem, point, inside)
         self._readings = _readings_with_default_noise(fit, packed, bound, threads)
@@ -138,7 +145,9 @@ class Uncertainty:
         elif not likelihood:
             measured = [not penalty for penalty in penalties(squares(network)[0])]
             self.degrees_of_freedom = self._left_over(count_residuals(fit.model, bound, packed, measured), count)
-            self.variance = 2 * (slopes.loss - problem.excess(point)) / self.degrees_of_freedom
+            self.variance = 2 * self._loss / self.degrees_of_freedom
+        self._textbook = self._inverse
+        self._inverse, self.autocorrelation = sandwich.widened(expected, point, self._textbook, self.variance)
         self._step_errors = np.where(inside, self._deviation(np.eye(count)), np.nan)
         self._errors = self._step_errors * self._units
 
@@ -151,7 +160,7 @@ class Uncertainty:
         self.unidentifiable = tuple(name for name in names if name in unidentified)
         # At a kink the gradient is not 0 even at the minimum, so the search's own curvature judges the distance to it.
         search = (
-            self._inverse if expected is problem else curvature.of_squares(problem, problem.slopes([point])[0], inside)
+            self._textbook if expected is problem else curvature.of_squares(problem, problem.slopes([point])[0], inside)
         )
         self.notes = tuple(self._failed_assumptions(slopes.gradient[:count], search))
 
@@ -169,11 +178,30 @@ class Uncertainty:
         """The correlations between the estimates, as a DataFrame laid out like `covariance`."""
         return self.covariance / np.outer(self._errors, self._errors)
 
-    def interval(self, name: str, level: float = 0.95) -> tuple[Any, Any]:
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion, 2k − 2 log L, for k trained values. The lower of two fits to the same data is preferred.
+
+        A sum of squares counts as normal noise, whose variance is one more value.
+        """
+        surprise, fitted = self._surprise
+        return 2 * surprise + 2 * fitted
+
+    @property
+    def bic(self) -> float:
+        """The Bayesian information criterion, k log n − 2 log L, for n readings. It is otherwise like `aic`."""
+        surprise, fitted = self._surprise
+        return 2 * surprise + fitted * math.log(self._count_readings())
+
+    def interval(self, name: str | sp.Expr, level: float = 0.95) -> tuple[Any, Any]:
         """Compute a profile confidence interval, by holding a value away from its estimate and refitting the others.
 
+        For an expression the interval is by the delta method, on the logarithm if it is a product of powers of
+        parameters with `scale="log"`.
+
         Args:
-            name: A parameter's name, or the name of one row of the table, such as "w[0,1]".
+            name: A parameter or its name, the name of one row of the table, such as "w[0,1]", or an expression of
+                parameters, such as `beta / gamma`.
             level: The confidence level, between 0 and 1.
 
         Returns:
@@ -182,8 +210,13 @@ class Uncertainty:
             NaN, with a warning.
 
         Raises:
-            DataError: If there is no such name, or `level` is not between 0 and 1.
+            DataError: If there is no such name, the expression reads more than parameters, or `level` is not between 0
+                and 1.
         """
+        if isinstance(name := operand(name), ParameterSymbol) and name.name in self.errors:
+            name = name.name
+        if isinstance(name, sp.Expr):
+            return self._delta_interval(name, level)
         if values.one_of(name, self._entries | self.errors, "The name") in self._entries:
             return self._profile(name, level, 2).interval
         ends = np.zeros((2, len(self._entries)))
@@ -207,29 +240,37 @@ class Uncertainty:
         """
         return self._profile(values.one_of(name, self._entries, "The name"), level, 8)
 
-    def band(self, group: str, trials: Trials | None = None, level: float = 0.95) -> Band:
+    def band(self, group: str, trials: Trials | None = None, level: float = 0.95, *, prediction: bool = False) -> Band:
         """Compute a pointwise confidence band for a group's activations, to first order in the parameters.
-
-        The band is for the true activations, so it does not include the noise of a new measurement.
 
         Args:
             group: The name of a state variable, a layer, an output or an observed quantity.
             trials: The `Trials` to run, such as a finer grid of times. The default is the fitted trials.
             level: The confidence level, between 0 and 1.
+            prediction: If True, the band is for a new measurement of an observed quantity, and so includes its noise.
 
         Returns:
             A `Band`.
 
         Raises:
-            DataError: If there is no such group, the trials do not match the model, or `level` is not between 0 and 1.
+            DataError: If there is no such group, the trials do not match the model, `level` is not between 0 and 1, or
+                `prediction` is asked of a category or of a quantity that is not observed.
             DivergenceError: If the run or its sensitivities are not finite.
         """
-        model, params, critical = self._fit.model, self._fit.params, self._critical(level)
-        trials = self._trials if trials is None else trials
-        by_parameter: Any = model.sensitivities(params, trials, threads=self._threads)[group]
-        slopes = np.stack([by_parameter[name][(..., *index)] for name, index in self._entries.values()], axis=-1)
-        run, reach = model.simulate(params, trials), critical * self._deviation(slopes * self._units)
-        return Band(run.t, run[group], run[group] - reach, run[group] + reach)
+        fit, critical, trials = self._fit, self._critical(level), self._trials if trials is None else trials
+        noise = derived.observed(self._network, group) if values.flag(prediction, "prediction") else None
+        run = fit.model.simulate(fit.params, trials, threads=self._threads)
+        centre = run[group]
+        slopes, places = of_quantity(fit.model, fit.params, trials, group, Options(threads=self._threads))
+        entries = np.broadcast_to(self._entry_of[places], (len(centre), places.shape[1]))
+        reach = np.empty(centre.shape)
+        for trial, own in enumerate(entries):
+            by_step = slopes[trial, : centre.shape[1]][..., own >= 0] * self._units[own[own >= 0]]
+            reach[trial] = critical * self._deviation(by_step, own[own >= 0])
+        if noise is None:
+            return Band(run.t, centre, centre - reach, centre + reach)
+        given, normal = derived.arguments(fit, trials, group, noise, centre), critical * math.sqrt(self.variance)
+        return Band(run.t, centre, *derived.predicted(noise, given, centre, reach, level, normal))
 
     def to_frame(self, level: float | None = None) -> pd.DataFrame:
         """Make a table of the estimates.
@@ -261,7 +302,63 @@ class Uncertainty:
             if math.isinf(self.degrees_of_freedom)
             else f"least squares, with {self.degrees_of_freedom} degrees of freedom"
         )
-        return "\n".join([f"Standard errors from {basis}", *map(str.rstrip, table.splitlines()), *self.notes])
+        lines = [f"Standard errors from {basis}", *map(str.rstrip, table.splitlines())]
+        if self.autocorrelation is not None:
+            lines.append(
+                f"The residuals are autocorrelated ({self.autocorrelation:.2f} between neighbours), so a sandwich "
+                "estimate has widened the errors, intervals and bands."
+            )
+        return "\n".join([*lines, *self.notes])
+
+    @cached_property
+    def _entry_of(self) -> np.ndarray:
+        """For each packed value, its row of the table, or −1."""
+        entries = np.full(self._packing.size, -1)
+        entries[self._problem.free] = np.arange(len(self._entries))
+        return entries
+
+    @cached_property
+    def _surprise(self) -> tuple[float, int]:
+        """The negative log-likelihood at the estimates, and the number of values that were fitted for it."""
+        fit, integrate, fitted = self._fit, self._network.integrate, len(self._entries)
+        if not self._likelihood:
+            count, measured = self._count_readings(), [not own for own in penalties(squares(self._network)[0])]
+            variance = max(self.variance * self.degrees_of_freedom / count, np.finfo(float).tiny)
+            weights = log_weights(fit.model, self._bound, self._packed, measured)
+            return count * (math.log(2 * math.pi * variance) + 1) / 2 - weights, fitted + 1
+        if integrate != "sum":
+            raise DataError(
+                f"With integrate={integrate!r} the loss is not a log-likelihood, which AIC and BIC need. Set "
+                "net.integrate = 'sum' and fit again."
+            )
+        return self._loss, fitted
+
+    def _count_readings(self) -> int:
+        """Count the readings. A likelihood of the user's own has as many as the fullest data that it reads."""
+        network, trials = self._network, self._trials
+        if not self._likelihood:
+            return int(self.degrees_of_freedom) + len(self._entries) - self._inverse.flat.shape[1]
+        within = (np.arange(trials.samples) < trials.lengths[:, None])[..., None]
+
+        def count(expr: sp.Expr, by_sample: bool = False) -> int:
+            present = (~np.isnan(trials.data[data.name]) & within for data in expr.atoms(DataSymbol))
+            return max((int((x.all(axis=2) if by_sample else x).sum()) for x in present), default=int(within.sum()))
+
+        return sum(count(term.observed, term.kind == "OneHot") for term in network.likelihoods) or count(network.error)
+
+    def _delta_interval(self, expr: sp.Expr, level: float) -> tuple[Any, Any]:
+        critical, (centre, partials) = self._critical(level), derived.linearised(expr, self._fit.params)
+        slopes = np.zeros((centre.size, len(self._entries) + 1))  # the last column takes what was not trained
+        for name, partial in partials.items():
+            slopes[np.arange(centre.size), self._entry_of[self._packing.places[name]].ravel()] += partial.ravel()
+        reach = critical * self._deviation(slopes[:, :-1] * self._units)
+        reach = np.where(slopes[:, :-1][:, ~self._inside].any(axis=1), np.nan, reach).reshape(centre.shape)
+        if derived.is_log_linear(expr, self._network):
+            with np.errstate(over="ignore"):
+                lower, upper = centre * np.exp(-reach / centre), centre * np.exp(reach / centre)
+        else:
+            lower, upper = centre - reach, centre + reach
+        return (lower, upper) if centre.shape else (float(lower), float(upper))
 
     def _left_over(self, readings: int, fitted: int) -> int:
         """Return the degrees of freedom that remain to estimate the noise."""
@@ -278,8 +375,8 @@ class Uncertainty:
             return self.degrees_of_freedom * math.expm1(min(2 * rise / self._readings, 500))
         return 2 * rise / max(self.variance, np.finfo(float).tiny)
 
-    def _deviation(self, slopes: np.ndarray) -> np.ndarray:
-        spread = self._inverse.spread(slopes)
+    def _deviation(self, slopes: np.ndarray, entries: Any = slice(None)) -> np.ndarray:
+        spread = self._inverse.spread(slopes, entries)
         return np.sqrt(spread * np.where(np.isinf(spread), 1, self.variance))
 
     def _shaped(self, name: str, by_entry: np.ndarray) -> np.ndarray:
@@ -300,7 +397,9 @@ class Uncertainty:
 
     def _profile(self, name: str, level: float, points: int) -> Profile:
         at, critical = list(self._entries).index(name), self._critical(level)
-        return self._profiler.profile(at, name, self._step_errors[at], critical, level, points)
+        wide, plain = (float(np.linalg.norm(inverse.root[at])) for inverse in (self._inverse, self._textbook))
+        widening = wide / plain if plain else 1.0
+        return self._profiler.profile(at, name, self._step_errors[at] / widening, critical * widening, level, points)
 
     def _escaping(self, uphill: np.ndarray) -> list[str]:
         """The unidentified log-scale values that a Newton step, which is −`uphill`, takes further from their `init`."""
@@ -311,7 +410,7 @@ class Uncertainty:
 
     def _failed_assumptions(self, gradient: np.ndarray, search: curvature.Inverse) -> Iterator[str]:
         fit, network, trials = self._fit, self._fit.model._executor.network, self._trials
-        step = search.matrix @ gradient
+        step = search.root @ (gradient @ search.root)
         # With exact data the standard errors are only rounding, so the step must also exceed rounding.
         far = step @ gradient > _CONVERGED**2 * self.variance and abs(step).max() > np.finfo(fit.model.dtype).eps ** 0.5
         off_minimum = (fit.status != "converged") if self._problem.segments else (far or self._inverse.saddle)

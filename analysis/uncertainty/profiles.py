@@ -68,10 +68,11 @@ class Profiler:
         ends = walk.end(-1, error, points), walk.end(1, error, points)
         offsets = sorted(walk.statistic)
         statistic = np.array([walk.statistic[offset] for offset in offsets])
-        if statistic.min() < -_NOTABLE:
+        if walk.better is not None:
+            ends = math.nan, math.nan
             warn(
-                f"With {name} at {walk.value(offsets[statistic.argmin()]):.6g}, the loss can be lower than the fit's, "
-                "so the fit is not the best. Fit again from there, or from many starts."
+                f"With {name} at {walk.better:.6g}, the loss can be lower than the fit's, so a better fit exists and "
+                "this one has no interval. Fit again from there, or from many starts."
             )
         elif np.isnan(ends).any() or walk.unsettled:
             warn(
@@ -99,6 +100,7 @@ class _Walk:
         self._bounds = float(problem.lower[entry]), float(problem.upper[entry])
         self._reach = [float(problem.step_to(best, bound)[entry]) for bound in (problem.lower, problem.upper)]
         self.statistic, self._points, self.unsettled = {0.0: 0.0}, {0.0: best}, False
+        self.better: float | None = None  # a value at which the loss is below the fit's, which ends the walk
 
     def value(self, offset: float) -> float:
         value = self._estimate * math.exp(offset) if self.logarithmic else self._estimate + offset * self._unit
@@ -120,12 +122,16 @@ class _Walk:
         stride = min(rise * error, size / 2) if 0 < error < math.inf else size / 10
         near, root, failures = 0.0, 0.0, 0
         for _ in range(_MOST_POINTS + int(farthest / longest)):
+            if self.better is not None:
+                break
             if near >= farthest:
                 bound = self._bounds[sign > 0]
                 return 0.0 if self.logarithmic and bound <= np.finfo(self._points[0].dtype).tiny else bound
             far = min(near + stride, farthest)
             try:
                 reached = self._root(sign * far)
+                if reached < root - _NOTABLE:
+                    self._look_beyond_ridge(sign * far)
                 if reached >= self._critical:
                     crossing = brentq(lambda x: self._root(sign * x) - self._critical, near, far, xtol=1e-5 * far)
                     if self._confirmed(sign * crossing) or failures >= _MOST_FAILURES:
@@ -142,6 +148,14 @@ class _Walk:
             stride = min(stride * min(max(rise / max(reached - root, 1e-9), 0.5), 2), longest)
             near, root = far, reached
         return math.nan
+
+    def _look_beyond_ridge(self, offset: float) -> None:
+        """The profile has begun to fall, so fit all the values from here, to see how low this other basin goes."""
+        profiler = self._profiler
+        with contextlib.suppress(DivergenceError):
+            point, loss, _ = profiler.minimum(profiler.problem, self._points[offset])
+            if profiler.statistic(loss - profiler.least) < -_NOTABLE:
+                self.better = float(point[profiler.problem.places[self._entry]])
 
     def _confirmed(self, offset: float) -> bool:
         """Whether the profile is at the threshold here, even if the loose values start again from their `init`.
@@ -179,3 +193,5 @@ class _Walk:
         if offset not in self.statistic or statistic < self.statistic[offset]:
             self._points[offset], self.statistic[offset] = point, statistic
             self.unsettled |= not converged
+        if statistic < -_NOTABLE:
+            self.better = self.value(offset)

@@ -27,7 +27,9 @@ def own_weights(
     trainable: Any,
     init: Any,
 ) -> Structure:
-    sparse = "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(mask)
+    if _is_sparse(init):
+        mask, init = _from_sparse_init(name, shape, init, mask, rank, tie)
+    sparse = _is_sparse(mask)
     if (count := mask.nnz if sparse else math.prod(shape)) > limits.WEIGHTS:
         raise DeclarationError(
             f"{name!r} would have {count:,} weights, and the limit is {limits.WEIGHTS:,}. "
@@ -70,6 +72,25 @@ def shared_weights(name: str, shape: tuple[int, ...], source: str, theirs: Struc
     return Structure(shape, mask, entries, shared=theirs.shared or source, transposed=transposed != theirs.transposed)
 
 
+def _is_sparse(array: Any) -> bool:
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(array)
+
+
+def _from_sparse_init(name: str, shape: tuple[int, ...], init: Any, mask: Any, rank: Any, tie: Any) -> tuple[Any, Any]:
+    """Return the mask and the initial weights. Without a mask, the entries other than 0 are the connections."""
+    if init.shape != shape or len(shape) != 2 or rank is not None or tie is not None:
+        raise DeclarationError(
+            f"The sparse init= of {name!r} has shape {init.shape}. It needs a matrix of shape {shape}, target first, "
+            "and no rank= or tie=."
+        )
+    if mask is not None and not _is_sparse(mask):
+        return mask, init.toarray()
+    matrix = init.tocsr(copy=True)
+    mask = matrix != 0 if mask is None else mask
+    entries = _sparse_mask(name, shape, mask)
+    return mask, np.asarray(matrix[entries]).ravel() if len(entries[0]) else np.zeros(0)
+
+
 def _dense_mask(name: str, shape: tuple[int, ...], mask: Any) -> np.ndarray:
     array = values.real_array(mask, f"The mask of {name!r}", DeclarationError)
     if array.shape != shape or not ((array == 0) | (array == 1)).all():
@@ -88,7 +109,7 @@ def _sparse_mask(name: str, shape: tuple[int, ...], mask: Any) -> tuple[np.ndarr
     if listed.shape != shape or not (np.isfinite(data) & (data >= 0) & (data == np.round(data))).all():
         raise DeclarationError(
             f"The sparse mask of {name!r} has shape {listed.shape}. It needs shape {shape}, target first, and only the "
-            "values 0 and 1. For a matrix of weights, pass mask=matrix != 0 and init=matrix.tocsr().data."
+            "values 0 and 1. For a matrix of weights, pass it as init=."
         )
     return _row_major(tuple(units[data != 0] for units in listed.coords))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -23,6 +23,7 @@ from ..execution.simulation import diagnose
 from ..execution.slots import direction_members
 from ..execution.threads import execute
 from ..model import Model
+from .derived import derived_model
 from .noise import FittedNoise
 from .residuals import Residuals
 from .shooting import Segments
@@ -68,7 +69,7 @@ class Problem:
         method: str = "adjoint",
         members: int = 1,
     ) -> None:
-        _require_true_gradient(model)
+        require_true_gradient(model)
         if least_squares and (bound.trials.end or bound.trials.step_distance):
             raise DataError(
                 "With end= or step_distance=, the number of residuals changes with the parameters. Use dm.LBFGS()."
@@ -124,6 +125,28 @@ class Problem:
         other = copy.copy(self)
         other.residuals = Residuals(self.model, self.bound, self._moving, expected=True)
         return self if other.residuals.squares == self.residuals.squares else other
+
+    def finer(self) -> Problem:
+        """Return the same problem, with the residuals and expected information of a more accurate solver."""
+        recipe, network, other = self.model._recipe, self.model._executor.network, copy.copy(self)
+        if network.variables and not network.discrete:
+            change = {"rtol": max(recipe.rtol / 1000, 1e-13)} if recipe.rtol else {"substeps": 2 * recipe.substeps}
+            model, _ = derived_model(self.model, "finer", None, None, **change)
+            other.residuals = Residuals(model, self.bound, self._moving, expected=True)
+        return other
+
+    def readings(self, point: np.ndarray) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+        assert self.residuals
+        return self.residuals.readings(point, self._options)
+
+    def jacobians(self, point: np.ndarray) -> Iterator[tuple[slice, np.ndarray, list[np.ndarray]]]:
+        """Yield `Residuals.jacobians` with respect to a step: for each place, its entry, or −1 with a slope of 0."""
+        assert self.residuals
+        units = np.append(self.units(point), 0)
+        for trials, places, slopes in self.residuals.jacobians(point, self._options):
+            entries = self._entry[places]
+            own = units[entries][:, None, None]
+            yield trials, entries, [np.where(own != 0, each, 0) * own for each in slopes]
 
     def units(self, point: np.ndarray) -> np.ndarray:
         """Return the derivative of each free value with respect to its entry of a step."""
@@ -264,7 +287,7 @@ class Problem:
         ]
 
 
-def _require_true_gradient(model: Model) -> None:
+def require_true_gradient(model: Model) -> None:
     """Require a deterministic loss with an exact gradient, since a search accepts or rejects steps by the loss."""
     network = model._executor.network
     equations = [network.error, *(c.term for c in network.connections.values())]

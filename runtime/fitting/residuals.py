@@ -17,10 +17,11 @@ from ..execution.inputs import BoundTrials
 from ..execution.interface import Task
 from ..execution.packing import Packing
 from ..execution.simulation import Simulation
-from ..execution.slots import direction_members
+from ..execution.slots import direction_members, direction_places
 from ..model import Model, Network
 from .derived import derived_model, free_name, sample_weights
-from .squares import Square, is_gated, squares
+from .sensitivities import of_arrays, trial_places
+from .squares import Square, is_gated, penalties, squares
 
 _VALUES_AT_A_TIME = 2**22
 
@@ -73,6 +74,22 @@ class Residuals:
         """Return each square's weighted residuals, `(trials, samples, units)`, with 0 where a target is missing."""
         return self._run(self._padded(packed), self._bind(self._trials), options)
 
+    def readings(self, packed: np.ndarray, options: Options) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+        """For each square that compares the run with data, by its index, the residuals and where they are present."""
+        measured = [square.measured for square in self.squares]
+        wanted = measured if self.likelihood else [not penalty for penalty in penalties(self.squares)]
+        found = zip(wanted, self.values(packed, options), strict=True)
+        return {at: (own, np.isfinite(own) & (own != 0)) for at, (is_wanted, own) in enumerate(found) if is_wanted}
+
+    def jacobians(self, packed: np.ndarray, options: Options) -> Iterator[tuple[slice, np.ndarray, list[np.ndarray]]]:
+        """Yield some trials at a time, their `trial_places`, and slopes `(trials, samples, units, directions)`."""
+        trials, sizes = self._trials, {name: own.size for name, own in zip(self._names, self.squares, strict=True)}
+        size = max(_VALUES_AT_A_TIME // (trials.samples * self._size * len(direction_places(self._packing)[0])), 1)
+        for at in range(0, trials.count, size):
+            bound = self._bind(trials if size >= trials.count else trials[at : at + size])
+            slopes, places = of_arrays(self._executor, self._padded(packed), bound, options, sizes)
+            yield slice(at, at + size), places, [own.mT for own in slopes]
+
     def loss(self, packed: np.ndarray, options: Options) -> float:
         if self.likelihood:
             executor, declared = self._declared
@@ -111,18 +128,13 @@ class Residuals:
     @functools.cached_property
     def _parts(self) -> list[tuple[BoundTrials, np.ndarray]]:
         """The trials in batches, each with the packed index of every sensitivity direction in each trial."""
-        trials, packing, first = self._trials, self._packing, self._directions["directions"]["place"]
+        trials, first = self._trials, self._directions["directions"]["place"]
         each = len(first) * (len(first) + self._size) + trials.samples * self._size
         resources.require(40 * each, f"Least squares in {len(first):,} values", "Use dm.LBFGS().")
         size, parts = max(_VALUES_AT_A_TIME // each, 16 if each < _VALUES_AT_A_TIME else 1), []
         for at in range(0, trials.count, size):
             bound = self._bind(trials if size >= trials.count else trials[at : at + size])
-            places = np.repeat(first[None], bound.trials.count, axis=0) if bound.rows else first[None]
-            for name, parameter in packing.parameters.items():
-                if parameter.by:
-                    row = packing.places[name][0]
-                    places[:, np.isin(first, row)] += row.size * bound.rows[parameter.by][:, None]
-            parts.append((bound, places))
+            parts.append((bound, trial_places(bound, first)))
         return parts
 
     def _bind(self, trials: Trials) -> BoundTrials:
@@ -150,6 +162,12 @@ def count_residuals(model: Model, bound: BoundTrials, packed: np.ndarray, counte
     else:
         present = residuals.weights()
     return sum(int(np.count_nonzero(x)) for x, wanted in zip(present, counted, strict=True) if wanted)
+
+
+def log_weights(model: Model, bound: BoundTrials, packed: np.ndarray, counted: list[bool]) -> float:
+    """Sum the logarithms of the factors of the residuals that `count_residuals` counts."""
+    factors = Residuals(model, bound, bound.packing.moving(()), factors_only=True).values(packed, Options())
+    return sum(float(np.log(abs(x[x != 0])).sum()) for x, wanted in zip(factors, counted, strict=True) if wanted)
 
 
 def _half_square(arrays: list[np.ndarray]) -> float:

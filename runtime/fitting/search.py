@@ -14,6 +14,7 @@ import numpy as np
 
 from ...dsl.exceptions import DivergenceError
 from .problem import Problem, Slopes
+from .valleys import way_down
 
 _Result = TypeVar("_Result")
 Iteration = Generator[tuple[Callable[[Sequence[np.ndarray]], list[Any]], np.ndarray], Any, _Result]
@@ -63,6 +64,9 @@ def iterate(method: Method, problem: Problem, at: SearchState) -> Iteration[tupl
         raise
     if after.converged:
         _refuse_chatter(problem, after.point, failed, tolerance)
+        assert after.slopes
+        if not segments and (lower := (yield from way_down(problem, after.point, after.slopes, tolerance))):
+            return slopes.loss, SearchState(lower[0], after.memory, lower[1])
     if segments and after.converged and not segments.joined(after.point):
         return slopes.loss, SearchState(segments.tightened(after.point), after.memory)
     return slopes.loss, after._replace(converged=after.converged and not apart)

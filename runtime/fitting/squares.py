@@ -1,7 +1,7 @@
 """Reads a declared error as a sum of squares, E = ½ Σ r² + constants.
 
 A likelihood is not one, but its expected information has the same form, JᵀJ. So it is read as squares whose slopes give
-that information, and whose values mean nothing.
+that information. Only those that are `measured` have values with a meaning: Pearson's residuals.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from ...dsl.connections import Connection
 from ...dsl.description import Description
 from ...dsl.exceptions import DeclarationError
 from ...dsl.expressions import frozen, nodes, survey
+from ...dsl.measurements.distributions import Categorical, LogNormal
 from ...dsl.symbols import DataSymbol, Named, NegLogDensity, ParameterSymbol, Quantity, Total, t
 
 BY_LENGTH = ("length", "frozen-length")
@@ -35,6 +36,7 @@ class Square:
     targets: frozenset[str] = frozenset()
     gate: sp.Expr = sp.S.One  # 0 where a weight within `root` makes it 0, whatever the run
     together: bool = False  # whether a gap in any unit drops them all
+    measured: bool = False  # in a likelihood, whether `root` is a location less its data
 
 
 def squares(network: Description, expected: bool = False) -> tuple[list[Square], bool]:
@@ -97,10 +99,16 @@ class _Reader:
         if (information := (own._information if self._expected else own._curvature)(term.observed)) is None:
             raise NotSumOfSquares(f"The limits of a {term.kind} distribution have no expected information.")
         found = []
-        for quantity, weight in (pair for pair in information if self._is_trainable(pair[0])):
+        for at, (quantity, weight) in enumerate(information):
+            if not self._is_trainable(quantity):
+                continue
             size = max(outer.size, getattr(self._network.extent(quantity), "size", 1))
             factor = frozen(outer.factor / sp.sqrt(2) * sp.Mul(*map(_root, sp.Mul.make_args(weight))))
-            found.append(replace(outer, root=quantity, factor=factor, size=size, together=size > outer.size))
+            measured = at == 0 and not isinstance(own, Categorical)
+            if measured:
+                quantity -= sp.log(term.observed) if isinstance(own, LogNormal) else term.observed
+            together = size > outer.size
+            found.append(replace(outer, root=quantity, factor=factor, size=size, together=together, measured=measured))
         return found
 
     def _branch(self, choice: sp.Piecewise, at: int, outer: Square) -> list[Square]:

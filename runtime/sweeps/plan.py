@@ -27,7 +27,8 @@ from ..execution.planning import SMALL
 from ..execution.recipes import CONTROL, DEFAULTS, overridden
 from ..model import Model
 from ..training.monitoring import Monitor
-from ..training.settings import Settings, fixed_parameters
+from ..training.optimizers import LBFGS
+from ..training.settings import FIRST_ORDER, Settings, default_optimizer, fixed_parameters
 from ..training.sources import Source, draw
 from .fingerprints import Fingerprints, Opaque
 
@@ -142,8 +143,11 @@ class SweepPlanner:
             for name, value in self._training.items()
             if name != "trials"
         }
+        if training["optimizer"] is None and any(f"optimizer.{name}" in settings for name in vars(FIRST_ORDER)):
+            training["optimizer"] = FIRST_ORDER
         _check(trials, training)
-        training["optimizer"] = _varied_optimizer(training["optimizer"], settings)
+        if training["optimizer"] is not None:
+            training["optimizer"] = _varied_optimizer(training["optimizer"], settings)
 
         built = self._build(building)
         if isinstance(built, Exception):
@@ -153,6 +157,9 @@ class SweepPlanner:
         params = self._params | self._parameter_values(model, rest)
         params = _checked_params(model, params)
         training["fixed"] = self._fixed_parameters(model, rest)
+        if training["optimizer"] is None:
+            how = (training[name] for name in ("method", "batch", "window", "fixed", "shooting"))
+            training["optimizer"] = _varied_optimizer(default_optimizer(model, trials, *how), settings)
         # Unused settings stay out of the key, so that runs saved by earlier versions are still found.
         parts = [
             model,
@@ -277,11 +284,12 @@ def _keywords(function: Callable[..., Any] | Any, skipped: int) -> list[str]:
 def _check(trials: Any, training: dict[str, Any]) -> None:
     if not callable(trials):
         draw(trials, 0, 0)
-    settings = Settings(
-        **{name: training[name] for name in ("optimizer", "epochs", "method", "batch", "window", "shooting")}
-    )
+    if (optimizer := training["optimizer"]) is None:  # the default needs the model, so check with one that may serve
+        optimizer = FIRST_ORDER if training["shooting"] is None else LBFGS()
+    given: dict[str, Any] = {name: training[name] for name in ("epochs", "method", "batch", "window", "shooting")}
+    settings = Settings(optimizer, **given)
     Monitor(training["until"], training["validation"], training["patience"], None, training["every"])
-    training.update(vars(settings))
+    training.update(vars(settings), optimizer=training["optimizer"])
 
 
 def _varied_optimizer(optimizer: Any, settings: dict[str, Any]) -> Any:

@@ -31,7 +31,7 @@ from ..training.progress import progress_bar
 from ..training.schedules import Schedule
 from ..training.sources import Source, draw
 from ..training.step_check import warn_of_coarse_steps
-from ..training.train import _DEFAULT, checked_seeds
+from ..training.train import checked_seeds
 from . import cluster
 from .plan import Entry, SweepPlanner, combinations, packs
 from .work import Outcome, Score, scored, train_pack
@@ -133,7 +133,7 @@ def sweep(
     Args:
         model: A network, a compiled model, or a function that returns either.
         trials: The training `Trials`, or a function that takes a NumPy generator and returns the trials of one epoch.
-        optimizer: The optimiser. The default is `dm.Adam(0.01)`.
+        optimizer: The optimiser. The default is that of `dm.train`, or `dm.Adam(0.01)` if one of its constants varies.
         epochs: The maximum number of epochs of each run.
         seeds: The seeds to train with each combination of settings.
         vary: A dict of lists for a full grid, or a list of dicts for just those combinations. A key names a setting of
@@ -176,7 +176,7 @@ def sweep(
     here, check_step = resources.threads(threads), values.flag(check_step, "check_step")
     resources.tape_bytes(memory)
     training = {
-        "trials": trials, "optimizer": _DEFAULT if optimizer is None else optimizer, "epochs": epochs, "method": method,
+        "trials": trials, "optimizer": optimizer, "epochs": epochs, "method": method,
         "batch": batch, "window": window, "until": until, "validation": validation, "patience": patience,
         "every": every, "shooting": shooting,
     }  # fmt: skip

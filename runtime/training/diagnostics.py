@@ -11,8 +11,11 @@ import numpy as np
 from ...dsl import values
 from ...dsl.callers import warn
 from ...dsl.description import Description
+from ...dsl.exceptions import DeclarationError
+from ...dsl.expressions import nodes
 from ...dsl.measurements.distributions import Normal, Uniform
 from ...dsl.parameters import Parameter
+from ...dsl.symbols import ParameterSymbol
 from ..data.targets import has_goal, has_targets
 from ..data.trials import Trials
 from .fit import Fit
@@ -40,6 +43,25 @@ def checked_monitor(network: Description, trials: Trials, monitor: Monitor) -> M
     if monitor.until is None or (sound and (not monitor.seeking or has_goal(network, trials))):
         return monitor
     return dataclasses.replace(monitor, until=None)
+
+
+def refuse_fitted_noise(network: Description, settings: Settings) -> None:
+    """Refuse to estimate a variable's noise by a likelihood. Simulated noise is not the data's, so less fits better."""
+    if not (network.likelihoods and network.noisy):
+        return
+
+    def read_by(equation: str) -> set[str]:
+        found = (node for variable in network.variables for node in nodes(getattr(variable, equation)))
+        return {node.name for node in found if isinstance(node, ParameterSymbol)}
+
+    read = read_by("noise") - read_by("dynamics")  # a time constant may scale the noise too
+    trained = [name for name, each in network.parameters.items() if each.trainable and name not in settings.fixed]
+    if fitted := [name for name in trained if name in read]:
+        raise DeclarationError(
+            f"A variable's noise reads {values.listed(fitted)}, which a likelihood of simulated runs would drive "
+            "to no noise. Estimating it needs a filter, such as Kalman's, which dynamold does not have. Hold it with "
+            "fixed= or trainable=False, or model the scatter as noise of the measurements."
+        )
 
 
 def check_starts(network: Description, settings: Settings, starts: Sequence[Mapping[str, Any]]) -> None:
@@ -95,6 +117,16 @@ def check_fits(
             f"{which} ended worse than {'it' if len(fits) == 1 else 'they'} began: the loss went from {losses[0]:.4g} "
             f"to {losses[-1]:.4g}. The steps are probably too large for some parameter. Lower the rate, set the "
             "optimiser's clip=, or rescale the parameters to be near 1."
+        )
+
+
+def check_converged(settings: Settings, fits: Sequence[Fit]) -> None:
+    """Warn of searches that reached a limit on the epochs which the user did not set."""
+    if isinstance(settings.optimizer, Search) and (short := [at for at, fit in enumerate(fits) if fit.improving]):
+        which = "The fit" if len(fits) == 1 else f"{len(short)} of {len(fits)} fits, those at {values.shown(short)},"
+        warn(
+            f"{which} did not converge in {settings.epochs:,} epochs, and the loss was still improving. Continue with "
+            "resume= and more epochs=, or begin from a better guess."
         )
 
 

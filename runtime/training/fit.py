@@ -17,13 +17,14 @@ from ..execution.packing import Packing, Params
 from ..model import Model
 from ..storage import archive
 from .ensemble import state_size
-from .optimizers import AnyOptimizer
+from .optimizers import AnyOptimizer, Search
 from .settings import Settings
 
 if TYPE_CHECKING:
     import pandas as pd
 
 STATUSES = ("finished", "met", "converged", "stopped early", "diverged", "interrupted", "running")
+_IMPROVING = 0.01  # the fraction by which the loss must fall from one tenth of the epochs to the next
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,24 @@ class Fit:
     def met(self) -> int | None:
         """The epoch at which `until` held, or None."""
         return self.epochs if self.status == "met" else None
+
+    @property
+    def improving(self) -> bool:
+        """Whether training ran out of epochs while the loss was still falling.
+
+        That holds for LBFGS or Levenberg-Marquardt whenever it has not converged. For the other optimisers, the mean
+        loss of the last tenth of the epochs must be below that of the tenth before, by 1% and by more than chance.
+        """
+        if self.status != "finished" or not self.epochs:
+            return False
+        if isinstance(self.optimizer, Search):
+            return True
+        if len(self.losses) < 2 * (span := max(len(self.losses) // 10, 1)):
+            return False
+        before, last = self.losses[-2 * span :].reshape(2, span)
+        with np.errstate(all="ignore"):
+            chance = 2 * np.diff(self.losses[-2 * span :]).std() / np.sqrt(span)
+            return bool(before.mean() - last.mean() > max(_IMPROVING * abs(last.mean()), chance))
 
     @property
     def labels(self) -> dict[str, tuple[str, ...]]:
@@ -161,7 +180,8 @@ class Fit:
 
     def __repr__(self) -> str:
         loss = f", loss {self.losses[-1]:.4g}" if len(self.losses) else ""
-        return f"<Fit of {self.model.name!r}: {self.status} at epoch {self.epochs}{loss}>"
+        still = ", still improving" * self.improving
+        return f"<Fit of {self.model.name!r}: {self.status} at epoch {self.epochs}{loss}{still}>"
 
 
 def load(path: str | os.PathLike[str]) -> Fit:

@@ -7,11 +7,18 @@ from typing import Any
 
 from ...dsl import values
 from ...dsl.description import Description
-from ...dsl.exceptions import DataError
+from ...dsl.exceptions import DataError, DeclarationError
 from ..arguments import listed
-from ..model import METHODS
+from ..data.trials import Trials
+from ..fitting.problem import require_true_gradient
+from ..fitting.squares import NotSumOfSquares, squares
+from ..model import METHODS, Model
 from . import optimizers
-from .optimizers import OPTIMIZERS, AnyOptimizer, Search
+from .optimizers import LBFGS, OPTIMIZERS, Adam, AnyOptimizer, LevenbergMarquardt, Search
+
+EPOCHS = 1000
+FIRST_ORDER = Adam(0.01)  # the default where a search does not serve
+_MOST_SEARCHED = 200  # values that all trials share
 
 
 @dataclass(frozen=True)
@@ -69,6 +76,29 @@ class Settings:
     def from_record(cls, record: dict[str, Any]) -> Settings:
         arguments: dict[str, Any] = record | {"optimizer": optimizers.from_record(record["optimizer"])}
         return cls(**arguments)
+
+
+def default_optimizer(
+    model: Model, trials: Any, method: Any, batch: Any, window: Any, fixed: tuple[str, ...], shooting: Any
+) -> AnyOptimizer:
+    """Choose Levenberg-Marquardt if the loss has residuals or observations, else LBFGS, and Adam if neither serves."""
+    network, packing = model._executor.network, model._executor.packing
+    if network.error is None or not isinstance(trials, Trials):
+        return FIRST_ORDER
+    if shooting is None:  # with it only a search will do, and that says what is in its way
+        moving = packing.moving(fixed)
+        in_parts = batch is not None or window is not None or method == "equilibrium"
+        if in_parts or not moving.any() or moving[packing.first_shared :].sum() > _MOST_SEARCHED:
+            return FIRST_ORDER
+        try:
+            require_true_gradient(model)
+        except DeclarationError:
+            return FIRST_ORDER
+    try:
+        squares(network)
+    except NotSumOfSquares:
+        return LBFGS()
+    return LBFGS() if trials.end or trials.step_distance else LevenbergMarquardt()
 
 
 def fixed_parameters(network: Description, only: Any, fixed: Any) -> tuple[str, ...]:

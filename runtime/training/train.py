@@ -23,14 +23,11 @@ from . import checkpoints, diagnostics
 from .fit import Fit
 from .loop import TrainingLoop
 from .monitoring import Monitor
-from .optimizers import Adam, AnyOptimizer
+from .optimizers import AnyOptimizer
 from .progress import progress_bar
-from .settings import Settings, fixed_parameters
+from .settings import EPOCHS, Settings, default_optimizer, fixed_parameters
 from .sources import Source
 from .step_check import warn_of_coarse_steps
-
-_DEFAULT = Adam(0.01)
-_DEFAULTS = Settings(_DEFAULT, 1000, "adjoint", None, None)
 
 
 def train(
@@ -68,7 +65,8 @@ def train(
             an iterable with one `Trials` for each epoch. A list or a data loader starts again when it runs out, and an
             iterator then ends the training.
         optimizer: A `dm.Adam`, `dm.SGD`, `dm.DeltaBarDelta`, `dm.LBFGS` or `dm.LevenbergMarquardt`. The default is
-            `dm.Adam(0.01)`, or the optimiser of the resumed run.
+            Levenberg-Marquardt for a sum of squares or observations, and otherwise LBFGS. It is `dm.Adam(0.01)` where
+            those cannot be used, or over 200 values that all trials share are trained. A resumed run keeps its own.
         epochs: The total number of epochs, including those of a resumed run. For LBFGS and Levenberg-Marquardt it is
             the maximum number of iterations. The default is 1000, or that of the resumed run.
         seed: The seed of the initial parameters, the noise, the shuffling and the generator passed to `trials`. The
@@ -110,7 +108,8 @@ def train(
     Raises:
         DataError: If an argument is invalid or does not match the model, the checkpoint exists and `resume` is not set,
             or the run to resume had other settings.
-        DeclarationError: If the network has no error, has no goal for `until="goal"`, or does not suit the optimiser.
+        DeclarationError: If the network has no error, has no goal for `until="goal"`, does not suit the optimiser, or
+            has a likelihood and a trained `noise`.
         DivergenceError: If the run, the loss or the gradient stops being finite. Its `fit` has the last good
             parameters.
         BuildError: If the kernel cannot be compiled.
@@ -119,7 +118,7 @@ def train(
     saver = None if checkpoint is None else checkpoints.Checkpoint(checkpoint, checkpoint_every)
     (fit,) = earlier = checkpoints.fits_to_resume(resume, saver)
     seeds = [checked_seed((fit.seed if fit else 0) if seed is None else seed)]
-    settings = _settings(model, earlier, optimizer, epochs, method, batch, window, only, fixed, shooting)
+    settings = _settings(model, trials, earlier, optimizer, epochs, method, batch, window, only, fixed, shooting)
     how = settings, Monitor(until, validation, patience, callback, every), Options(0, True, threads, memory)
     given, asked = None if params is None else [params], epochs is not None
     return _train(model, trials, *how, given, seeds, earlier, saver, progress, check_step, asked, alone=True)[0]
@@ -177,25 +176,33 @@ def train_many(
     Raises:
         DataError: If an argument is invalid or does not match the model, the runs would not fit in memory, or they
             cannot be resumed.
-        DeclarationError: If the network has no error, has no goal for `until="goal"`, or does not suit the optimiser.
+        DeclarationError: If the network has no error, has no goal for `until="goal"`, does not suit the optimiser, or
+            has a likelihood and a trained `noise`.
         BuildError: If the kernel cannot be compiled.
         KeyboardInterrupt: On Ctrl-C. Its `fits` are the fits so far.
     """
     given, numbers = _members(require_model(model), seeds, params)
     saver = None if checkpoint is None else checkpoints.Checkpoint(checkpoint, checkpoint_every, len(numbers))
     earlier = checkpoints.fits_to_resume(resume, saver, len(numbers))
-    settings = _settings(model, earlier, optimizer, epochs, method, batch, window, only, fixed, shooting)
+    settings = _settings(model, trials, earlier, optimizer, epochs, method, batch, window, only, fixed, shooting)
     how = settings, Monitor(until, validation, patience, callback, every), Options(0, True, threads, memory)
     asked = epochs is not None
     return _train(model, trials, *how, given, numbers, earlier, saver, progress, check_step, asked, alone=False)
 
 
-def _settings(model: Model, earlier: Sequence[Fit | None], optimizer: Any, epochs: Any, *rest: Any) -> Settings:
+def _settings(
+    model: Model, trials: Any, earlier: Sequence[Fit | None], optimizer: Any, epochs: Any, *rest: Any
+) -> Settings:
     """Check the settings. The optimiser and the epochs default to those of a resumed run."""
     method, batch, window, only, fixed, shooting = rest
-    saved = next((fit._progress.settings for fit in earlier if fit), _DEFAULTS)
+    saved = next((fit._progress.settings for fit in earlier if fit), None)
     held = fixed_parameters(require_model(model)._executor.network, only, fixed)
-    optimizer, epochs = saved.optimizer if optimizer is None else optimizer, saved.epochs if epochs is None else epochs
+    if optimizer is None:
+        optimizer = (
+            saved.optimizer if saved else default_optimizer(model, trials, method, batch, window, held, shooting)
+        )
+    if epochs is None:
+        epochs = saved.epochs if saved else EPOCHS
     return Settings(optimizer, epochs, method, batch, window, held, shooting)
 
 
@@ -223,6 +230,7 @@ def _train(
     def begin(at: int) -> TrainingLoop:
         own = slice(at, at + size)
         loop = TrainingLoop(model, trials, settings, monitor, options, params and params[own], seeds[own], earlier[own])
+        diagnostics.refuse_fitted_noise(network, settings)
         new = [start for start, fit in zip(loop.starts, earlier[own], strict=True) if not fit]
         if new:
             diagnostics.check_starts(network, settings, new)
@@ -272,6 +280,8 @@ def _train(
             )
         diagnostics.check_fits(network, settings, [] if any(earlier) else starts, fits, loop.fresh)
         diagnostics.check_joined(gaps, len(fits))
+        if not (epochs_given or gaps or any(earlier)):
+            diagnostics.check_converged(settings, fits)
         warn_of_coarse_steps([fit.step_error for fit in fits])
     except BaseException as stop:
         if not alone:
