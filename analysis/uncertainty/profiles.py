@@ -17,6 +17,7 @@ from ...runtime.fitting.search import Method, minimise
 _ITERATIONS, _MOST_POINTS, _MOST_FAILURES = 500, 100, 8
 _FARTHEST_LOG, _FARTHEST = 20.0, 1e6  # how far to search: in the logarithm, or in multiples of the value's size
 _LONGEST_LOG_STRIDE = math.log(10)  # after a longer one, the refit may start on a plateau and stay there
+_NEARBY = 3  # in multiples of the value's size
 _NOTABLE = 0.1  # a statistic this far below 0 shows that there is a better optimum
 
 
@@ -65,7 +66,9 @@ class Profiler:
     def profile(self, entry: int, name: str, error: float, critical: float, level: float, points: int) -> Profile:
         """Profile with about `points` on each side. `error` is in the units of a step, and may be infinite or NaN."""
         walk = _Walk(self, entry, critical)
-        ends = walk.end(-1, error, points), walk.end(1, error, points)
+        # A better fit is most likely nearby, and far values can be slow to solve, so begin on both sides.
+        lower, upper = walk.end(-1, error, points, _NEARBY), walk.end(1, error, points)
+        ends = walk.end(-1, error, points) if math.isnan(lower) else lower, upper
         offsets = sorted(walk.statistic)
         statistic = np.array([walk.statistic[offset] for offset in offsets])
         if walk.better is not None:
@@ -106,7 +109,7 @@ class _Walk:
         value = self._estimate * math.exp(offset) if self.logarithmic else self._estimate + offset * self._unit
         return min(max(value, self._bounds[0]), self._bounds[1])
 
-    def end(self, sign: int, error: float, points: int) -> float:
+    def end(self, sign: int, error: float, points: int, within: float = math.inf) -> float:
         """Return the value at which the profile crosses the threshold, or else the bound, which may be infinite."""
         from scipy.optimize import brentq
 
@@ -122,7 +125,7 @@ class _Walk:
         stride = min(rise * error, size / 2) if 0 < error < math.inf else size / 10
         near, root, failures = 0.0, 0.0, 0
         for _ in range(_MOST_POINTS + int(farthest / longest)):
-            if self.better is not None:
+            if self.better is not None or near > within * size:
                 break
             if near >= farthest:
                 bound = self._bounds[sign > 0]
@@ -130,7 +133,7 @@ class _Walk:
             far = min(near + stride, farthest)
             try:
                 reached = self._root(sign * far)
-                if reached < root - _NOTABLE:
+                if reached < root - _NOTABLE / 10:
                     self._look_beyond_ridge(sign * far)
                 if reached >= self._critical:
                     crossing = brentq(lambda x: self._root(sign * x) - self._critical, near, far, xtol=1e-5 * far)

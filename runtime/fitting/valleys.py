@@ -13,7 +13,7 @@ import numpy as np
 
 from .problem import Problem, Slopes
 
-_MOST_VALUES, _MOST_PASSES = 30, 7
+_MOST_VALUES, _MOST_PASSES = 30, 9
 _BEND = 1e-4  # the fraction of the loss by which a probe's curvature should change it
 _RESOLVED = 1e-4  # a smaller eigenvalue of one pass, on a unit diagonal, may be rounding
 _RESOLVED_BY_PRODUCTS = 1e-12  # the same for JᵀJ
@@ -46,7 +46,7 @@ def way_down(
         eigenvalues, vectors = np.linalg.eigh(scale[:, None] * bends * scale)
         axes = (vectors / np.sqrt(np.maximum(abs(eigenvalues), _RESOLVED))).T * scale @ probes
         step = -(axes @ slopes.gradient) @ axes / size
-        if abs(eigenvalues).min() > _RESOLVED:
+        if abs(eigenvalues).min() > _RESOLVED and abs(bends).max() < 100 * _BEND:
             break
         probes = _BEND**0.5 * axes
     enough = max(_NOTABLE, tolerance, 1000 * eps) * size

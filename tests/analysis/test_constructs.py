@@ -119,7 +119,7 @@ def test_what_is_plotted_against_a_target_is_what_the_loss_compares(integrate):
     net.integrate, rng = integrate, np.random.default_rng(0)
     times = rng.uniform(0.1, 0.3, (3, 6)).cumsum(axis=1)
     trials = dm.Trials(times=times, data={"target": rng.normal(size=(3, 2))}, lengths=[6, 4, 1])
-    fit = dm.train(net.compile("euler"), trials, epochs=0)
+    fit = dm.train(net.compile("euler"), trials, dm.Adam(0.01), epochs=0)
     (compared,) = comparisons(fit.model._executor.network)
     misses = evaluate(compared.value - compared.target, fit.model.simulate(fit.params, trials), trials, fit)
     errors = (misses[:, 0] ** 2).sum(axis=1)
@@ -151,7 +151,7 @@ def test_a_report_of_a_large_sparse_network_allocates_nothing_dense(tmp_path):
     trace = w.state("trace")
     trace.dynamics, w.term = w.pre.out - trace.a, w.w * trace.a
     net.error = dm.sum(h.a**2)
-    fit = dm.train(net.compile("euler"), dm.Trials(dt=0.5, samples=4, count=1), epochs=1)
+    fit = dm.train(net.compile("euler"), dm.Trials(dt=0.5, samples=4, count=1), dm.Adam(0.01), epochs=1)
     tracemalloc.start()
     analysis.report(fit, tmp_path / "page.html")
     with pytest.raises(dm.DataError, match="Jacobians"):

@@ -227,7 +227,9 @@ def oscillator():
 @pytest.mark.parametrize("units", ["micro, fast", "mixed"], indirect=True)
 def test_the_reports_dynamics(units, oscillator):
     params = {"kx": units.length[0], "ky": units.length[1], "rate": units.rate}
-    fit = dm.train(oscillator, dm.Trials(dt=0.1 / units.rate, samples=50, count=1), epochs=0, params=params)
+    fit = dm.train(
+        oscillator, dm.Trials(dt=0.1 / units.rate, samples=50, count=1), dm.Adam(0.01), epochs=0, params=params
+    )
     text = " ".join(getattr(block, "text", "") for block in dynamics(fit))
     period = re.search(r"from elsewhere, reaches a stable cycle of period (\S+)\.", text)[1]
     assert float(period.replace("−", "-")) * units.rate == pytest.approx(np.pi, rel=1e-4)

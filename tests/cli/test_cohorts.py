@@ -44,7 +44,7 @@ def run(command):
 )
 def test_only_some_parameters_are_trained(more, flags):
     Path("model.py").write_text(MODEL + more)
-    expected = dm.train(cohort.model(), cohort.trials(), epochs=3, only=["first", "u"]).params
+    expected = dm.train(cohort.model(), cohort.trials(), dm.Adam(0.01), epochs=3, only=["first", "u"]).params
     assert run(f"train model.py --out one {flags}") == run(f"sweep model.py --out many {flags}") == 0
     assert_same_bits(dm.load("one/fit.dynamold").params, expected)
     assert_same_bits(dm.load(next(Path("many").glob("*.dynamold"))).params, expected)

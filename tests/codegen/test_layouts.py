@@ -106,7 +106,7 @@ def test_a_trial_has_the_same_bits_in_every_layout(monkeypatch):
     for layout in ("ACROSS_TRIALS", "ACROSS_SEEDS", "ACROSS_UNITS"):
         force(monkeypatch, layout)
         runs.append(model.simulate(model.init(0), TRIALS).a)
-        fits.append(dm.train_many(model, TRIALS[0], epochs=3, seeds=range(3))[2].params)
+        fits.append(dm.train_many(model, TRIALS[0], dm.Adam(0.01), epochs=3, seeds=range(3))[2].params)
     assert_same_bits(runs[0], runs[1])
     assert_same_bits(runs[0], runs[2])
     assert_same_bits(fits[1], fits[2])
@@ -181,6 +181,6 @@ def test_a_kernel_cross_compiles_for_arm(tmp_path):
 def test_half_a_vector_gives_the_bits_of_a_whole_one():
     model = xor_network().compile("euler")
     trials = dm.Trials(dt=0.25, samples=20, data={"x": [[0, 0], [0, 1], [1, 0]], "target": [[0], [1], [1]]})
-    alone = dm.train(model, trials, epochs=5, seed=3, check_step=False)
-    among = dm.train_many(model, trials, epochs=5, seeds=range(9), check_step=False)[3]
+    alone = dm.train(model, trials, dm.Adam(0.01), epochs=5, seed=3, check_step=False)
+    among = dm.train_many(model, trials, dm.Adam(0.01), epochs=5, seeds=range(9), check_step=False)[3]
     np.testing.assert_array_equal(alone.losses, among.losses)

@@ -160,7 +160,7 @@ def test_weights_that_act_only_through_a_step_are_refused():
     y.dynamics = sp.sign(y.net) - y.a
     net.error = dm.sum(y.a**2)
     with pytest.raises(dm.DeclarationError, match="'w'"):
-        dm.train(net.compile("euler"), dm.Trials(dt=0.1, samples=3, data={"x": [[1, 2]]}))
+        dm.train(net.compile("euler"), dm.Trials(dt=0.1, samples=3, data={"x": [[1, 2]]}), dm.Adam(0.01))
 
 
 @pytest.fixture(scope="module")
@@ -233,7 +233,9 @@ def test_an_arrays_layout_does_not_matter(xor_model, arrange):
 
     def result(w, x):
         trials = dm.Trials(dt=0.5, data={"x": x, "target": target})
-        return dm.train(xor_model, trials, epochs=3, params=xor_model.init(0) | {"w": w}, check_step=False).params
+        return dm.train(
+            xor_model, trials, dm.Adam(0.01), epochs=3, params=xor_model.init(0) | {"w": w}, check_step=False
+        ).params
 
     arranged = arrange(w), arrange(x)
     assert_same_bits(result(*arranged), result(w.copy(), x.copy()))

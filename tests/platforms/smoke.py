@@ -56,7 +56,7 @@ def test_error_control_agrees_with_scipy_and_finite_differences(solver):
 
 def test_two_threads_give_the_bits_of_one(monkeypatch):
     model, trials, workers = network().compile("euler", dtype="float32"), make_trials(128, 400), []
-    alone = dm.train(model, trials, epochs=5, threads=1)
+    alone = dm.train(model, trials, dm.Adam(0.01), epochs=5, threads=1)
 
     def together(works, stop, real=threads._together):
         workers.append(len(works))
@@ -64,7 +64,7 @@ def test_two_threads_give_the_bits_of_one(monkeypatch):
 
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(2), raising=False)
     monkeypatch.setattr(threads, "_together", together)
-    shared = dm.train(model, trials, epochs=5, threads=2)
+    shared = dm.train(model, trials, dm.Adam(0.01), epochs=5, threads=2)
     assert max(workers) == 2 and shared.losses[-1] < shared.losses[0]
     assert_same_bits(alone.params, shared.params)
 
@@ -76,9 +76,9 @@ def test_a_checkpoint_has_one_writer_and_resumes(xor_model, xor_trials, tmp_path
         with pytest.raises(dm.DataError, match="Another run is writing"):
             dm.train(xor_model, xor_trials, epochs=5, checkpoint=path, resume=True)
 
-    dm.train(xor_model, xor_trials, epochs=2, checkpoint=path, callback=second_writer)
+    dm.train(xor_model, xor_trials, dm.Adam(0.01), epochs=2, checkpoint=path, callback=second_writer)
     dm.train(xor_model, xor_trials, epochs=5, checkpoint=path, resume=True)
-    assert_same_bits(dm.load(path).params, dm.train(xor_model, xor_trials, epochs=5).params)
+    assert_same_bits(dm.load(path).params, dm.train(xor_model, xor_trials, dm.Adam(0.01), epochs=5).params)
     assert list(tmp_path.iterdir()) == [path]
 
 

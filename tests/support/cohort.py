@@ -47,7 +47,7 @@ def trials():
 
 @functools.cache
 def fit():
-    return dm.train(model(), trials(), epochs=3)
+    return dm.train(model(), trials(), dm.Adam(0.01), epochs=3)
 
 
 def rest(params, drive, x):

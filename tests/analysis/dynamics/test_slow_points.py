@@ -85,7 +85,13 @@ def integrator():
     net.error = dm.sum(h.a**2)
     params = {"w": 1.1 * np.outer(line, line) / 100 + rng.normal(size=(100, 100)) * 0.002, "h.bias": 0.025 * line}
     start = np.outer(np.linspace(-1, 1, 6), line) + 0.2 * rng.normal(size=(6, 100))
-    return dm.train(net.compile("euler"), dm.Trials(dt=0.25, samples=100, start={"h": start}), epochs=0, params=params)
+    return dm.train(
+        net.compile("euler"),
+        dm.Trials(dt=0.25, samples=100, start={"h": start}),
+        dm.Adam(0.01),
+        epochs=0,
+        params=params,
+    )
 
 
 def test_a_hundred_units_have_the_minima_that_scipy_finds(integrator):

@@ -71,10 +71,10 @@ def test_a_failed_start_does_not_stop_the_others():
     gains = {seed: model.init(seed)["gain"] for seed in range(8)}
     seeds = [max(gains, key=gains.get), min(gains, key=gains.get)]
     with pytest.warns(dm.DynamoldWarning, match="1 of 2 fits diverged.*in trial 1"):
-        failed, sound = dm.train_many(model, growing, epochs=3, seeds=seeds)
+        failed, sound = dm.train_many(model, growing, dm.Adam(0.01), epochs=3, seeds=seeds)
     assert (failed.status, sound.status) == ("diverged", "finished")
     assert_same_bits(failed.params, model.init(seeds[0]))
-    assert_same_bits(sound.params, dm.train(model, growing, epochs=3, seed=seeds[1]).params)
+    assert_same_bits(sound.params, dm.train(model, growing, dm.Adam(0.01), epochs=3, seed=seeds[1]).params)
 
 
 def test_ctrl_c_ends_a_gap_that_would_take_days():

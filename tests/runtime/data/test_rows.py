@@ -71,7 +71,7 @@ def test_seeds_that_share_lanes_and_minibatches_keep_their_bits():
 
 
 def test_other_trials_are_matched_by_label(tmp_path):
-    dm.train(model(False), TRIALS, epochs=2, check_step=False).save(tmp_path / "fit")
+    dm.train(model(False), TRIALS, dm.Adam(0.01), epochs=2, check_step=False).save(tmp_path / "fit")
     fit, order = dm.load(tmp_path / "fit"), tuple(dict.fromkeys(WHO))
     assert fit.labels == {"subject": order}
     others = dm.Trials(dt=1, samples=2, by={"subject": [order[2], order[0]]})
@@ -86,7 +86,7 @@ def test_other_trials_are_matched_by_label(tmp_path):
 
 @pytest.mark.parametrize("method", ["adjoint", "forward"])
 def test_the_starts_of_new_trials_are_inferred_with_no_new_build(method, monkeypatch, tmp_path):
-    fit = dm.train(model(), TRIALS, epochs=2, method=method)
+    fit = dm.train(model(), TRIALS, dm.Adam(0.01), epochs=2, method=method)
     monkeypatch.setattr(cache, "_build", None)
     new = dm.Trials(dt=1, samples=SAMPLES, by={"subject": ["cy"] * 4})
     params = fit.params | {"first": model().init(1, new)["first"]}
@@ -99,8 +99,8 @@ def test_the_starts_of_new_trials_are_inferred_with_no_new_build(method, monkeyp
 
 
 def test_fixed_is_the_complement_of_only():
-    fixed = dm.train(model(), TRIALS, epochs=3, fixed="gain")
-    assert_same_bits(fixed.params, dm.train(model(), TRIALS, epochs=3, only=("first", "drive")).params)
+    fixed = dm.train(model(), TRIALS, dm.Adam(0.01), epochs=3, fixed="gain")
+    assert_same_bits(fixed.params, dm.train(model(), TRIALS, dm.Adam(0.01), epochs=3, only=("first", "drive")).params)
     assert fixed.params["gain"] == 0.7
 
 
@@ -129,11 +129,11 @@ def by_subject(*who):
         (lambda: by_subject(0, "ann"), "by"),
         (lambda: TRIALS.replace(by={"subject": [0, 1]}), "21 trials"),
         (lambda: model().loss(model().init(0, TRIALS), by_subject("ann", "bo")), "21 rows by 'trial'.*need 2"),
-        (lambda: dm.train(model(), TRIALS, validation=TRIALS), "validation= have no rows"),
-        (lambda: dm.train(model(), TRIALS, only=["frist"]), "Did you mean 'first'"),
-        (lambda: dm.train(model(), TRIALS, only=["dose"]), "trainable=False"),
-        (lambda: dm.train(model(), TRIALS, only=[]), "nothing to train"),
-        (lambda: dm.train(model(), TRIALS, only=["gain"], fixed=["first"]), "both"),
+        (lambda: dm.train(model(), TRIALS, dm.Adam(0.01), validation=TRIALS), "validation= have no rows"),
+        (lambda: dm.train(model(), TRIALS, dm.Adam(0.01), only=["frist"]), "Did you mean 'first'"),
+        (lambda: dm.train(model(), TRIALS, dm.Adam(0.01), only=["dose"]), "trainable=False"),
+        (lambda: dm.train(model(), TRIALS, dm.Adam(0.01), only=[]), "nothing to train"),
+        (lambda: dm.train(model(), TRIALS, dm.Adam(0.01), only=["gain"], fixed=["first"]), "both"),
     ],
 )
 def test_bad_rows_and_names_are_refused(call, message):
@@ -147,8 +147,8 @@ def test_rows_without_labels_are_never_matched_by_order():
     plain["drive"] = [[1, 2], [3, 4]]
     for call in (
         lambda: run(other, plain),
-        lambda: dm.train(model(False), other, params=plain),
-        lambda: dm.train_many(model(False), other, params=[model(False).init(0, other), plain]),
+        lambda: dm.train(model(False), other, dm.Adam(0.01), params=plain),
+        lambda: dm.train_many(model(False), other, dm.Adam(0.01), params=[model(False).init(0, other), plain]),
     ):
         with pytest.raises(dm.DataError, match=r"labels.*model.init\(0, trials\) \| params"):
             call()
@@ -160,12 +160,12 @@ def test_rows_without_labels_are_never_matched_by_order():
 
 def test_a_sweep_gives_one_value_to_every_labelled_row():
     given = {"drive": 1.0, "dose": 3.0}
-    fit = dm.sweep(model(False), TRIALS, epochs=1, params=given).fit(0)
+    fit = dm.sweep(model(False), TRIALS, dm.Adam(0.01), epochs=1, params=given).fit(0)
     assert fit.labels == {"subject": tuple(dict.fromkeys(WHO))}
 
 
 def test_rows_that_were_saved_without_labels_take_those_of_the_saved_trials(tmp_path):
-    fit = dm.train(model(False), TRIALS, epochs=1, check_step=False)
+    fit = dm.train(model(False), TRIALS, dm.Adam(0.01), epochs=1, check_step=False)
     fit.params.update({name: np.array(value) for name, value in fit.params.items()})
     fit.save(tmp_path / "fit")
     assert dm.load(tmp_path / "fit").labels == {"subject": tuple(dict.fromkeys(WHO))}
@@ -190,4 +190,4 @@ def test_rows_by_trial_need_trials_that_stay():
 
 def test_identifiers_taken_for_row_numbers_are_pointed_out():
     with pytest.warns(dm.DynamoldWarning, match="206 rows"):
-        dm.train(model(), dm.Trials(dt=1, samples=SAMPLES, by={"subject": [101, 205]}), epochs=0)
+        dm.train(model(), dm.Trials(dt=1, samples=SAMPLES, by={"subject": [101, 205]}), dm.Adam(0.01), epochs=0)

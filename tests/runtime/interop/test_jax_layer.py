@@ -179,7 +179,7 @@ def test_training_keeps_every_constraint(f, params):
     assert (params["u"] * SIGNS).min() == 0 and params["tau"].min() == 0.5 and params["training"] == 1
     assert (params["w"] == params["w"].T).all() and not params["w"][MASK == 0].any()
     assert dm.train(
-        f.model, driven(data={"x": [[0, 1]], "target": [[0, 1]]}, samples=3), params=params, epochs=1
+        f.model, driven(data={"x": [[0, 1]], "target": [[0, 1]]}, samples=3), dm.Adam(0.01), params=params, epochs=1
     ).epochs
 
 

@@ -50,7 +50,7 @@ def stored(version):
 
 @pytest.fixture(scope="module")
 def fit(xor_model, xor_trials):
-    return dm.train(xor_model, xor_trials, epochs=5)
+    return dm.train(xor_model, xor_trials, dm.Adam(0.01), epochs=5)
 
 
 def assert_same_declaration(one, other):
@@ -181,7 +181,7 @@ def test_the_other_choices_survive(tmp_path, integrate):
 
 def test_a_new_process_gives_the_same_bits(tmp_path):
     model, trials = format_1.network().compile("heun", substeps=2), format_1.trials(0)
-    fit = dm.train(model, trials, epochs=3)
+    fit = dm.train(model, trials, dm.Adam(0.01), epochs=3)
     fit.save(tmp_path / "fit")
     script = (
         "import os, numpy as np, dynamold as dm\n"
@@ -200,7 +200,7 @@ def test_the_trials_can_be_left_out(fit, xor_trials, tmp_path):
     again = dm.load(tmp_path / "fit")
     assert again.trials is None
     resumed = dm.train(xor_network().compile("euler"), xor_trials, epochs=9, resume=again)
-    assert_same_bits(resumed.params, dm.train(fit.model, xor_trials, epochs=9).params)
+    assert_same_bits(resumed.params, dm.train(fit.model, xor_trials, dm.Adam(0.01), epochs=9).params)
 
 
 def test_a_truncated_file_is_refused(tmp_path):

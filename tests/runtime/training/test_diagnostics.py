@@ -79,7 +79,7 @@ def test_a_target_counts_only_where_it_is_read(model):
 
 def test_a_parameter_far_smaller_than_the_step(model):
     with warns("") as caught:
-        dm.train(model, DECAY)
+        dm.train(model, DECAY, dm.Adam(0.01))
     first, second = (str(each.message) for each in caught)
     assert "about 0.01 a step" in first and "'C' (2e-12)" in first and "ended worse than it began" in second
     assert {each.filename for each in caught} == {__file__}

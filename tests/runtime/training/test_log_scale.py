@@ -33,13 +33,13 @@ def test_each_rule_steps_as_if_the_logarithm_were_declared(model, optimizer):
 
 
 def test_a_tiny_capacitance_fits_with_the_defaults_and_is_saved_with_its_scale(model, tmp_path):
-    dm.train(model, TRIALS, epochs=10).save(tmp_path / "fit")
+    dm.train(model, TRIALS, dm.Adam(0.01), epochs=10).save(tmp_path / "fit")
     fit = dm.train(dm.load(tmp_path / "fit").model, TRIALS, epochs=1000, resume=tmp_path / "fit")
     assert_allclose(fit.params["C"], 5e-12, rtol=1e-4)
 
 
 def test_a_value_that_is_left_alone_keeps_its_bits(model):
-    assert dm.train(model, TRIALS, epochs=5, only="first").params["C"] == 2e-12
+    assert dm.train(model, TRIALS, dm.Adam(0.01), epochs=5, only="first").params["C"] == 2e-12
 
 
 def test_starts_are_even_by_decade():
@@ -64,4 +64,4 @@ def test_other_bad_input_is_refused():
         dm.LogUniform(0, 1)
     model = leak(lambda net: net.parameter("C", 2e-12, scale="log"))
     with pytest.raises(dm.DataError, match="Make it positive"):
-        dm.train(model, TRIALS, params={"C": -1e-12, "first": 1.0})
+        dm.train(model, TRIALS, dm.Adam(0.01), params={"C": -1e-12, "first": 1.0})
