@@ -46,7 +46,9 @@ def estimates(fit: Fit) -> Iterator[Block]:
         yield Note(f"There are no standard errors. {refusal}")
         return
     yield Text(
-        f"The standard errors assume independent noise of equal variance, and have {u.degrees_of_freedom:,} "
+        f"The residuals are autocorrelated ({u.autocorrelation:.2f}), so a sandwich estimate has widened the errors."
+        if u.autocorrelation is not None
+        else f"The standard errors assume independent noise of equal variance, and have {u.degrees_of_freedom:,} "
         "degrees of freedom."
         if found
         else "The standard errors assume independent observations, from the declared distributions."

@@ -24,7 +24,7 @@ def widened(problem: Problem, point: np.ndarray, inverse: Inverse, variance: flo
     """Return the inverse, and the largest correlation of neighbouring residuals if that made it wider."""
     if problem.segments or not problem.residuals or not inverse.root.size:
         return inverse, None
-    readings = problem.readings(point)
+    readings = problem.readings(point, LEAST_RESIDUALS)
     if sum(int(present.sum()) for _, present in readings.values()) < LEAST_RESIDUALS:
         return inverse, None
     series = {at: _closed_up(residuals[..., None], present) for at, (residuals, present) in readings.items()}

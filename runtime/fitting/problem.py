@@ -135,9 +135,9 @@ class Problem:
             other.residuals = Residuals(model, self.bound, self._moving, expected=True)
         return other
 
-    def readings(self, point: np.ndarray) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+    def readings(self, point: np.ndarray, least: int) -> dict[int, tuple[np.ndarray, np.ndarray]]:
         assert self.residuals
-        return self.residuals.readings(point, self._options)
+        return self.residuals.readings(point, self._options, least)
 
     def jacobians(self, point: np.ndarray) -> Iterator[tuple[slice, np.ndarray, list[np.ndarray]]]:
         """Yield `Residuals.jacobians` with respect to a step: for each place, its entry, or −1 with a slope of 0."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -74,10 +75,15 @@ class Residuals:
         """Return each square's weighted residuals, `(trials, samples, units)`, with 0 where a target is missing."""
         return self._run(self._padded(packed), self._bind(self._trials), options)
 
-    def readings(self, packed: np.ndarray, options: Options) -> dict[int, tuple[np.ndarray, np.ndarray]]:
-        """For each square that compares the run with data, by its index, the residuals and where they are present."""
+    def readings(self, packed: np.ndarray, options: Options, least: int) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+        """For each square that compares the run with data, by its index, the residuals and where they are present.
+
+        If there cannot be `least` in all, nothing is run and there are none.
+        """
         measured = [square.measured for square in self.squares]
         wanted = measured if self.likelihood else [not penalty for penalty in penalties(self.squares)]
+        if sum(map(np.count_nonzero, itertools.compress(self.weights(), wanted))) < least:
+            return {}
         found = zip(wanted, self.values(packed, options), strict=True)
         return {at: (own, np.isfinite(own) & (own != 0)) for at, (is_wanted, own) in enumerate(found) if is_wanted}
 

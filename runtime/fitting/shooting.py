@@ -30,7 +30,6 @@ from .squares import BY_LENGTH
 
 _GROWTH = 10  # the factor by which the penalty weight grows in each round
 _MOST_ROUNDS = 16
-_SHORT = 25  # the samples in a segment, below which the joints of hidden variables begin stiffer
 _JOINED = {"float64": 1e-6, "float32": 1e-3}  # the largest gap allowed, relative to the variable's size
 
 
@@ -55,9 +54,7 @@ class Segments:
         self._whole, self._whole_bound, self._options = model._executor, bound, options
         network, trials = self._whole.network, bound.trials
         _refuse_unsuited(model, trials)
-        measured = _measured(network)
-        hidden = [own.name not in measured for own in network.variables for _ in range(own.size)]
-        self._stiffness = np.where(hidden, max(_SHORT / samples, 1) ** 2, 1)
+        _refuse_short(network, samples, trials)
         given = tuple(sorted(trials.start))
         edit = functools.partial(_add_joints, network=network, given=given)
         self.model, (names, joints) = derived_model(model, ("shooting", given), edit)
@@ -114,10 +111,9 @@ class Segments:
         run = run[np.arange(run.shape[1]) < self._whole_bound.trials.lengths[:, None]]
         size = np.maximum(np.ptp(run, axis=0), 1e-3 * abs(run).max(axis=0))
         packed[places.size] = np.where(size > 0, size, size.max() or 1)
-        # Initially, a gap as large as the variable's range costs as much as the error of one segment. Short
-        # segments need more, or their many gaps would let the hidden variables fit the noise with any parameters.
+        # Initially, a gap as large as the variable's range costs as much as the error of one segment.
         loss = abs(self._loss_of_data(packed))
-        packed[places.pull] = self._stiffness * np.sqrt(2 * loss / len(self._trial)) if 0 < loss < np.inf else 1
+        packed[places.pull] = np.sqrt(2 * loss / len(self._trial)) if 0 < loss < np.inf else 1
         return packed
 
     def sizes(self, packed: np.ndarray) -> np.ndarray:
@@ -236,6 +232,19 @@ def _refuse_unsuited(model: Model, trials: Trials) -> None:
     for what, present in obstacles.items():
         if present:
             raise DataError(f"shooting= cuts trials into segments, which it cannot do with {what}. Drop shooting=.")
+
+
+def _refuse_short(network: Description, samples: int, trials: Trials) -> None:
+    """Refuse segments whose hidden starts could fit their noise exactly, as that drives the rates to infinity."""
+    states = sum(variable.size for variable in network.variables)
+    read = {node.name for node in nodes(network.error) if isinstance(node, DataSymbol)}
+    measured = sum(network.data[name].size for name in read)
+    if 0 < measured < states and samples * measured <= states and samples < trials.samples - 1:
+        raise DataError(
+            f"With shooting={samples}, a segment has {samples * measured} readings and {states} free starting values, "
+            f"so it can fit them with any parameters. Use shooting={states // measured + 1} at the least, and "
+            "preferably several times that."
+        )
 
 
 def _add_joints(net: Network, network: Description, given: tuple[str, ...]) -> tuple[dict[str, str], list[_Joint]]:

@@ -48,6 +48,7 @@ def start_from_state(n):
 FAULTS = [
     (lambda n: n.net.units("h", 2), "'h' is already taken"),
     (lambda n: n.net.parameter("w", 1), "'w' is already taken"),
+    (lambda n: [n.net.parameter("again", 1) for _ in range(2)], "cell twice, make the network again"),
     (lambda n: n.h.state("x"), "'x' is already taken"),
     (lambda n: n.net.units("a; import os", 2), "letters, digits"),
     (lambda n: n.net.units(None, 2), "letters, digits"),

@@ -74,3 +74,8 @@ def test_segments_join_where_a_variable_is_a_billionth_of_its_range():
     assert fit.status == "converged"
     assert_allclose([fit.params["k"], fit.losses[-1]], [-line.slope, model.loss(fit.params, trials)], rtol=1e-4)
     assert_allclose(dm.analysis.uncertainty(fit).errors["k"], line.stderr, rtol=1e-3)
+
+
+def test_segments_too_short_for_their_hidden_variables_are_refused():
+    with pytest.raises(dm.DataError, match=r"3 readings and 3 free starting values.* shooting=4 at the least"):
+        dm.train(*lorenz("x"), shooting=3)

@@ -41,7 +41,7 @@ RUNS = {
     "exponential": {"optimizer": dm.DeltaBarDelta(schedule=dm.Exponential(9))},
     "minibatches": {"batch": 4},
     "fresh trials": {"trials": fresh, "batch": 4},
-    "held out": {"validation": HELD_OUT, "every": 3},
+    "held out": {"optimizer": dm.Adam(0.01), "validation": HELD_OUT, "every": 3},
     "early stopping": {"optimizer": dm.Adam(0.1), "validation": CONTRARY, "patience": 20, "epochs": 500},
     "online": {"window": 3},
     "online minibatches of fresh trials": {"trials": fresh, "window": 7, "batch": 4},
