@@ -476,7 +476,7 @@ def _mean_count(mean: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
         log_mean += x if isinstance(link, sp.exp) else sp.Piecewise((x, x < _SOFTPLUS_IS_EXP), (sp.log(link), True))
     if not rest.is_nonnegative:
         # A solver may leave a mean just below 0, so a count of 0 allows that. But a fit must not gain by it.
-        mean = sp.Piecewise((mean, rest >= 0), (-mean, True))
+        mean = sp.Piecewise((mean, frozen(rest) >= 0), (-mean, True))
     if any(isinstance(link, sp.exp) for link in links):
         top = _LARGEST_LOG_MEAN
         mean = sp.Piecewise((sp.exp(top) * (1 + log_mean - top), log_mean > top), (mean, True))

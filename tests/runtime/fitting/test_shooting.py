@@ -49,7 +49,7 @@ def test_segments_that_are_still_apart_warn_and_resume(tmp_path):
 
 def test_what_cannot_be_cut_is_refused():
     with pytest.raises(dm.DataError, match="LevenbergMarquardt"):
-        dm.train(rise(), TRIALS, shooting=5)
+        dm.train(rise(), TRIALS, dm.Adam(), shooting=5)
     with pytest.raises(dm.DataError, match="shooting"):
         dm.train(rise(), TRIALS, dm.LBFGS(), shooting=0)
     with pytest.raises(dm.DataError, match="end="):

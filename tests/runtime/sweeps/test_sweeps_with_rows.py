@@ -22,7 +22,7 @@ def test_each_choice_of_parameters_is_a_run_of_its_own(tmp_path):
 def test_given_rows_keep_their_labels_and_one_row_serves_all():
     fit, part = cohort.fit(), cohort.trials()[[1]].replace(by={"subject": ["ann"], "day": [0]})
     given = {"drive": fit.params["drive"], "first": [1, 2, 3]}
-    found = dm.sweep(fit.model, part, epochs=1, params=given, fixed=iter(given), seeds=[0, 1]).fit(1)
+    found = dm.sweep(fit.model, part, dm.Adam(0.01), epochs=1, params=given, fixed=iter(given), seeds=[0, 1]).fit(1)
     assert found.labels == fit.labels
     np.testing.assert_array_equal(found.params["drive"], fit.params["drive"])
     np.testing.assert_array_equal(found.params["first"], [[1, 2, 3]] * 5)
@@ -31,16 +31,20 @@ def test_given_rows_keep_their_labels_and_one_row_serves_all():
 def test_trials_that_differ_only_in_their_rows_are_different_runs():
     twins = cohort.trials()[[0]]._arguments() | {"count": 2, "by": {"subject": [0], "day": [0]}}
     parts = list(dm.Trials(**twins))
-    assert dm.sweep(cohort.model(), parts[0], epochs=1, vary={"trials": parts}).table["loss"].nunique() == 2
+    assert (
+        dm.sweep(cohort.model(), parts[0], dm.Adam(0.01), epochs=1, vary={"trials": parts}).table["loss"].nunique() == 2
+    )
 
 
 def test_a_parameter_hides_the_setting_of_its_name(xor_trials):
     net = xor_network()
     net.error *= net.parameter("fixed", 1.0)
-    fit = dm.sweep(net, xor_trials, epochs=1, vary={"fixed": [2.0], "train.fixed": ["fixed"]}, solver="euler").fit(0)
+    fit = dm.sweep(
+        net, xor_trials, dm.Adam(0.01), epochs=1, vary={"fixed": [2.0], "train.fixed": ["fixed"]}, solver="euler"
+    ).fit(0)
     assert fit.params["fixed"] == 2
 
 
 def test_a_mistaken_name_is_refused_before_anything_runs():
     with pytest.raises(dm.DataError, match=r"^only= names 'frist'"):
-        dm.sweep(cohort.model(), cohort.trials(), only=["frist"])
+        dm.sweep(cohort.model(), cohort.trials(), dm.Adam(0.01), only=["frist"])

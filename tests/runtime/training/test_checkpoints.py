@@ -140,7 +140,7 @@ def test_resuming_goes_on_to_the_epochs_that_the_run_was_given(xor_model):
 
 
 def test_resuming_does_not_undo_an_edit(xor_model):
-    fit = dm.train(xor_model, SOME, epochs=3)
+    fit = dm.train(xor_model, SOME, dm.Adam(0.01), epochs=3)
     fit.params["w"][0] = 0
     with pytest.raises(dm.DataError, match="edited"):
         dm.train(xor_model, SOME, epochs=6, resume=fit)
@@ -148,25 +148,27 @@ def test_resuming_does_not_undo_an_edit(xor_model):
 
 def test_resuming_from_elsewhere_overwrites_no_work(xor_model, tmp_path):
     path = tmp_path / "fit"
-    dm.train(xor_model, SOME, epochs=10, checkpoint=path)
+    dm.train(xor_model, SOME, dm.Adam(0.01), epochs=10, checkpoint=path)
     before = path.read_bytes()
     for other in ({"epochs": 5}, {"epochs": 15, "seed": 1}):
         with pytest.raises(dm.DataError, match="overwritten"):
-            dm.train(xor_model, SOME, epochs=20, checkpoint=path, resume=dm.train(xor_model, SOME, **other))
+            dm.train(
+                xor_model, SOME, epochs=20, checkpoint=path, resume=dm.train(xor_model, SOME, dm.Adam(0.01), **other)
+            )
     assert path.read_bytes() == before
-    dm.train(xor_model, SOME, epochs=20, checkpoint=path, resume=dm.train(xor_model, SOME, epochs=15))
-    assert_same_run(dm.load(path), dm.train(xor_model, SOME, epochs=20))
+    dm.train(xor_model, SOME, epochs=20, checkpoint=path, resume=dm.train(xor_model, SOME, dm.Adam(0.01), epochs=15))
+    assert_same_run(dm.load(path), dm.train(xor_model, SOME, dm.Adam(0.01), epochs=20))
 
 
 def test_a_checkpoint_stays_put_when_the_folder_changes(xor_model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "plots").mkdir()
-    dm.train(xor_model, SOME, epochs=1, checkpoint="fit", callback=lambda fit: os.chdir("plots"))
+    dm.train(xor_model, SOME, dm.Adam(0.01), epochs=1, checkpoint="fit", callback=lambda fit: os.chdir("plots"))
     assert dm.load(tmp_path / "fit").epochs == 1
 
 
 def test_other_held_out_trials_are_noticed(xor_model):
-    fit = dm.train(xor_model, SOME, epochs=3, validation=HELD_OUT)
+    fit = dm.train(xor_model, SOME, dm.Adam(0.01), epochs=3, validation=HELD_OUT)
     with pytest.warns(dm.DynamoldWarning, match="not comparable"):
         dm.train(xor_model, SOME, epochs=6, validation=CONTRARY, resume=fit)
 
@@ -240,9 +242,9 @@ def test_a_signal_ends_an_epoch_that_would_take_hours(xor_model, xor_trials, tmp
 
     def work():
         with contextlib.suppress(KeyboardInterrupt):
-            dm.train(xor_model, trials, epochs=9, checkpoint=path)
+            dm.train(xor_model, trials, dm.Adam(0.01), epochs=9, checkpoint=path)
 
-    unbroken = dm.train(xor_model, xor_trials, epochs=9)
+    unbroken = dm.train(xor_model, xor_trials, dm.Adam(0.01), epochs=9)
     with forked(work) as trainer:
         trainer.join(120)
         assert trainer.exitcode == (0 if number == signal.SIGINT else 128 + signal.SIGTERM)
@@ -272,7 +274,9 @@ def test_a_full_disk_costs_only_the_new_checkpoint(xor_model, tmp_path, room):
             disk.enter_context(room_for(room))
 
     with pytest.warns(UserWarning, match="No checkpoint was written"), contextlib.ExitStack() as disk:
-        fit = dm.train(xor_model, SOME, epochs=8, checkpoint=path, checkpoint_every=0, callback=fill_the_disk)
+        fit = dm.train(
+            xor_model, SOME, dm.Adam(0.01), epochs=8, checkpoint=path, checkpoint_every=0, callback=fill_the_disk
+        )
         with pytest.raises(dm.DataError, match="unchanged"):
             fit.save(path)
     assert fit.status == "finished" and [path.read_bytes()] == last
@@ -282,4 +286,4 @@ def test_a_full_disk_costs_only_the_new_checkpoint(xor_model, tmp_path, room):
 
 def test_a_path_that_cannot_be_written_is_found_before_training(xor_model, tmp_path):
     with pytest.raises(dm.DataError, match="Cannot write"):
-        dm.train(xor_model, SOME, checkpoint=tmp_path / "absent" / "fit", callback=pytest.fail)
+        dm.train(xor_model, SOME, dm.Adam(0.01), checkpoint=tmp_path / "absent" / "fit", callback=pytest.fail)

@@ -48,6 +48,7 @@ def test_only_trained_values_that_all_trials_share_count_toward_200(size, by, fi
     def edit(net, y):
         many = net.state("many", size=size)
         many.dynamics = many.parameter("drift", 0.0, by=by)
+        y.dynamics += dm.sum(many.a)
 
     assert chosen(edited(edit), fixed=fixed) == expected
 
