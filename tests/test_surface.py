@@ -34,7 +34,7 @@ def test_results_show_their_documented_names_alone(xor_model, xor_trials):
                     "loss loss_and_grad jacobian vjp sensitivities"),
         (xor_trials, "count samples times lengths labels data clamp start end step_distance by t0 read replace"),
         (run, "t a d out final lengths ended steps events labels seed outputs to_frame to_csv"),
-        (sweep.fit(0), "model params losses epochs status met validation failure seed optimizer trials labels save "
+        (sweep.fit(0), "model params losses epochs status met improving validation failure seed optimizer trials labels save "
                        "to_frame to_csv step_error"),
         (sweep, "table fit reused to_csv"),
         (dm.SGD(), "rate momentum clip schedule"),
