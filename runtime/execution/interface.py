@@ -26,16 +26,18 @@ def _enum(name: str) -> Any:
 
 
 def _struct(name: str) -> Any:
+    """The members of a Job's parts can be set on the Job itself."""
     kinds = {"int64_t": ctypes.c_int64, "double": ctypes.c_double}
-    fields = [(words[-1], kinds.get(words[-2], ctypes.c_void_p)) for words in _declared(name)]
-    return type(name, (ctypes.Structure,), {"_fields_": fields, "__slots__": ("_arrays",)})
+    parts = {words[1]: _struct(words[0]) for words in _declared(name)[1:]} if name == "Job" else {}
+    fields = [(words[-1], parts.get(words[-1]) or kinds.get(words[-2], ctypes.c_void_p)) for words in _declared(name)]
+    return type(name, (ctypes.Structure,), {"_anonymous_": list(parts), "_fields_": fields, "__slots__": ("_arrays",)})
 
 
-Task, Weighting, Rule, Status, Ending, Failure = map(
-    _enum, ("Task", "Weighting", "Rule", "Status", "Ending", "Failure")
-)
+Task, Weighting, Rule, Status = map(_enum, ("Task", "Weighting", "Rule", "Status"))
+Ending, Failure, Verdict = map(_enum, ("Ending", "Failure", "Verdict"))
 Stream, Output, Sums, RowSlot, Direction = map(_struct, ("Stream", "Output", "Sums", "RowSlot", "Direction"))
 Score, Outcome, Firing, Member, Job = map(_struct, ("Score", "Outcome", "Firing", "Member", "Job"))
+Copy, Call = map(_struct, ("Copy", "Call"))
 
 
 def array_of(struct: Any, items: list[Any]) -> Any:
@@ -43,14 +45,20 @@ def array_of(struct: Any, items: list[Any]) -> Any:
 
 
 def new_job(like: Any = None, **members: Any) -> Any:
-    """A Job that points at the given arrays and keeps them alive. Its other members are copied from `like`."""
+    """A Job with the given members. Its others are copied from `like`."""
     job = Job() if like is None else Job.from_buffer_copy(like)
-    job._arrays = members | {"like": like}
+    job._arrays = {"like": like}
+    return fill(job, **members)
+
+
+def fill(struct: Any, **members: Any) -> Any:
+    """Set members of a struct. It points at the arrays among them, and keeps them alive."""
+    struct._arrays = getattr(struct, "_arrays", {}) | members
     for name, value in members.items():
         if isinstance(value, np.ndarray):
             assert value.flags.c_contiguous, name
             value = value.ctypes.data
         elif isinstance(value, ctypes.Array):
             value = ctypes.addressof(value)
-        setattr(job, name, value)
-    return job
+        setattr(struct, name, value)
+    return struct

@@ -23,12 +23,13 @@ from ...dsl.exceptions import DataError, DynamoldError, DynamoldWarning
 from ...dsl.records import from_record, to_record
 from ..arguments import listed
 from ..data.rows import TRIAL, labelled, labels_of
+from ..execution.objective import fixed_parameters
 from ..execution.planning import SMALL
 from ..execution.recipes import CONTROL, DEFAULTS, overridden
 from ..model import Model
 from ..training.monitoring import Monitor
 from ..training.optimizers import LBFGS
-from ..training.settings import FIRST_ORDER, Settings, default_optimizer, fixed_parameters
+from ..training.settings import FIRST_ORDER, Settings, default_optimizer
 from ..training.sources import Source, draw
 from .fingerprints import Fingerprints, Opaque
 

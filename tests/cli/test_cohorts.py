@@ -17,6 +17,7 @@ import cohort
 import dynamold as dm
 
 net, solver, trials, epochs = cohort.network(), "euler", cohort.trials(), 3
+optimizer = dm.Adam(0.01)
 
 def read_trials(path):
     trials = dm.Trials.read(path, {"x": "x", "target": "aim"}, dt=0.5, trial="run", by={"subject": "who"})
