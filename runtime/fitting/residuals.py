@@ -114,7 +114,7 @@ class Residuals:
             sums, loss = np.zeros((trials, count + 1, count)), _half_square(residuals)
             if np.isfinite(loss):
                 given = [output(r, offsets[name], r.shape[2]) for name, r in zip(self._names, residuals, strict=True)]
-                more = {
+                more: dict[str, Any] = {
                     "products": sums,
                     "columns": np.zeros((trials, count, self._size)),
                     "residual_count": self._size,
