@@ -128,9 +128,9 @@ cdef inline void dynamics(const Parameters* p, const Sample* now, Values* v) noe
 cdef inline void step(Work* w, const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """One step of euler, after the dynamics has been evaluated."""
     cdef long i
-    # h.increment[i] = sqrt(Δt) * h.draw[i] * h.noise[i]
+    # h.increment[i] = sqrt(base(Δt)) * h.draw[i] * h.noise[i]
     for i in range(32):
-        v.increment_h[i] = vsqrt(now.clock.h) * v.draw_h[i] * p.noise_h[i]
+        v.increment_h[i] = vsqrt(vbase(now.clock.h)) * v.draw_h[i] * p.noise_h[i]
     hold(w, flat(v) + INCREMENTS)
     record(w)
     # next A[i] = D[i] * Δt + A[i] + increments[i]
@@ -191,8 +191,8 @@ cdef inline void ending(const Parameters* p, const Sample* now, Values* v) noexc
     for i in range(32):
         total0 += square(v.d_h[i])
     speed_squared = total0
-    # |D| = sqrt(|D|²)
-    v.speed = vsqrt(speed_squared)
+    # |D| = sqrt(base(|D|²))
+    v.speed = vsqrt(vbase(speed_squared))
 
 # ---- Adjoints: each line adds a partial times the adjoint of its result ----------------------------
 

@@ -127,7 +127,7 @@ cdef inline void readout(const Parameters* p, const Sample* now, Values* v) noex
 cdef inline void error(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The error E, and what this sample adds to each running sum."""
     cdef long i
-    cdef vec total0, sum_1
+    cdef vec x0, total0, sum_1
     # log_rate.a[i] = log_rate.bias[i]
     for i in range(40):
         v.a_log_rate[i] = wide(p.bias_log_rate[i])
@@ -136,16 +136,16 @@ cdef inline void error(const Parameters* p, const Sample* now, Values* v) noexce
     # kept1[i] = exp(log_rate.a[i])
     for i in range(40):
         v.kept_1[i] = vexp(v.a_log_rate[i])
-    # sum1 = Σ_i (0.025 * (kept1[i] if log_rate.a[i] < 30 else exp(30) * (log_rate.a[i] - 29)) + loggamma(1 +
-    #     counts[i]) - (0 if counts[i] == 0 else (log_rate.a[i] - 3.68887945411) * counts[i]) if counts[i] given
-    #     else 0)
+    # sum1 = Σ_i ((exp(30) * (log_rate.a[i] - 32.6888794541) if 30 < log_rate.a[i] - 3.68887945411 else 0.025 *
+    #     kept1[i]) + loggamma(1 + counts[i]) - (0 if counts[i] == 0 else (log_rate.a[i] - 3.68887945411) *
+    #     counts[i]) if counts[i] given else 0)
     total0 = wide(0.0)
     for i in range(40):
+        x0 = v.a_log_rate[i] - 3.6888794541139363
         total0 += (
-            choose(is_number(now.data_counts[i]), 0.025 * choose(less(v.a_log_rate[i], 30.0), v.kept_1[i],
-            10686474581524.463 * (v.a_log_rate[i] - 29.0)) + vloggamma(1.0 + now.data_counts[i]) -
-            choose(equal(now.data_counts[i], 0.0), 0.0, (v.a_log_rate[i] - 3.6888794541139363) *
-            now.data_counts[i]), 0)
+            choose(is_number(now.data_counts[i]), choose(less(30.0, x0), 10686474581524.463 * (v.a_log_rate[i] -
+            32.68887945411394), 0.025 * v.kept_1[i]) + vloggamma(1.0 + now.data_counts[i]) -
+            choose(equal(now.data_counts[i], 0.0), 0.0, x0 * now.data_counts[i]), 0)
         )
     sum_1 = total0
     # E = sum1
@@ -167,8 +167,8 @@ cdef inline void ending(const Parameters* p, const Sample* now, Values* v) noexc
     for i in range(2):
         total0 += square(v.d_z[i])
     speed_squared = total0
-    # |D| = sqrt(|D|²)
-    v.speed = vsqrt(speed_squared)
+    # |D| = sqrt(base(|D|²))
+    v.speed = vsqrt(vbase(speed_squared))
 
 # ---- Adjoints: each line adds a partial times the adjoint of its result ----------------------------
 
@@ -193,12 +193,13 @@ cdef inline void error_adjoint(const Parameters* p, const Sample* now, const Val
     bar_error = bar.term_loss * now.clock.weight
     # ∂E/∂sum1 = 1
     bar_sum_1 = bar_error
-    # ∂sum1/∂log_rate.a[i] = (0.025 * (kept1[i] if log_rate.a[i] < 30 else exp(30)) - (0 if counts[i] == 0 else
-    #     counts[i]) if counts[i] given else 0)
+    # ∂sum1/∂log_rate.a[i] = ((exp(30) if 30 < log_rate.a[i] - 3.68887945411 else 0.025 * kept1[i]) - (0 if
+    #     counts[i] == 0 else counts[i]) if counts[i] given else 0)
     for i in range(40):
         bar.a_log_rate[i] = (
-            times(choose(is_number(now.data_counts[i]), 0.025 * choose(less(v.a_log_rate[i], 30.0), v.kept_1[i],
-            10686474581524.463) - choose(equal(now.data_counts[i], 0.0), 0.0, now.data_counts[i]), 0), bar_sum_1)
+            times(choose(is_number(now.data_counts[i]), choose(less(30.0, v.a_log_rate[i] - 3.6888794541139363),
+            10686474581524.463, 0.025 * v.kept_1[i]) - choose(equal(now.data_counts[i], 0.0), 0.0,
+            now.data_counts[i]), 0), bar_sum_1)
         )
     # ∂log_rate.a[i]/∂z.a[j] = tuning[i,j]
     # ∂log_rate.a[i]/∂tuning[i,j] = z.a[j]

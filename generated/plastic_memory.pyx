@@ -144,8 +144,8 @@ cdef inline void ending(const Parameters* p, const Sample* now, Values* v) noexc
     for c in range(552):
         total0 += square(v.d_trace[c])
     speed_squared += total0
-    # |D| = sqrt(|D|²)
-    v.speed = vsqrt(speed_squared)
+    # |D| = sqrt(base(|D|²))
+    v.speed = vsqrt(vbase(speed_squared))
 
 # ---- Adjoints: each line adds a partial times the adjoint of its result ----------------------------
 

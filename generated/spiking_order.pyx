@@ -188,8 +188,8 @@ cdef inline void ending(const Parameters* p, const Sample* now, Values* v) noexc
     speed_squared += total0
     # |D|² += answer.d^2
     speed_squared += square(v.d_answer)
-    # |D| = sqrt(|D|²)
-    v.speed = vsqrt(speed_squared)
+    # |D| = sqrt(base(|D|²))
+    v.speed = vsqrt(vbase(speed_squared))
 
 # ---- Adjoints: each line adds a partial times the adjoint of its result ----------------------------
 
@@ -422,6 +422,8 @@ cdef enum:
     LEVELLED = 0
     LANDMARKS = 0
     CLOCKS = 0
+    TIMED_LANDMARKS = 0
+    DELAYED_LANDMARKS = 0
     SWITCHES = 0
     SIGNS = 0
     NODES = 2

@@ -360,8 +360,8 @@ cdef inline void ending(const Parameters* p, const Sample* now, Values* v) noexc
     speed_squared += square(v.d_BB)
     # |D|² += nuclear_BB.d^2
     speed_squared += square(v.d_nuclear_BB)
-    # |D| = sqrt(|D|²)
-    v.speed = vsqrt(speed_squared)
+    # |D| = sqrt(base(|D|²))
+    v.speed = vsqrt(vbase(speed_squared))
 
 # ---- Adjoints: each line adds a partial times the adjoint of its result ----------------------------
 
@@ -1102,6 +1102,8 @@ cdef enum:
     LEVELLED = 1
     LANDMARKS = 1
     CLOCKS = 0
+    TIMED_LANDMARKS = 1
+    DELAYED_LANDMARKS = 0
     SWITCHES = 0
     SIGNS = 0
     NODES = 5

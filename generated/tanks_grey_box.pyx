@@ -149,8 +149,8 @@ cdef inline void start(const Parameters* p, const Sample* now, Values* v) noexce
 cdef inline void dynamics(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The velocity D."""
     cdef vec x0, let_lower_drain, let_lower_overflow
-    # kept1 = sqrt(max(1e-06, upper.a))
-    v.kept_1 = vsqrt(vmax(1e-06, v.a_upper))
+    # kept1 = sqrt(base(max(1e-06, upper.a)))
+    v.kept_1 = vsqrt(vbase(vmax(1e-06, v.a_upper)))
     # upper_drain = kept1 * upper_outlet + upper.a * losses * upper_linear
     v.let_upper_drain = v.kept_1 * p.param_upper_outlet + v.a_upper * p.param_losses * p.param_upper_linear
     # upper_gain = (offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump) * pump_gain -
@@ -176,8 +176,8 @@ cdef inline void dynamics(const Parameters* p, const Sample* now, Values* v) noe
     )
     # upper.d = upper_gain - upper_overflow
     v.d_upper = v.let_upper_gain - v.let_upper_overflow
-    # kept2 = sqrt(max(1e-06, lower.a))
-    v.kept_2 = vsqrt(vmax(1e-06, v.a_lower))
+    # kept2 = sqrt(base(max(1e-06, lower.a)))
+    v.kept_2 = vsqrt(vbase(vmax(1e-06, v.a_lower)))
     # lower_drain = kept2 * lower_outlet + lower.a * losses * lower_linear
     let_lower_drain = v.kept_2 * p.param_lower_outlet + v.a_lower * p.param_losses * p.param_lower_linear
     # lower_gain = (upper_overflow * caught + upper_drain) * area_ratio - lower_drain
@@ -339,8 +339,8 @@ cdef inline void ending(const Parameters* p, const Sample* now, Values* v) noexc
     speed_squared = square(v.d_upper)
     # |D|² += lower.d^2
     speed_squared += square(v.d_lower)
-    # |D| = sqrt(|D|²)
-    v.speed = vsqrt(speed_squared)
+    # |D| = sqrt(base(|D|²))
+    v.speed = vsqrt(vbase(speed_squared))
 
 # ---- Adjoints: each line adds a partial times the adjoint of its result ----------------------------
 
@@ -542,14 +542,14 @@ cdef inline void dynamics_adjoint(const Parameters* p, const Sample* now, const 
     bar_let_upper_overflow = times(p.param_area_ratio * p.param_caught, bar_let_lower_gain)
     g.param_area_ratio += times(v.let_upper_overflow * p.param_caught + v.let_upper_drain, bar_let_lower_gain)
     g.param_caught += times(v.let_upper_overflow * p.param_area_ratio, bar_let_lower_gain)
-    # ∂lower_drain/∂lower.a = losses * lower_linear + lower_outlet * ((1/2) / sqrt(max(1e-06, lower.a)) * (0 if
-    #     lower.a < 1e-06 else (1 if 1e-06 < lower.a else 1/2)))
+    # ∂lower_drain/∂lower.a = losses * lower_linear + lower_outlet * ((1/2) / sqrt(base(max(1e-06, lower.a))) *
+    #     (0 if lower.a < 1e-06 else (1 if 1e-06 < lower.a else 1/2)))
     # ∂lower_drain/∂lower_linear = lower.a * losses
     # ∂lower_drain/∂lower_outlet = kept2
     bar.a_lower += (
-        times(p.param_losses * p.param_lower_linear + p.param_lower_outlet * times(divide(0.5, vsqrt(vmax(1e-06,
-        v.a_lower))), choose(less(v.a_lower, 1e-06), 0.0, choose(less(1e-06, v.a_lower), 1.0, 0.5))),
-        bar_let_lower_drain)
+        times(p.param_losses * p.param_lower_linear + p.param_lower_outlet * times(divide(0.5,
+        vsqrt(vbase(vmax(1e-06, v.a_lower)))), choose(less(v.a_lower, 1e-06), 0.0, choose(less(1e-06,
+        v.a_lower), 1.0, 0.5))), bar_let_lower_drain)
     )
     g.param_lower_linear += times(v.a_lower * p.param_losses, bar_let_lower_drain)
     g.param_lower_outlet += times(v.kept_2, bar_let_lower_drain)
@@ -576,14 +576,14 @@ cdef inline void dynamics_adjoint(const Parameters* p, const Sample* now, const 
         bar_let_upper_gain)
     )
     g.param_pump_offset += times(p.param_offsets * p.param_pump_gain, bar_let_upper_gain)
-    # ∂upper_drain/∂upper.a = losses * upper_linear + upper_outlet * ((1/2) / sqrt(max(1e-06, upper.a)) * (0 if
-    #     upper.a < 1e-06 else (1 if 1e-06 < upper.a else 1/2)))
+    # ∂upper_drain/∂upper.a = losses * upper_linear + upper_outlet * ((1/2) / sqrt(base(max(1e-06, upper.a))) *
+    #     (0 if upper.a < 1e-06 else (1 if 1e-06 < upper.a else 1/2)))
     # ∂upper_drain/∂upper_linear = upper.a * losses
     # ∂upper_drain/∂upper_outlet = kept1
     bar.a_upper += (
-        times(p.param_losses * p.param_upper_linear + p.param_upper_outlet * times(divide(0.5, vsqrt(vmax(1e-06,
-        v.a_upper))), choose(less(v.a_upper, 1e-06), 0.0, choose(less(1e-06, v.a_upper), 1.0, 0.5))),
-        bar_let_upper_drain)
+        times(p.param_losses * p.param_upper_linear + p.param_upper_outlet * times(divide(0.5,
+        vsqrt(vbase(vmax(1e-06, v.a_upper)))), choose(less(v.a_upper, 1e-06), 0.0, choose(less(1e-06,
+        v.a_upper), 1.0, 0.5))), bar_let_upper_drain)
     )
     g.param_upper_linear += times(v.a_upper * p.param_losses, bar_let_upper_drain)
     g.param_upper_outlet += times(v.kept_1, bar_let_upper_drain)
@@ -613,14 +613,14 @@ cdef inline void dynamics_tangent(const Parameters* p, const Sample* now, const 
     cdef mask m0
     cdef vec dot_let_upper_drain, x0, dot_let_upper_gain, dot_let_upper_overflow, dot_let_lower_drain
     cdef vec dot_let_lower_gain, dot_let_lower_overflow
-    # ∂upper_drain/∂upper.a = losses * upper_linear + upper_outlet * ((1/2) / sqrt(max(1e-06, upper.a)) * (0 if
-    #     upper.a < 1e-06 else (1 if 1e-06 < upper.a else 1/2)))
+    # ∂upper_drain/∂upper.a = losses * upper_linear + upper_outlet * ((1/2) / sqrt(base(max(1e-06, upper.a))) *
+    #     (0 if upper.a < 1e-06 else (1 if 1e-06 < upper.a else 1/2)))
     # ∂upper_drain/∂upper_linear = upper.a * losses
     # ∂upper_drain/∂upper_outlet = kept1
     dot_let_upper_drain = (
         v.a_upper * p.param_losses * p_dot.param_upper_linear + times(p.param_losses * p.param_upper_linear +
-        p.param_upper_outlet * times(divide(0.5, vsqrt(vmax(1e-06, v.a_upper))), choose(less(v.a_upper, 1e-06),
-        0.0, choose(less(1e-06, v.a_upper), 1.0, 0.5))), dot.a_upper) + times(v.kept_1,
+        p.param_upper_outlet * times(divide(0.5, vsqrt(vbase(vmax(1e-06, v.a_upper)))), choose(less(v.a_upper,
+        1e-06), 0.0, choose(less(1e-06, v.a_upper), 1.0, 0.5))), dot.a_upper) + times(v.kept_1,
         p_dot.param_upper_outlet)
     )
     # ∂upper_gain/∂upper_drain = -1
@@ -647,14 +647,14 @@ cdef inline void dynamics_tangent(const Parameters* p, const Sample* now, const 
     # ∂upper.d/∂upper_gain = 1
     # ∂upper.d/∂upper_overflow = -1
     dot.d_upper = dot_let_upper_gain - dot_let_upper_overflow
-    # ∂lower_drain/∂lower.a = losses * lower_linear + lower_outlet * ((1/2) / sqrt(max(1e-06, lower.a)) * (0 if
-    #     lower.a < 1e-06 else (1 if 1e-06 < lower.a else 1/2)))
+    # ∂lower_drain/∂lower.a = losses * lower_linear + lower_outlet * ((1/2) / sqrt(base(max(1e-06, lower.a))) *
+    #     (0 if lower.a < 1e-06 else (1 if 1e-06 < lower.a else 1/2)))
     # ∂lower_drain/∂lower_linear = lower.a * losses
     # ∂lower_drain/∂lower_outlet = kept2
     dot_let_lower_drain = (
         v.a_lower * p.param_losses * p_dot.param_lower_linear + times(p.param_losses * p.param_lower_linear +
-        p.param_lower_outlet * times(divide(0.5, vsqrt(vmax(1e-06, v.a_lower))), choose(less(v.a_lower, 1e-06),
-        0.0, choose(less(1e-06, v.a_lower), 1.0, 0.5))), dot.a_lower) + times(v.kept_2,
+        p.param_lower_outlet * times(divide(0.5, vsqrt(vbase(vmax(1e-06, v.a_lower)))), choose(less(v.a_lower,
+        1e-06), 0.0, choose(less(1e-06, v.a_lower), 1.0, 0.5))), dot.a_lower) + times(v.kept_2,
         p_dot.param_lower_outlet)
     )
     # ∂lower_gain/∂lower_drain = -1
@@ -842,8 +842,8 @@ cdef inline void enter(const Parameters* p, const Sample* now, Values* v) noexce
     """The shift in the time of a located switch, and the activations at the shifted time."""
     cdef long i
     cdef vec x0, let_lower_drain, total0
-    # kept1 = sqrt(max(1e-06, upper.a))
-    v.kept_1 = vsqrt(vmax(1e-06, v.a_upper))
+    # kept1 = sqrt(base(max(1e-06, upper.a)))
+    v.kept_1 = vsqrt(vbase(vmax(1e-06, v.a_upper)))
     # upper_drain = kept1 * upper_outlet + upper.a * losses * upper_linear
     v.let_upper_drain = v.kept_1 * p.param_upper_outlet + v.a_upper * p.param_losses * p.param_upper_linear
     # upper_gain = (offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump) * pump_gain -
@@ -867,8 +867,8 @@ cdef inline void enter(const Parameters* p, const Sample* now, Values* v) noexce
         choose(less_equal(0.0, vabs(x0)), x0, choose(less_equal(10.0, v.a_upper) & less(0.0, v.let_upper_gain),
         v.let_upper_gain, 0.0))
     )
-    # kept2 = sqrt(max(1e-06, lower.a))
-    v.kept_2 = vsqrt(vmax(1e-06, v.a_lower))
+    # kept2 = sqrt(base(max(1e-06, lower.a)))
+    v.kept_2 = vsqrt(vbase(vmax(1e-06, v.a_lower)))
     # lower_drain = kept2 * lower_outlet + lower.a * losses * lower_linear
     let_lower_drain = v.kept_2 * p.param_lower_outlet + v.a_lower * p.param_losses * p.param_lower_linear
     # lower_gain = (upper_overflow * caught + upper_drain) * area_ratio - lower_drain
@@ -920,14 +920,14 @@ cdef inline void enter_adjoint(const Parameters* p, const Sample* now, const Val
     bar_let_upper_overflow = times(p.param_area_ratio * p.param_caught, bar_let_lower_gain)
     g.param_area_ratio += times(v.let_upper_overflow * p.param_caught + v.let_upper_drain, bar_let_lower_gain)
     g.param_caught += times(v.let_upper_overflow * p.param_area_ratio, bar_let_lower_gain)
-    # ∂lower_drain/∂lower.a = losses * lower_linear + lower_outlet * ((1/2) / sqrt(max(1e-06, lower.a)) * (0 if
-    #     lower.a < 1e-06 else (1 if 1e-06 < lower.a else 1/2)))
+    # ∂lower_drain/∂lower.a = losses * lower_linear + lower_outlet * ((1/2) / sqrt(base(max(1e-06, lower.a))) *
+    #     (0 if lower.a < 1e-06 else (1 if 1e-06 < lower.a else 1/2)))
     # ∂lower_drain/∂lower_linear = lower.a * losses
     # ∂lower_drain/∂lower_outlet = kept2
     bar.a_lower += (
-        times(p.param_losses * p.param_lower_linear + p.param_lower_outlet * times(divide(0.5, vsqrt(vmax(1e-06,
-        v.a_lower))), choose(less(v.a_lower, 1e-06), 0.0, choose(less(1e-06, v.a_lower), 1.0, 0.5))),
-        bar_let_lower_drain)
+        times(p.param_losses * p.param_lower_linear + p.param_lower_outlet * times(divide(0.5,
+        vsqrt(vbase(vmax(1e-06, v.a_lower)))), choose(less(v.a_lower, 1e-06), 0.0, choose(less(1e-06,
+        v.a_lower), 1.0, 0.5))), bar_let_lower_drain)
     )
     g.param_lower_linear += times(v.a_lower * p.param_losses, bar_let_lower_drain)
     g.param_lower_outlet += times(v.kept_2, bar_let_lower_drain)
@@ -954,14 +954,14 @@ cdef inline void enter_adjoint(const Parameters* p, const Sample* now, const Val
         bar_let_upper_gain)
     )
     g.param_pump_offset += times(p.param_offsets * p.param_pump_gain, bar_let_upper_gain)
-    # ∂upper_drain/∂upper.a = losses * upper_linear + upper_outlet * ((1/2) / sqrt(max(1e-06, upper.a)) * (0 if
-    #     upper.a < 1e-06 else (1 if 1e-06 < upper.a else 1/2)))
+    # ∂upper_drain/∂upper.a = losses * upper_linear + upper_outlet * ((1/2) / sqrt(base(max(1e-06, upper.a))) *
+    #     (0 if upper.a < 1e-06 else (1 if 1e-06 < upper.a else 1/2)))
     # ∂upper_drain/∂upper_linear = upper.a * losses
     # ∂upper_drain/∂upper_outlet = kept1
     bar.a_upper += (
-        times(p.param_losses * p.param_upper_linear + p.param_upper_outlet * times(divide(0.5, vsqrt(vmax(1e-06,
-        v.a_upper))), choose(less(v.a_upper, 1e-06), 0.0, choose(less(1e-06, v.a_upper), 1.0, 0.5))),
-        bar_let_upper_drain)
+        times(p.param_losses * p.param_upper_linear + p.param_upper_outlet * times(divide(0.5,
+        vsqrt(vbase(vmax(1e-06, v.a_upper)))), choose(less(v.a_upper, 1e-06), 0.0, choose(less(1e-06,
+        v.a_upper), 1.0, 0.5))), bar_let_upper_drain)
     )
     g.param_upper_linear += times(v.a_upper * p.param_losses, bar_let_upper_drain)
     g.param_upper_outlet += times(v.kept_1, bar_let_upper_drain)
@@ -975,14 +975,14 @@ cdef inline void enter_tangent(const Parameters* p, const Sample* now, const Val
     cdef mask m0
     cdef vec dot_let_upper_drain, x0, dot_let_upper_gain, dot_let_upper_overflow, dot_let_lower_drain
     cdef vec dot_let_lower_gain, total0
-    # ∂upper_drain/∂upper.a = losses * upper_linear + upper_outlet * ((1/2) / sqrt(max(1e-06, upper.a)) * (0 if
-    #     upper.a < 1e-06 else (1 if 1e-06 < upper.a else 1/2)))
+    # ∂upper_drain/∂upper.a = losses * upper_linear + upper_outlet * ((1/2) / sqrt(base(max(1e-06, upper.a))) *
+    #     (0 if upper.a < 1e-06 else (1 if 1e-06 < upper.a else 1/2)))
     # ∂upper_drain/∂upper_linear = upper.a * losses
     # ∂upper_drain/∂upper_outlet = kept1
     dot_let_upper_drain = (
         v.a_upper * p.param_losses * p_dot.param_upper_linear + times(p.param_losses * p.param_upper_linear +
-        p.param_upper_outlet * times(divide(0.5, vsqrt(vmax(1e-06, v.a_upper))), choose(less(v.a_upper, 1e-06),
-        0.0, choose(less(1e-06, v.a_upper), 1.0, 0.5))), dot.a_upper) + times(v.kept_1,
+        p.param_upper_outlet * times(divide(0.5, vsqrt(vbase(vmax(1e-06, v.a_upper)))), choose(less(v.a_upper,
+        1e-06), 0.0, choose(less(1e-06, v.a_upper), 1.0, 0.5))), dot.a_upper) + times(v.kept_1,
         p_dot.param_upper_outlet)
     )
     # ∂upper_gain/∂upper_drain = -1
@@ -1006,14 +1006,14 @@ cdef inline void enter_tangent(const Parameters* p, const Sample* now, const Val
         times(choose(less_equal(0.0, vabs(choose(m0, v.let_upper_gain, 0.0))), choose(m0, 1.0, 0.0),
         choose(less_equal(10.0, v.a_upper) & less(0.0, v.let_upper_gain), 1.0, 0.0)), dot_let_upper_gain)
     )
-    # ∂lower_drain/∂lower.a = losses * lower_linear + lower_outlet * ((1/2) / sqrt(max(1e-06, lower.a)) * (0 if
-    #     lower.a < 1e-06 else (1 if 1e-06 < lower.a else 1/2)))
+    # ∂lower_drain/∂lower.a = losses * lower_linear + lower_outlet * ((1/2) / sqrt(base(max(1e-06, lower.a))) *
+    #     (0 if lower.a < 1e-06 else (1 if 1e-06 < lower.a else 1/2)))
     # ∂lower_drain/∂lower_linear = lower.a * losses
     # ∂lower_drain/∂lower_outlet = kept2
     dot_let_lower_drain = (
         v.a_lower * p.param_losses * p_dot.param_lower_linear + times(p.param_losses * p.param_lower_linear +
-        p.param_lower_outlet * times(divide(0.5, vsqrt(vmax(1e-06, v.a_lower))), choose(less(v.a_lower, 1e-06),
-        0.0, choose(less(1e-06, v.a_lower), 1.0, 0.5))), dot.a_lower) + times(v.kept_2,
+        p.param_lower_outlet * times(divide(0.5, vsqrt(vbase(vmax(1e-06, v.a_lower)))), choose(less(v.a_lower,
+        1e-06), 0.0, choose(less(1e-06, v.a_lower), 1.0, 0.5))), dot.a_lower) + times(v.kept_2,
         p_dot.param_lower_outlet)
     )
     # ∂lower_gain/∂lower_drain = -1
@@ -1113,8 +1113,8 @@ cdef inline void lags(const Parameters* p, const Sample* now, Values* v) noexcep
 cdef inline void conditions(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The margin of each switch, and the condition of each event."""
     cdef vec x0, let_lower_drain
-    # kept1 = sqrt(max(1e-06, upper.a))
-    v.kept_1 = vsqrt(vmax(1e-06, v.a_upper))
+    # kept1 = sqrt(base(max(1e-06, upper.a)))
+    v.kept_1 = vsqrt(vbase(vmax(1e-06, v.a_upper)))
     # upper_drain = kept1 * upper_outlet + upper.a * losses * upper_linear
     v.let_upper_drain = v.kept_1 * p.param_upper_outlet + v.a_upper * p.param_losses * p.param_upper_linear
     # upper_gain = (offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump) * pump_gain -
@@ -1138,8 +1138,8 @@ cdef inline void conditions(const Parameters* p, const Sample* now, Values* v) n
         choose(less_equal(0.0, vabs(x0)), x0, choose(less_equal(10.0, v.a_upper) & less(0.0, v.let_upper_gain),
         v.let_upper_gain, 0.0))
     )
-    # kept2 = sqrt(max(1e-06, lower.a))
-    v.kept_2 = vsqrt(vmax(1e-06, v.a_lower))
+    # kept2 = sqrt(base(max(1e-06, lower.a)))
+    v.kept_2 = vsqrt(vbase(vmax(1e-06, v.a_lower)))
     # lower_drain = kept2 * lower_outlet + lower.a * losses * lower_linear
     let_lower_drain = v.kept_2 * p.param_lower_outlet + v.a_lower * p.param_losses * p.param_lower_linear
     # lower_gain = (upper_overflow * caught + upper_drain) * area_ratio - lower_drain
@@ -1164,12 +1164,12 @@ cdef inline void margin_rates(const Parameters* p, const Sample* now, const Valu
     cdef mask m0
     cdef vec dot_let_upper_drain, dot_let_upper_gain, dot_let_upper_overflow, dot_let_lower_drain
     cdef vec dot_let_lower_gain
-    # ∂upper_drain/∂upper.a = losses * upper_linear + upper_outlet * ((1/2) / sqrt(max(1e-06, upper.a)) * (0 if
-    #     upper.a < 1e-06 else (1 if 1e-06 < upper.a else 1/2)))
+    # ∂upper_drain/∂upper.a = losses * upper_linear + upper_outlet * ((1/2) / sqrt(base(max(1e-06, upper.a))) *
+    #     (0 if upper.a < 1e-06 else (1 if 1e-06 < upper.a else 1/2)))
     dot_let_upper_drain = (
-        times(p.param_losses * p.param_upper_linear + p.param_upper_outlet * times(divide(0.5, vsqrt(vmax(1e-06,
-        v.a_upper))), choose(less(v.a_upper, 1e-06), 0.0, choose(less(1e-06, v.a_upper), 1.0, 0.5))),
-        dot.a_upper)
+        times(p.param_losses * p.param_upper_linear + p.param_upper_outlet * times(divide(0.5,
+        vsqrt(vbase(vmax(1e-06, v.a_upper)))), choose(less(v.a_upper, 1e-06), 0.0, choose(less(1e-06,
+        v.a_upper), 1.0, 0.5))), dot.a_upper)
     )
     # ∂upper_gain/∂upper_drain = -1
     dot_let_upper_gain = -dot_let_upper_drain
@@ -1184,12 +1184,12 @@ cdef inline void margin_rates(const Parameters* p, const Sample* now, const Valu
         times(choose(less_equal(0.0, vabs(choose(m0, v.let_upper_gain, 0.0))), choose(m0, 1.0, 0.0),
         choose(less_equal(10.0, v.a_upper) & less(0.0, v.let_upper_gain), 1.0, 0.0)), dot_let_upper_gain)
     )
-    # ∂lower_drain/∂lower.a = losses * lower_linear + lower_outlet * ((1/2) / sqrt(max(1e-06, lower.a)) * (0 if
-    #     lower.a < 1e-06 else (1 if 1e-06 < lower.a else 1/2)))
+    # ∂lower_drain/∂lower.a = losses * lower_linear + lower_outlet * ((1/2) / sqrt(base(max(1e-06, lower.a))) *
+    #     (0 if lower.a < 1e-06 else (1 if 1e-06 < lower.a else 1/2)))
     dot_let_lower_drain = (
-        times(p.param_losses * p.param_lower_linear + p.param_lower_outlet * times(divide(0.5, vsqrt(vmax(1e-06,
-        v.a_lower))), choose(less(v.a_lower, 1e-06), 0.0, choose(less(1e-06, v.a_lower), 1.0, 0.5))),
-        dot.a_lower)
+        times(p.param_losses * p.param_lower_linear + p.param_lower_outlet * times(divide(0.5,
+        vsqrt(vbase(vmax(1e-06, v.a_lower)))), choose(less(v.a_lower, 1e-06), 0.0, choose(less(1e-06,
+        v.a_lower), 1.0, 0.5))), dot.a_lower)
     )
     # ∂lower_gain/∂lower_drain = -1
     # ∂lower_gain/∂upper_drain = area_ratio
@@ -1276,6 +1276,8 @@ cdef enum:
     LEVELLED = 0
     LANDMARKS = 0
     CLOCKS = 0
+    TIMED_LANDMARKS = 0
+    DELAYED_LANDMARKS = 0
     SWITCHES = 4
     SIGNS = 4
     NODES = 5

@@ -238,8 +238,8 @@ cdef inline void ending(const Parameters* p, const Sample* now, Values* v) noexc
     speed_squared = square(v.d_gut)
     # |D|² += blood.d^2
     speed_squared += square(v.d_blood)
-    # |D| = sqrt(|D|²)
-    v.speed = vsqrt(speed_squared)
+    # |D| = sqrt(base(|D|²))
+    v.speed = vsqrt(vbase(speed_squared))
 
 # ---- Adjoints: each line adds a partial times the adjoint of its result ----------------------------
 
@@ -708,6 +708,8 @@ cdef enum:
     LEVELLED = 0
     LANDMARKS = 0
     CLOCKS = 0
+    TIMED_LANDMARKS = 0
+    DELAYED_LANDMARKS = 0
     SWITCHES = 0
     SIGNS = 0
     NODES = 5

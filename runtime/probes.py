@@ -83,6 +83,4 @@ def trajectories(model: Model, packed: np.ndarray, trials: Trials, rtol: float) 
 def pull_back(model: Model, packed: np.ndarray, trials: Trials, at_end: np.ndarray, rtol: float) -> np.ndarray:
     """Return each row of `at_end` times ∂(end)/∂(start) of its trial."""
     bound, options = model._bind(trials, scoring=False), Options(noise=False)
-    return start_gradient(
-        model._executor, packed, bound, options, model._true_slopes, at_end, rtol=rtol, lossless=True
-    )
+    return start_gradient(model._executor, packed, bound, options, model._true_slopes, at_end, rtol=rtol, lossless=True)

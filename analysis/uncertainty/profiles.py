@@ -17,6 +17,7 @@ from ...runtime.fitting.search import Method, minimise
 _ITERATIONS, _MOST_POINTS, _MOST_FAILURES = 500, 100, 8
 _FARTHEST_LOG, _FARTHEST = 20.0, 1e6  # how far to search: in the logarithm, or in multiples of the value's size
 _LONGEST_LOG_STRIDE = math.log(10)  # after a longer one, the refit may start on a plateau and stay there
+_NEARBY = 3  # in multiples of the value's size
 _NOTABLE = 0.1  # a statistic this far below 0 shows that there is a better optimum
 
 
@@ -65,13 +66,16 @@ class Profiler:
     def profile(self, entry: int, name: str, error: float, critical: float, level: float, points: int) -> Profile:
         """Profile with about `points` on each side. `error` is in the units of a step, and may be infinite or NaN."""
         walk = _Walk(self, entry, critical)
-        ends = walk.end(-1, error, points), walk.end(1, error, points)
+        # A better fit is most likely nearby, and far values can be slow to solve, so begin on both sides.
+        lower, upper = walk.end(-1, error, points, _NEARBY), walk.end(1, error, points)
+        ends = walk.end(-1, error, points) if math.isnan(lower) else lower, upper
         offsets = sorted(walk.statistic)
         statistic = np.array([walk.statistic[offset] for offset in offsets])
-        if statistic.min() < -_NOTABLE:
+        if walk.better is not None:
+            ends = math.nan, math.nan
             warn(
-                f"With {name} at {walk.value(offsets[statistic.argmin()]):.6g}, the loss can be lower than the fit's, "
-                "so the fit is not the best. Fit again from there, or from many starts."
+                f"With {name} at {walk.better:.6g}, the loss can be lower than the fit's, so a better fit exists and "
+                "this one has no interval. Fit again from there, or from many starts."
             )
         elif np.isnan(ends).any() or walk.unsettled:
             warn(
@@ -99,12 +103,13 @@ class _Walk:
         self._bounds = float(problem.lower[entry]), float(problem.upper[entry])
         self._reach = [float(problem.step_to(best, bound)[entry]) for bound in (problem.lower, problem.upper)]
         self.statistic, self._points, self.unsettled = {0.0: 0.0}, {0.0: best}, False
+        self.better: float | None = None  # a value at which the loss is below the fit's, which ends the walk
 
     def value(self, offset: float) -> float:
         value = self._estimate * math.exp(offset) if self.logarithmic else self._estimate + offset * self._unit
         return min(max(value, self._bounds[0]), self._bounds[1])
 
-    def end(self, sign: int, error: float, points: int) -> float:
+    def end(self, sign: int, error: float, points: int, within: float = math.inf) -> float:
         """Return the value at which the profile crosses the threshold, or else the bound, which may be infinite."""
         from scipy.optimize import brentq
 
@@ -120,12 +125,16 @@ class _Walk:
         stride = min(rise * error, size / 2) if 0 < error < math.inf else size / 10
         near, root, failures = 0.0, 0.0, 0
         for _ in range(_MOST_POINTS + int(farthest / longest)):
+            if self.better is not None or near > within * size:
+                break
             if near >= farthest:
                 bound = self._bounds[sign > 0]
                 return 0.0 if self.logarithmic and bound <= np.finfo(self._points[0].dtype).tiny else bound
             far = min(near + stride, farthest)
             try:
                 reached = self._root(sign * far)
+                if reached < root - _NOTABLE / 10:
+                    self._look_beyond_ridge(sign * far)
                 if reached >= self._critical:
                     crossing = brentq(lambda x: self._root(sign * x) - self._critical, near, far, xtol=1e-5 * far)
                     if self._confirmed(sign * crossing) or failures >= _MOST_FAILURES:
@@ -142,6 +151,14 @@ class _Walk:
             stride = min(stride * min(max(rise / max(reached - root, 1e-9), 0.5), 2), longest)
             near, root = far, reached
         return math.nan
+
+    def _look_beyond_ridge(self, offset: float) -> None:
+        """The profile has begun to fall, so fit all the values from here, to see how low this other basin goes."""
+        profiler = self._profiler
+        with contextlib.suppress(DivergenceError):
+            point, loss, _ = profiler.minimum(profiler.problem, self._points[offset])
+            if profiler.statistic(loss - profiler.least) < -_NOTABLE:
+                self.better = float(point[profiler.problem.places[self._entry]])
 
     def _confirmed(self, offset: float) -> bool:
         """Whether the profile is at the threshold here, even if the loose values start again from their `init`.
@@ -179,3 +196,5 @@ class _Walk:
         if offset not in self.statistic or statistic < self.statistic[offset]:
             self._points[offset], self.statistic[offset] = point, statistic
             self.unsettled |= not converged
+        if statistic < -_NOTABLE:
+            self.better = self.value(offset)

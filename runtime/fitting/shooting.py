@@ -54,6 +54,7 @@ class Segments:
         self._whole, self._whole_bound, self._options = model._executor, bound, options
         network, trials = self._whole.network, bound.trials
         _refuse_unsuited(model, trials)
+        _refuse_short(network, samples, trials)
         given = tuple(sorted(trials.start))
         edit = functools.partial(_add_joints, network=network, given=given)
         self.model, (names, joints) = derived_model(model, ("shooting", given), edit)
@@ -231,6 +232,19 @@ def _refuse_unsuited(model: Model, trials: Trials) -> None:
     for what, present in obstacles.items():
         if present:
             raise DataError(f"shooting= cuts trials into segments, which it cannot do with {what}. Drop shooting=.")
+
+
+def _refuse_short(network: Description, samples: int, trials: Trials) -> None:
+    """Refuse segments whose hidden starts could fit their noise exactly, as that drives the rates to infinity."""
+    states = sum(variable.size for variable in network.variables)
+    read = {node.name for node in nodes(network.error) if isinstance(node, DataSymbol)}
+    measured = sum(network.data[name].size for name in read)
+    if 0 < measured < states and samples * measured <= states and samples < trials.samples - 1:
+        raise DataError(
+            f"With shooting={samples}, a segment has {samples * measured} readings and {states} free starting values, "
+            f"so it can fit them with any parameters. Use shooting={states // measured + 1} at the least, and "
+            "preferably several times that."
+        )
 
 
 def _add_joints(net: Network, network: Description, given: tuple[str, ...]) -> tuple[dict[str, str], list[_Joint]]:
