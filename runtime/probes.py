@@ -41,10 +41,10 @@ class Probe:
     def velocities(self, packed: np.ndarray) -> np.ndarray:
         """`(trials, n)`, with a row of NaN wherever a velocity is not finite."""
         run, arrays, faults = self._simulation
-        faults[:] = -1
         run(packed)
         velocities = np.concatenate(arrays, axis=1)
-        velocities[faults >= 0] = np.nan
+        # The kernel takes a start of NaN for one that was not given.
+        velocities[(faults >= 0) | np.isnan(np.concatenate(self._starts, axis=2)).any(axis=(1, 2))] = np.nan
         return velocities
 
     def jacobians(self, packed: np.ndarray) -> np.ndarray:

@@ -29,7 +29,7 @@ from dynamold.runtime.sweeps import dispatch
 def test_without_dask_the_remedy_is_named(xor_model, xor_trials, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(dm.DataError, match=r"dynamold\[dask\]"):
-        dm.sweep(xor_model, xor_trials, scheduler="scheduler.json")
+        dm.sweep(xor_model, xor_trials, dm.Adam(0.01), scheduler="scheduler.json")
 
 
 def test_a_scheduler_that_does_not_answer(xor_model, xor_trials):
@@ -39,7 +39,7 @@ def test_a_scheduler_that_does_not_answer(xor_model, xor_trials):
     with socket.socket() as deaf, dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):
         deaf.bind(("127.0.0.1", 0))
         with pytest.raises(dm.DataError, match="No Dask scheduler answers"):
-            dm.sweep(xor_model, xor_trials, scheduler=f"tcp://127.0.0.1:{deaf.getsockname()[1]}")
+            dm.sweep(xor_model, xor_trials, dm.Adam(0.01), scheduler=f"tcp://127.0.0.1:{deaf.getsockname()[1]}")
 
 
 HASTE = {
@@ -155,7 +155,7 @@ def test_a_standard_library_behind_a_link_is_not_sent_to_the_workers(
 def test_what_cannot_travel_is_named(cluster, xor_model, xor_trials):
     lock = threading.Lock()
     with pytest.raises(dm.DataError, match="cannot be sent"):
-        dm.sweep(xor_model, xor_trials, score=lambda fit: lock.locked(), scheduler=cluster.client)
+        dm.sweep(xor_model, xor_trials, dm.Adam(0.01), score=lambda fit: lock.locked(), scheduler=cluster.client)
 
 
 def held_from(seed, folder):
@@ -254,7 +254,9 @@ def test_a_file_that_one_worker_lacks_fails_no_run(own_cluster, xor_model, xor_t
 
     cluster = own_cluster([{}, {"FAULTY": "yes"}])
     with pytest.warns(dm.DynamoldWarning) as caught:
-        table = dm.sweep(xor_model, xor_trials, epochs=2, seeds=range(32), until=until, scheduler=cluster.client).table
+        table = dm.sweep(
+            xor_model, xor_trials, dm.Adam(0.01), epochs=2, seeds=range(32), until=until, scheduler=cluster.client
+        ).table
     assert list(table["seed"][table["status"] != "finished"]) == [3]
     told = str(caught.pop(dm.DynamoldWarning).message)
     assert cluster.worker_with("FAULTY") in told and "criteria.csv" in told
@@ -279,7 +281,7 @@ def test_a_worker_without_dynamold_is_named(own_cluster, xor_model, xor_trials, 
     (tmp_path / "dynamold.py").write_text("raise ImportError('not installed here')")
     cluster = own_cluster([{}, {"PYTHONPATH": str(tmp_path), "FAULTY": "yes"}])
     with pytest.warns(dm.DynamoldWarning, match=f"on {cluster.worker_with('FAULTY')} were.*not installed here"):
-        there = dm.sweep(xor_model, xor_trials, epochs=2, seeds=range(32), scheduler=cluster.client)
+        there = dm.sweep(xor_model, xor_trials, dm.Adam(0.01), epochs=2, seeds=range(32), scheduler=cluster.client)
     assert set(there.table["status"]) == {"finished"}
 
 
@@ -290,5 +292,5 @@ def test_a_worker_that_dies_of_every_run_fails_none(own_cluster, xor_model, xor_
             os._exit(1)
 
     client = own_cluster([{}, {"FAULTY": "yes"}], nanny=True).client
-    there = dm.sweep(xor_model, xor_trials, epochs=2, seeds=range(8), until=until, scheduler=client)
+    there = dm.sweep(xor_model, xor_trials, dm.Adam(0.01), epochs=2, seeds=range(8), until=until, scheduler=client)
     assert set(there.table["status"]) == {"finished"}
