@@ -149,13 +149,23 @@ cdef vec joint_rate(Work* w, const vec* state, const vec* slopes, vec* size) noe
     return divide(growth, size[0])
 
 
-cdef const vec* slopes_at(Work* w, const vec* state, vec ahead) noexcept nogil:
+cdef const vec* slopes_at(Work* w, const vec* state, vec ahead, bint without_watched) noexcept nogil:
     cdef Values* frame = w.v + STAGES
+    cdef long i
     stand(w, frame)
-    copy(flat(frame) + ACTIVATIONS, state, STATE)
+    for i in range(STATE):
+        flat(frame)[ACTIVATIONS + i] = choose(is_watched(w, i), 0, state[i]) if without_watched else state[i]
     set_time(w, frame, w.stepper.c.reach + ahead)
     velocity(w, frame)
     return flat(frame) + VELOCITIES
+
+
+cdef mask by_themselves(Work* w, const vec* state, vec ahead, vec rate, mask lanes) noexcept nogil:
+    """The lanes in which most of this rate would go if the watched units were 0."""
+    cdef vec size
+    if not any_lane(lanes):
+        return lanes
+    return lanes & less(2 * joint_rate(w, state, slopes_at(w, state, ahead, True), &size), rate)
 
 
 cdef void watch_lost(Work* w, vec h, mask lanes, bint implicit) noexcept nogil:
@@ -169,14 +179,16 @@ cdef void watch_lost(Work* w, vec h, mask lanes, bint implicit) noexcept nogil:
     cdef const vec* slopes = last_slopes(w, implicit)
     cdef vec before, after, last, growth, fall = divide(h, 4 * (w.now.clock.since_start + c.reach + h))
     cdef vec first = joint_rate(w, c.now.y, flat(w.v) + VELOCITIES, &before)
-    cdef mask explained
+    cdef mask growing
     if (IMPLICIT or SWITCHING) and implicit:
-        growth = h * joint_rate(w, c.now.y, slopes_at(w, c.now.y, h / 2), &before)
-        c.multiplied = c.multiplied | lanes & less(2 + vmax(2 * h * first, 0), growth)
-        slopes = slopes_at(w, end, h)
+        last = joint_rate(w, c.now.y, slopes_at(w, c.now.y, h / 2, False), &before)
+        growing = lanes & less(2 + vmax(2 * h * first, 0), h * last)
+        c.multiplied = c.multiplied | by_themselves(w, c.now.y, h / 2, last, growing)
+        slopes = slopes_at(w, end, h, False)
     last = joint_rate(w, end, slopes, &after)
-    explained = less(0, last) & less(after, 2 * before * vexp(2 * h * last))
-    growth = choose(explained & (less(first * (1 - fall), last) | less(2, h * last)), c.regrowth + h * last, 0)
+    growing = lanes & less(0, last) & less(after, 2 * before * vexp(2 * h * last))
+    growing = by_themselves(w, end, h, last, growing & (less(first * (1 - fall), last) | less(2, h * last)))
+    growth = choose(growing, c.regrowth + h * last, 0)
     c.regrowth = choose(lanes, growth, c.regrowth)
     c.multiplied = c.multiplied | lanes & less(2, growth)
 

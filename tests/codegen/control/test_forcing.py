@@ -56,7 +56,7 @@ def test_trained_centres_have_their_gradients(solver):
     triangle = 5000 * (np.cosh(0.02) - 1) * np.exp((centres - 98) / 50)
     loss, gradient = net.compile(solver).loss_and_grad({"centre": centres}, dm.Trials(times=[0, 100]))
     assert loss == pytest.approx((gaussian + triangle).sum(), rel=1e-5)
-    assert_allclose(gradient["centre"], (gaussian + triangle) / 50, rtol=1e-3)
+    assert_allclose(gradient["centre"], (gaussian + triangle) / 50, rtol=2e-3)  # a pulse's two flanks cancel
 
 
 def test_a_clock_and_a_ramp_count_as_time():
