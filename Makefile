@@ -41,9 +41,9 @@ reproduce: $(VENV)/has-base
 bench: $(VENV)/has-bench
 	$(BIN)/python benchmarks/run.py
 
-# The files that have longer or further cases under --soak.
+# Every test, with its longer and further cases.
 soak: $(VENV)/has-dev
-	$(BIN)/pytest -n auto --soak $$(grep -rl --include="test_*.py" soak tests) $(ARGS)
+	$(BIN)/pytest -n auto --soak $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,3 +1,4 @@
+import collections
 import contextlib
 import gc
 import os
@@ -47,6 +48,21 @@ FULLY_OPTIMISED = [
     "runtime/training",
 ]
 
+# Most cases in these files build kernels of their own, so only the first two of each test run without --soak.
+FEW_CASES = [
+    "analysis/test_constructs.py",
+    "analysis/test_rescaling.py",
+    "codegen/control/test_event_rules.py",
+    "codegen/control/test_forcing.py",
+    "codegen/control/test_moving_jumps.py",
+    "codegen/control/test_stiffness.py",
+    "codegen/solvers/test_closed_forms.py",
+    "codegen/solvers/test_delays.py",
+    "runtime/fitting/test_fitting_with_error_control.py",
+    "runtime/fitting/test_observations.py",
+    "runtime/interop/test_export_operations.py",
+]
+
 
 def pytest_addoption(parser):
     parser.addoption(
@@ -64,6 +80,12 @@ def pytest_configure(config):
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--soak"):
+        cases, trimmed = collections.Counter(), {ROOT / "tests" / name for name in FEW_CASES}
+        for item in items:
+            if item.path in trimmed and not item.get_closest_marker("soak"):
+                cases[item.function] += 1
+                if cases[item.function] > 2:
+                    item.add_marker("soak")
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("soak")])
         items[:] = [item for item in items if not item.get_closest_marker("soak")]
     starts = {ROOT / "tests" / name: place for place, name in enumerate(LONGEST)}

@@ -134,6 +134,7 @@ def test_sparse_weights_are_drawn_in_their_places():
 
 
 @pytest.mark.parametrize("with_trials", [True, False])
+@pytest.mark.soak
 def test_the_report_chooses_a_subject_and_says_so(with_trials, tmp_path):
     fit = cohort.fit() if with_trials else dataclasses.replace(cohort.fit(), trials=None)
     page = html.unescape(analysis.report(fit, tmp_path / "page.html").read_text(encoding="utf-8"))
@@ -142,6 +143,7 @@ def test_the_report_chooses_a_subject_and_says_so(with_trials, tmp_path):
     assert f"{cohort.rest(fit.params, fit.params['drive'][0], 0)['h'][0]:.3g}".lstrip("-") in page
 
 
+@pytest.mark.soak
 def test_a_report_of_a_large_sparse_network_allocates_nothing_dense(tmp_path):
     size, rng = 30_000, np.random.default_rng(0)
     mask = scipy.sparse.coo_array((np.ones(size), (np.arange(size), rng.integers(size, size=size))), (size, size))

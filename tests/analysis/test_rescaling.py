@@ -225,6 +225,7 @@ def oscillator():
 
 
 @pytest.mark.parametrize("units", ["micro, fast", "mixed"], indirect=True)
+@pytest.mark.soak
 def test_the_reports_dynamics(units, oscillator):
     params = {"kx": units.length[0], "ky": units.length[1], "rate": units.rate}
     fit = dm.train(

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 import scipy.linalg
 import scipy.special
 from project import ROOT
@@ -34,6 +35,7 @@ def test_the_cued_evidence_is_added_up_along_a_line_attractor(trained):
         assert np.median(abs(along)) < 0.08 and np.median(across) < -0.3 and across.max() < 0
 
 
+@pytest.mark.soak
 def test_the_latent_dynamics_predict_neurons_that_inference_never_saw(trained):
     example = trained("latent_spikes")
     assert example.fit.params["z0"].shape == (128, 2)

@@ -102,6 +102,7 @@ def test_the_network_predicts_a_record_that_it_never_saw(tanks_file, capsys):
     assert Path("out/cascaded_tanks.png").exists()
 
 
+@pytest.mark.soak
 def test_the_grey_box_recovers_the_tanks(tanks_file, capsys):
     example = experiment["Example"]("tanks_grey_box")
     fit, _ = example.best(example.read(tanks_file), experiment["GREY_BOX_GRID"][0])

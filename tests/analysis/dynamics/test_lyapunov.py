@@ -56,6 +56,7 @@ def wide():
 
 
 @pytest.mark.parametrize("start", [0, 1])
+@pytest.mark.soak
 def test_the_exponent_at_rest_is_the_largest_eigenvalue_of_the_free_units(wide, start):
     # One unit is fast and has no input. It rests at exactly 0, where long steps would be unstable and show no error.
     w, rates, clamp = wide.init(0)["w"], np.ones(40), np.full(40, np.nan)

@@ -109,6 +109,7 @@ def test_a_hundred_units_have_the_minima_that_scipy_finds(integrator):
         assert point.state == pytest.approx(best.x, abs=1e-5) and point.speed**2 / 2 == pytest.approx(best.fun)
 
 
+@pytest.mark.soak
 def test_the_report_lists_and_draws_the_slow_points_that_are_not_fixed(integrator):
     blocks = list(dynamics(integrator))
     (listed,) = (block for block in blocks if isinstance(block, Table) and "Speed" in block.header)

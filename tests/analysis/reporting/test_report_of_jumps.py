@@ -28,6 +28,7 @@ def test_a_network_that_jumps(tmp_path):
     assert re.search(r"spike\s+8\s+2\s", re.sub("<[^>]*>", " ", page))  # each unit fires every ln 2
 
 
+@pytest.mark.soak
 def test_a_cycle_under_error_control_is_not_blamed_on_steps(tmp_path):
     net = dm.Network("van der Pol")
     x, y = (net.units(name, 1, bias=False) for name in "xy")

@@ -120,6 +120,7 @@ def test_correlated_residuals_get_the_true_covariance():
     assert "sandwich" in repr(found)
 
 
+@pytest.mark.soak
 def test_intervals_cover_the_truth_under_correlated_noise():
     x, rng = np.linspace(0, 2, 500), np.random.default_rng(0)
     rows = [fitted(x + wandering(rng, 0.9, x.shape), x).to_frame().loc["b"] for _ in range(60)]

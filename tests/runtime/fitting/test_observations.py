@@ -73,6 +73,7 @@ def test_default_noise_gives_the_estimates_errors_and_intervals_of_least_squares
     assert_allclose((band.upper - band.estimate).ravel(), reach, rtol=1e-3)
 
 
+@pytest.mark.soak
 def test_other_optimisers_many_starts_shooting_and_resuming_agree(tmp_path):
     fit = plain_fit()[0]
     names, errors = list(fit.params), dm.analysis.uncertainty(fit).errors

@@ -191,6 +191,7 @@ def test_ctrl_c_cancels_what_the_cluster_has_left(cluster, xor_model, xor_trials
     assert 0 < ended == dm.sweep(xor_model, xor_trials, **settings).reused < 40
 
 
+@pytest.mark.soak
 def test_a_worker_killed_half_way(own_cluster, xor_model, xor_trials, tmp_path):
     cluster = own_cluster([{}, {}])
     settings = {"epochs": 100, "seeds": range(40), "score": held_from(20, tmp_path)}
@@ -232,6 +233,7 @@ def test_a_lost_scheduler_costs_nothing_finished(own_cluster, xor_model, xor_tri
     assert 4 <= dm.sweep(xor_model, xor_trials, **settings).reused < 40
 
 
+@pytest.mark.soak
 def test_the_runs_of_a_faulty_worker_finish_on_the_other(own_cluster, xor_model, xor_trials, monkeypatch):
     cluster = own_cluster([{}, {"CC": "no-such-compiler", "FAULTY": "yes"}])
     settings, faulty = {"epochs": 10, "seeds": range(160)}, cluster.worker_with("FAULTY")
@@ -262,6 +264,7 @@ def test_a_file_that_one_worker_lacks_fails_no_run(own_cluster, xor_model, xor_t
     assert cluster.worker_with("FAULTY") in told and "criteria.csv" in told
 
 
+@pytest.mark.soak
 def test_a_seed_that_kills_its_worker_fails_alone(own_cluster, xor_model, xor_trials):
     client = os.getpid()
 
