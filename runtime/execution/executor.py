@@ -77,9 +77,8 @@ class Executor:
         self._packing_with = functools.lru_cache(8)(lambda *axes: Packing(network.parameters, self.dtype, dict(axes)))
 
     def kernel(self, variant: str = "adjoint") -> Kernel:
-        return self._made.get(("kernel", variant)) or self._made.setdefault(
-            ("kernel", variant), generate(self.network, self._solver, self._substeps, self.recipe.dtype, variant)
-        )
+        recipe = (self.network, self._solver, self._substeps, self.recipe.dtype, variant)
+        return self.once(("kernel", variant), lambda: generate(*recipe))
 
     def libraries(self, variant: str, layout: str) -> libraries.Libraries:
         def compiled(kernel: Kernel) -> libraries.Libraries:

@@ -28,8 +28,8 @@ class Libraries:
     """The entry points of a loaded kernel and of the driver that runs it."""
 
     describe: int  # the address of the kernel's one entry point
-    memory_needed: Any  # this and the next two are the driver's functions
-    perform: Any
+    memory_needed: Any  # this and `perform_for_python` are the driver's functions
+    perform: int  # the address of the driver's entry for C
     perform_for_python: Any
     lender: Lender | None = None
 
@@ -80,7 +80,7 @@ def _entries(driver: ctypes.CDLL) -> tuple[Any, Any, Any]:
     number, pointer = ctypes.c_int64, ctypes.c_void_p
     return (
         ctypes.CFUNCTYPE(number, pointer)(("memory_needed", driver)),
-        ctypes.CFUNCTYPE(number, pointer, pointer)(("perform", driver)),
+        ctypes.cast(driver.perform, pointer).value,
         ctypes.PYFUNCTYPE(number, pointer, pointer)(("perform_for_python", driver)),
     )
 

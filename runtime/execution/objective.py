@@ -127,7 +127,7 @@ class Objective:
             DeclarationError: If a trained parameter moves a jump that the gradient cannot see.
         """
         call = _Workspace(self, True, 1).call
-        return CEntry(ctypes.cast(call.libraries.perform, ctypes.c_void_p).value or 0, call.address, call)
+        return CEntry(call.libraries.perform, call.address, call)
 
     def _evaluate(self, x: Any, differentiating: bool) -> tuple[Any, np.ndarray]:
         if type(x) is not np.ndarray or x.shape != self.x0.shape or x.dtype.kind != "f":

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import itertools
 from pathlib import Path
@@ -60,8 +59,7 @@ def _target() -> str:
 def _through_xla(context: Any, *operands: Any, **how: Any) -> Any:
     exchange = _exchange(**how)
     context.module_context.add_keepalive(exchange)
-    perform = ctypes.cast(exchange.call.libraries.perform, ctypes.c_void_p).value or 0
-    addresses = {"call": np.uint64(exchange.call.address), "perform": np.uint64(perform)}
+    addresses = {"call": np.uint64(exchange.call.address), "perform": np.uint64(exchange.call.libraries.perform)}
     return ffi.ffi_lowering(_target())(context, *operands, **addresses)
 
 
