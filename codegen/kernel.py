@@ -70,7 +70,7 @@ def generate(network: Description, solver: Solver, substeps: int, dtype: str, va
         thaw(system)
     trained = [*system.states, *(name for name, array in system.arrays.items() if array.trainable)]
     trained += [delay.past for delay in system.delays]
-    given = [*system.data.values(), *system.ahead.values(), *system.given_starts.values()]
+    given = [*system.streams, *system.given_starts.values()]
     moving = [*trained, *given] if variant == "vjp" else trained
     logged = needs_operations(system, solver)
     in_jumps = moving_in_jumps(system) if logged else []

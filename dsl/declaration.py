@@ -165,7 +165,8 @@ class Declaration(Part):
             name: A Python identifier that is not yet used in the network.
             size: The number of units.
             output: A function of a SymPy expression that gives `out` from the activation.
-            interpolate: "hold" keeps each sample's value until the next sample. "linear" interpolates between them.
+            interpolate: "hold" keeps each sample's value until the next sample. "linear" interpolates between them,
+                and "cubic" follows a spline through them.
 
         Returns:
             The new group, with the quantities `a` and `out`.
@@ -174,11 +175,11 @@ class Declaration(Part):
             DeclarationError: If the name is invalid or taken, `size` is not from 1 to 1,000,000, `output` does not give
                 a valid expression, or `interpolate` is unknown.
         """
-        linear = values.one_of(interpolate, ("hold", "linear"), "interpolate", DeclarationError) == "linear"
+        values.one_of(interpolate, ("hold", "linear", "cubic"), "interpolate", DeclarationError)
         if isinstance(name, str) and name in self._data:
             raise DeclarationError(f"{name!r} already names data. Give the inputs another name.")
         group = self._add_group(Inputs, name, size, False, output=output)
-        group._linear = linear
+        group._interpolate = None if interpolate == "hold" else interpolate
         return group
 
     def units(

@@ -37,7 +37,9 @@ class Description:
         self.noisy = [variable.name for variable in self.variables if variable.noise != 0]
         self.events: Mapping[str, Event] = dict(network._events)
         self.events_in_order = network._events_in_order
-        self.interpolated = [name for name, group in self.groups.items() if isinstance(group, Inputs) and group._linear]
+        inputs = {name: group._interpolate for name, group in self.groups.items() if isinstance(group, Inputs)}
+        self.interpolated = [name for name, how in inputs.items() if how]
+        self.cubic = [name for name, how in inputs.items() if how == "cubic"]
         self.connections: Mapping[str, Connection] = dict(network.connections)
         self.structures: Mapping[str, Structure] = {name: c._structure for name, c in self.connections.items()}
         self.lags = {name: c._lag for name, c in self.connections.items() if isinstance(c._lag, np.ndarray)}

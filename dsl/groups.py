@@ -215,7 +215,7 @@ class Group(Part):
 class Inputs(Group):
     """Input units, whose activations are the trials' data of the same name. Create them with `net.inputs`."""
 
-    _linear = False  # whether the data is interpolated linearly between samples
+    _interpolate: str | None = None  # "linear" or "cubic", unless the data is held between samples
 
     @property
     def a(self) -> sp.Expr:

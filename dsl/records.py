@@ -170,7 +170,7 @@ def _part(network: Declaration, part: Any, tree: Callable[[Any], Any]) -> Record
         return {"kind": "state", "name": part.name, "owner": part._host} | ({} if part._host else {"size": part.size})
     record = {"name": part.name, "size": part.size, "output": tree(part.out)}
     if isinstance(part, Inputs):
-        return {"kind": "inputs", **record, **_used(interpolate="linear" if part._linear else None)}
+        return {"kind": "inputs", **record, **_used(interpolate=part._interpolate)}
     bias = network._parameters.get(f"{part.name}.bias")
     record["bias"] = bias and _init(bias.init)
     if isinstance(part, Units):

@@ -68,6 +68,8 @@ def remarks(network: Description, composer: Composer, names: Names, definitions:
         found.append(
             "elapsed is the time since the last sample, interval is the time between that sample and the next, and "
             "next is the data at the next sample."
+            + " A curvature is the second derivative of the spline through the samples."
+            * bool(system.curvatures)
         )
     for delay in system.delays:
         present, lag, past = (names.of[array] for array in (delay.present, delay.lag, delay.past))

@@ -54,12 +54,11 @@ class Structs:
 
         # Gradient starts with the same members as Parameters, so that the same offsets apply to both.
         self.vectors = [*self.rows, *self.totals, *self.constants]
-        data = [*system.data.values(), *system.ahead.values()]
-        given = self._arrays([*data, *system.given_starts.values()])
+        given = self._arrays([*system.streams, *system.given_starts.values()])
         self.lane_sums = [array for array in (*self.weights, *given) if array.name in needs.gradients]
 
         # Sample holds a pointer to each stream of the trials: these, the clamps and the starts.
-        self.streams = self._arrays([*data, *system.cotangents.values()])
+        self.streams = self._arrays([*system.streams, *system.cotangents.values()])
 
         self.partials = [array for array in system.arrays.values() if array.role is Role.PARTIAL]
 

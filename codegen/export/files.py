@@ -86,6 +86,7 @@ def write_c(
         "events": _events(system) if kernel.logged else [],
         "data": [arrays[array] for array in system.data.values() if array in read],
         "ahead": [arrays[array] for array in system.ahead.values()],
+        "curvatures": [arrays[array] for pair in system.curvatures.values() for array in pair],
         "readable": [(arrays[array], meaning) for array, meaning in readable.items()],
         "variables": _variables(system),
         "layers": [arrays[array] for array in system.activations.values() if array in system.definitions],

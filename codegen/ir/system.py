@@ -105,6 +105,9 @@ class System:
     masks: dict[str, Ref] = field(default_factory=dict)  # by connection
     cotangents: dict[str, str] = field(default_factory=dict)  # by group or readout
     ahead: dict[str, str] = field(default_factory=dict)  # the next sample of each interpolated input
+    curvatures: dict[str, tuple[str, str]] = field(
+        default_factory=dict
+    )  # of each cubic one, at this sample and the next
     events: dict[str, EventArrays] = field(default_factory=dict)
     # Each variable's activations after a jump.
     impulses: dict[str, str] = field(default_factory=dict)
@@ -153,6 +156,11 @@ class System:
     @property
     def states(self) -> list[str]:
         return [self.activations[name] for name in self.velocities]
+
+    @property
+    def streams(self) -> list[str]:
+        """The arrays that hold the trials' data, in the order in which the kernel receives them."""
+        return [*self.data.values(), *self.ahead.values(), *itertools.chain(*self.curvatures.values())]
 
     @property
     def quantities(self) -> dict[str, str]:

@@ -104,8 +104,13 @@ def _interpolate_inputs(translate: Translator) -> None:
         symbol = symbols.DataSymbol(name)
         held, where = translate.known[symbol], translate.range(symbol)
         ahead = builder.array(f"ahead_{name}", f"{name}.next", Role.DATA, *where)
-        line = held + Choose(interval > 0, elapsed / interval, 0) * (ahead - held)
-        translate.system.ahead[name] = ahead.array
+        part = Choose(interval > 0, elapsed / interval, 0)
+        line, translate.system.ahead[name] = held + part * (ahead - held), ahead.array
+        if name in translate.network.cubic:
+            here = builder.array(f"curvature_{name}", f"{name}.curvature", Role.DATA, *where)
+            there = builder.array(f"curvature_ahead_{name}", f"{name}.next_curvature", Role.DATA, *where)
+            line -= interval**2 * part * (1 - part) * ((2 - part) * here + (1 + part) * there) / 6
+            translate.system.curvatures[name] = here.array, there.array
         translate.known[symbol] = builder.value(f"a_{name}", f"{name}.a", line, *where, hoist=False)
 
 

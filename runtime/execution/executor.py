@@ -186,7 +186,7 @@ class Executor:
 
     def job(self, task: Any, variant: str, bound: BoundTrials, plan: Plan, **members: Any) -> Any:
         built = self.libraries(variant, plan.layout)
-        job = new_job(
+        return new_job(
             self.blank_job(variant, bound.packing),
             task=task,
             describe=built.describe,
@@ -196,8 +196,6 @@ class Executor:
             segment=plan.segment,
             **bound.members | members,
         )
-        job._arrays["read"] = bound.trials._arrays, bound.rows  # the streams and row slots point into these
-        return job
 
     def blank_job(self, variant: str, packing: Packing) -> Any:
         """A job with only the members that depend on the kernel and the packing."""

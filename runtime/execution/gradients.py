@@ -14,7 +14,7 @@ from ...dsl.symbols import Frozen
 from .. import resources
 from .executor import Executor, Options
 from .inputs import BoundTrials
-from .interface import Output, Task, array_of
+from .interface import Output, Task, array_of, fill
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,9 @@ def output(array: np.ndarray | None, offset: int, units: int) -> Any:
     if array is None:
         return Output(None, offset, units)
     sample_step = math.prod(array.shape[2:])
-    return Output(array.ctypes.data, offset, units, array.shape[1] * sample_step, sample_step * (array.shape[1] > 1))
+    return fill(
+        Output(None, offset, units, array.shape[1] * sample_step, sample_step * (array.shape[1] > 1)), values=array
+    )
 
 
 def outputs(name: str, found: list[Any]) -> dict[str, Any]:

@@ -15,10 +15,11 @@ from ...codegen.solvers.tableaux import Solver
 from ...dsl import values
 from ...dsl.description import Description
 from ...dsl.exceptions import DataError
+from ..data.splines import Spline
 from ..data.targets import refuse_impossible
 from ..data.trials import Trials
 from . import slots
-from .interface import Stream, array_of
+from .interface import Stream, array_of, fill
 from .packing import Packing
 
 _STEPS_RESOLVED = 16  # float32 must resolve this many distinct times within a step
@@ -49,7 +50,7 @@ class BoundTrials:
 
     def with_streams(self, more: list[Any]) -> BoundTrials:
         """A copy with more streams inserted after the data."""
-        streams = list(self.members["streams"])
+        streams = list(self.members["streams"].items)
         at = len(streams) - 2 * self.members["variables"]
         streams[at:at] = more
         return replace(
@@ -64,13 +65,12 @@ def require_trials(trials: object) -> Trials:
 
 
 def stream(array: np.ndarray | None, units: int, ahead: bool = False) -> Any:
-    """Describe a C-ordered array of shape `(trials or 1, samples or 1, units)`. The caller must keep it alive."""
+    """Describe a C-ordered array of shape `(trials or 1, samples or 1, units)`."""
     if array is None:
         return Stream(units=units)
-    assert array.flags.c_contiguous
     count, samples, width = array.shape
     steps = (samples * width * (count > 1), units * (samples > 1))
-    return Stream(array.ctypes.data, array.itemsize == 8, *steps, units, ahead)
+    return fill(Stream(None, array.itemsize == 8, *steps, units, ahead), values=array)
 
 
 class Inputs:
@@ -160,7 +160,12 @@ class Inputs:
             for name, units in sizes.items()
         ]
         data = self._sizes["data"]
-        streams[len(data) : len(data)] = [stream(trials._arrays["data"][n], data[n], True) for n in self._interpolated]
+        spline = Spline(trials) if self._network.cubic else None
+        curvatures = [spline.curvatures(trials.data[name]) for name in self._network.cubic if spline]
+        streams[len(data) : len(data)] = [
+            *(stream(trials._arrays["data"][name], data[name], True) for name in self._interpolated),
+            *(stream(array, array.shape[2], ahead) for array in curvatures for ahead in (False, True)),
+        ]
         return {
             "streams": array_of(Stream, streams),
             "stream_count": len(streams),
@@ -168,7 +173,7 @@ class Inputs:
             "absent_units": self._absent_units,
             "trials": trials.count,
             **clock,
-            **self._breaks(trials, clock["samples"]),
+            **self._breaks(trials, clock["samples"], curvatures),
             "lengths": trials._lengths,
             "trial_weights": trials.lengths / trials.lengths.mean() if by_length else None,
             "clamped": bool(trials._arrays["clamp"]),
@@ -197,12 +202,13 @@ class Inputs:
             self._last_clock = key, clock
         return clock
 
-    def _breaks(self, trials: Trials, samples: int) -> dict[str, Any]:
+    def _breaks(self, trials: Trials, samples: int, curvatures: list[np.ndarray]) -> dict[str, Any]:
         """The members of a Job that say how far a step may reach from each sample."""
         if self._watched is None:
             return {}
         lead_in = trials._leads_in
         watched = [(name in self._interpolated, trials._arrays["data"][name]) for name in self._watched]
+        watched += [(True, array) for array in curvatures]
         watched += [(False, clamp) for clamp in trials._arrays["clamp"].values()]
         varying = [(linear, array) for linear, array in watched if array.shape[1] > 1]
         # Whether the data jumps, or bends, at each sample.

@@ -41,7 +41,9 @@ Copy, Call = map(_struct, ("Copy", "Call"))
 
 
 def array_of(struct: Any, items: list[Any]) -> Any:
-    return (struct * len(items))(*items)
+    array = (struct * len(items))(*items)
+    array.items = items  # they keep alive what they point at
+    return array
 
 
 def new_job(like: Any = None, **members: Any) -> Any:

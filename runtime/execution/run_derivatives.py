@@ -12,6 +12,7 @@ import numpy as np
 from ...dsl import values
 from ...dsl.exceptions import DataError, DivergenceError
 from .. import resources
+from ..data.splines import Spline
 from ..data.trials import Trials
 from .calls import Evaluator
 from .executor import Executor, Options
@@ -54,10 +55,15 @@ def vjp(executor: Executor, params: Any, trials: Trials, cotangents: Any, option
     resources.require(2 * size, "The gradient of the data", "Take fewer trials at a time.")
     data = {name: np.zeros(shape) for name, shape in shapes.items()}
     start = {name: np.zeros((trials.count, 1, array.shape[2])) for name, array in bound.trials._arrays["start"].items()}
-    call, ahead = pullback(executor, bound, options, given, data, start)
+    # Each cubic input's curvatures have gradients too, which the spline passes on to the values.
+    curved = {name: pair for name, pair in executor.system.curvatures.items() if data[name].shape[1] > 1}
+    bends = {array: np.zeros_like(data[name]) for name, pair in curved.items() for array in pair}
+    call, ahead = pullback(executor, bound, options, given, data, start, bends)
     loss, slopes = call(packed).scores[0, :1], call.gradients[0, :-1]
     for name, early in ahead.items():
         data[name] += np.roll(early, 1, axis=1)
+    for name, (here, there) in curved.items():
+        data[name] += Spline(bound.trials).pull_back(bends[here] + np.roll(bends[there], 1, axis=1))
     numbers = (loss, slopes, *data.values(), *start.values())
     if not all(np.abs(array).max(initial=0) <= executor.largest for array in numbers):
         raise diagnose(executor, packed, bound, options, slopes, scoring=False)
@@ -77,11 +83,18 @@ def vjp(executor: Executor, params: Any, trials: Trials, cotangents: Any, option
 
 
 def pullback(
-    executor: Executor, bound: BoundTrials, options: Options, cotangents: Params, data: Params, start: Params
+    executor: Executor,
+    bound: BoundTrials,
+    options: Options,
+    cotangents: Params,
+    data: Params,
+    start: Params,
+    others: Params,
 ) -> tuple[Evaluator, Params]:
-    """Prepare a vector-Jacobian product, which adds to the float64 arrays in `data` and `start`.
+    """Prepare a vector-Jacobian product, which adds to the float64 arrays in `data`, `start` and `others`.
 
-    Also return the arrays that receive the rest of an interpolated input's gradient, one sample early.
+    `others` go by the kernel's names. Also return the arrays that receive the rest of an interpolated input's gradient,
+    one sample early.
     """
     kernel, sizes = executor.kernel("vjp"), executor.network.sizes
     system, places = kernel.system, kernel.structs.gradient
@@ -93,15 +106,14 @@ def pullback(
         for name, x in found.items()
         if arrays.get(name) in places
     ]
+    wanted += [output(x, places[array], x.shape[2]) for array, x in others.items() if array in places]
     starts = [output(x, kernel.structs.values[system.activations[name]], x.shape[2]) for name, x in start.items()]
     more = outputs("data_adjoint", wanted) | outputs("start_adjoint", starts)
     if any(data[name].shape[1] > 1 for name in data.keys() & executor.inputs.driving):
         # Step to every sample: each has its own gradient, even if it equals the previous one.
         more |= {"breaks": None, "by_samples": True}
     bound = bound.with_streams([stream(x, x.shape[2]) for x in given])
-    call = executor.prepared(Task.GRADIENT, "vjp", bound, options, **more)
-    call.jobs[0]._arrays["cotangents"] = given
-    return call, ahead
+    return executor.prepared(Task.GRADIENT, "vjp", bound, options, **more), ahead
 
 
 def _checked_cotangents(executor: Executor, trials: Trials, cotangents: Any) -> dict[str, np.ndarray]:

@@ -12,7 +12,7 @@ from ...codegen.kernel import Kernel
 from ...dsl.description import Description
 from ..data.rows import matched
 from ..data.trials import Trials
-from .interface import Direction, RowSlot, Sums, array_of
+from .interface import Direction, RowSlot, Sums, array_of, fill
 from .packing import Packing
 
 
@@ -46,7 +46,7 @@ def trial_rows(packing: Packing, trials: Trials) -> dict[str, np.ndarray]:
 
 def row_members(packing: Packing, rows: dict[str, np.ndarray]) -> dict[str, Any]:
     slots = [
-        RowSlot(place, packing.places[name][0].size, rows[parameter.by].ctypes.data)
+        fill(RowSlot(place, packing.places[name][0].size), rows=rows[parameter.by])
         for name, parameter in packing.parameters.items()
         if parameter.by
         for place in packing.places[name][0].reshape(-1).tolist()

@@ -101,6 +101,11 @@ class Layer:
                     f"data has {values.shown(name)}, which the model lacks. It has {values.listed(network.data)}."
                     + values.suggestion(name, network.data)
                 )
+            if kind == "data" and name in network.cubic:
+                raise DataError(
+                    f"data has {name!r}, a cubic input, whose spline is fitted to the trials. Put it in the trials, or "
+                    "declare it with interpolate='linear'."
+                )
         own = self._load()[1].trials
         kept = {*self._executor.kernel().structs.values, *map(system.data.get, own._arrays["data"])}
         names = [
@@ -163,7 +168,7 @@ class Layer:
         data, start = (
             {n: np.zeros(x.shape) for (k, n), x in places.items() if k == kind} for kind in ("data", "start")
         )
-        call, ahead = pullback(executor, bound, self._options, cotangents, data, start)
+        call, ahead = pullback(executor, bound, self._options, cotangents, data, start, {})
 
         def sources(kind: str, name: str) -> list[Link]:
             if kind == "params":  # the gradient of one that is not trainable is 0

@@ -15,6 +15,7 @@ from ...dsl.description import Description
 from ...dsl.exceptions import AccuracyWarning, DataError, DeclarationError, DivergenceError
 from ...dsl.expressions import nodes
 from ...dsl.symbols import Quantity
+from ..data.splines import Spline
 from ..data.trials import Trials
 from ..execution.executor import Executor, Options
 from ..execution.inputs import BoundTrials
@@ -44,7 +45,7 @@ class StepCheck:
             for each in _read_by(measured, measured.error)
         ]
         self._applies = bool(self._names) and not model.discrete and not model._recipe.rtol
-        self._kept: list[tuple[BoundTrials, BoundTrials, Simulation, Simulation]] = []
+        self._kept: list[tuple[Simulation, Simulation]] = []
 
     def __call__(self, packed: np.ndarray) -> float | None:
         """Return the largest relative change, or None if there is no fixed step or the run fails."""
@@ -53,7 +54,7 @@ class StepCheck:
         squares, counts = np.zeros(len(self._names)), np.zeros(len(self._names))
         least, most = np.full(len(self._names), np.inf), np.full(len(self._names), -np.inf)
         try:
-            for *_, coarse, fine in self._kept or self._simulations(packed):
+            for coarse, fine in self._kept or self._simulations(packed):
                 for simulation in (coarse, fine):
                     simulation.faults[:] = -1
                     simulation.run(packed)
@@ -77,11 +78,8 @@ class StepCheck:
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             return float(np.where(squares == 0, 0, np.sqrt(squares / counts) / np.maximum(most - least, floor)).max())
 
-    def _simulations(self, packed: np.ndarray) -> Iterator[tuple[BoundTrials, BoundTrials, Simulation, Simulation]]:
-        """Yield the coarse and fine simulations in batches of trials. A single batch is kept for the next fit.
-
-        The bound trials are yielded too, because a simulation points into them and they must stay alive.
-        """
+    def _simulations(self, packed: np.ndarray) -> Iterator[tuple[Simulation, Simulation]]:
+        """Yield the coarse and fine simulations in batches of trials. A single batch is kept for the next fit."""
         trials, arrays = self._trials, self._executor.system.arrays
         width = sum(arrays[name].size for name in self._names)
         width += sum(x.shape[2] for kind in ("data", "clamp") for x in trials._arrays[kind].values() if x.shape[1] > 1)
@@ -93,7 +91,7 @@ class StepCheck:
                 part = part._as_run(run.t, run.lengths)
             finer, halved = self._halved(part)
             coarse, fine = self._bind(part), finer.bind(halved, scoring=False, packing=self._packing)
-            pair = coarse, fine, self._simulation(self._executor, coarse), self._simulation(finer, fine)
+            pair = self._simulation(self._executor, coarse), self._simulation(finer, fine)
             if part is trials:
                 self._kept = [pair]
             yield pair
@@ -101,7 +99,7 @@ class StepCheck:
     def _halved(self, trials: Trials) -> tuple[Executor, Trials]:
         network = self._executor.network
         if all(variable.impulse == 0 for variable in network.variables):
-            return self._executor, with_midpoints(trials, network.interpolated)
+            return self._executor, with_midpoints(trials, network.interpolated, network.cubic)
         return self._twice_the_substeps, trials
 
     @cached_property
@@ -116,7 +114,7 @@ class StepCheck:
         return Simulation(executor, bound, self._options, self._names, bound.trials.samples)
 
 
-def with_midpoints(trials: Trials, interpolated: Sequence[str]) -> Trials:
+def with_midpoints(trials: Trials, interpolated: Sequence[str], cubic: Sequence[str] = ()) -> Trials:
     """Insert a sample in each gap, including that from t0. It repeats the previous data unless that is interpolated."""
     lead_in = int(trials._leads_in)
     source = np.maximum(np.arange(-lead_in, 2 * trials.samples - 1) // 2, 0)
@@ -138,6 +136,10 @@ def with_midpoints(trials: Trials, interpolated: Sequence[str]) -> Trials:
         }
         for kind in ("data", "clamp")
     }
+    for name in (name for name in cubic if finer["data"][name].shape[1] > 1):
+        bends, gaps = Spline(trials).curvatures(trials.data[name]), np.diff(np.atleast_2d(trials.times))[:, :, None]
+        finer["data"][name] = doubled(trials.data[name], linear=True)
+        finer["data"][name][:, lead_in + 1 :: 2] -= gaps**2 * (bends[:, 1:] + bends[:, :-1]) / 16
     return trials.replace(times=times, lengths=2 * trials.lengths - 1 + lead_in, **finer)
 
 

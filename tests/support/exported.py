@@ -6,6 +6,7 @@ import shutil
 import subprocess
 
 import numpy as np
+from scipy.interpolate import CubicSpline
 
 import dynamold as dm
 from dynamold.codegen.ir.system import ascii_name
@@ -60,6 +61,10 @@ def run_in_c(model, params, trials, folder, compiler=COMPILERS[0]):
         if f" ahead_{ascii_name(name)}[" in inputs:
             read.append(f"READ(in.ahead_{ascii_name(name)})")
             columns.append(np.concatenate([array[0, 1:], array[0, -1:]]))
+        if f" curvature_{ascii_name(name)}[" in inputs:
+            read.append(f"READ(in.curvature_{ascii_name(name)}) READ(in.curvature_ahead_{ascii_name(name)})")
+            curvatures = CubicSpline(trials.times, array[0])(trials.times, 2)
+            columns += [curvatures, np.roll(curvatures, -1, axis=0)]
     for name, array in trials.clamp.items():
         clamp = f"clamp_{ascii_name(name)}"
         read.append(f"static {real} {clamp}[{array.shape[2]}]; READ({clamp}) in.{clamp} = {clamp};")

@@ -139,7 +139,7 @@ def test_noise_is_refused(solver):
         (lambda net, v: net.connect("w", v, net.event("e", v.a > 1)), "connects an event"),
         (lambda net, v: net.connect("w", net.event("e", v.a > 1), net.layer("y", 1)), "connects an event"),
         (lambda net, v: net.connect("w", (net.event("e", v.a > 1), v), v), "connects an event"),
-        (lambda net, v: net.inputs("x", 1, interpolate="cubic"), "interpolate"),
+        (lambda net, v: net.inputs("x", 1, interpolate="quintic"), "interpolate"),
     ],
 )
 def test_bad_declarations_are_refused(declare, message):
