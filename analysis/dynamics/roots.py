@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ...runtime import newton
 from .field import Field
 from .flow import EPS
 
-_ROUNDING = 1000 * EPS  # a velocity is zero if moving the point by this share of its size could account for it
 _PERTURBATIONS = 10.0 ** np.arange(-14, 7)
 MOST_ENTRIES = 2**22  # the most entries of Jacobians that are held at once
 
@@ -83,61 +83,22 @@ def merge(roots: list[Root], more: list[Root]) -> list[Root]:
     return roots[known:]
 
 
-def _balanced(slopes: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Jacobians with rows and columns of size 1, and the units of velocity and of position that make them so."""
-    scaled = slopes * sizes[:, None]
-    rows = np.maximum(np.abs(scaled).sum(axis=2), 1e-290)
-    scaled /= rows[:, :, None]
-    columns = np.abs(scaled).max(axis=1)
-    columns[columns < 1e-30] = 1
-    return scaled / columns[:, None], rows, sizes / columns
-
-
 def _descend(field: Field, starts: np.ndarray, scale: np.ndarray | float) -> np.ndarray:
-    """Levenberg-Marquardt, rescaled at each step. Returns the ends whose velocity is zero to rounding."""
-    points, velocities = starts.copy(), field.flow(starts)
-    damping, misfit = np.full(len(points), 1e-3), np.full(len(points), np.inf)
-    active = np.flatnonzero(np.isfinite(velocities).all(axis=1))
-    # Far starts and multiple roots converge slowly, and a small field can afford to wait for them.
-    for remaining in reversed(range(120 if field.size <= 16 else 40)):
-        if not len(active):
-            break
-        slopes, rows, units = _balanced(field.slope(points[active]), np.maximum(np.abs(points[active]), scale))
-        residuals = velocities[active] / rows
-        misfit[active] = np.where(velocities[active].any(axis=1), np.abs(residuals).max(axis=1), 0)
-        going = (misfit[active] > EPS / 8) & (misfit[active] < 1e100) & (damping[active] < 1e5) & (remaining > 0)
-        active, slopes, rows, units, residuals = (x[going] for x in (active, slopes, rows, units, residuals))
-        steps = _damped_steps(slopes, residuals, damping[active]) * units
-
-        # A shorter step costs far less than another Jacobian.
-        waiting, before = np.arange(len(active)), np.linalg.norm(residuals, axis=1)
-        for share in (1, 0.3, 0.05):
-            tried = points[active[waiting]] + share * steps[waiting]
-            after = field.flow(tried)
-            better = np.linalg.norm(after / rows[waiting], axis=1) < before[waiting]
-            moved = active[waiting[better]]
-            points[moved], velocities[moved] = tried[better], after[better]
-            damping[moved] *= 0.03 if share == 1 else 3
-            if not len(waiting := waiting[~better]):
-                break
-        stuck = active[waiting]
-        damping[stuck] = np.where(misfit[stuck] <= _ROUNDING, np.inf, np.maximum(100 * damping[stuck], 1e-6))
-    order = np.argsort(misfit, kind="stable")
-    return snapped(field, points[order[misfit[order] <= _ROUNDING]])
+    """The ends, from these starts, whose velocity is zero to rounding. The best come first."""
+    points, misfits = newton.descend(
+        lambda points, _: field.flow(points),
+        lambda points, _: newton.balanced(field.slope(points), np.maximum(np.abs(points), scale)),
+        starts,
+        120 if field.size <= 16 else 40,  # far starts and multiple roots are slow, and a small field can afford to wait
+    )
+    order = np.argsort(misfits, kind="stable")
+    return snapped(field, points[order[misfits[order] <= newton.ROUNDING]])
 
 
 def snapped(field: Field, points: np.ndarray) -> np.ndarray:
     """Set entries that are within rounding of 0 to 0, unless that makes a velocity larger."""
-    rounded = np.where(np.abs(points) < _ROUNDING, 0, points)
+    rounded = np.where(np.abs(points) < newton.ROUNDING, 0, points)
     return np.where((np.abs(field.flow(rounded)) <= np.abs(field.flow(points))).all(axis=1)[:, None], rounded, points)
-
-
-def _damped_steps(slopes: np.ndarray, residuals: np.ndarray, damping: np.ndarray) -> np.ndarray:
-    transposed = slopes.transpose(0, 2, 1)
-    normal = transposed @ slopes
-    size = slopes.shape[1]
-    normal[:, range(size), range(size)] += np.maximum(damping, 4 * size * EPS)[:, None]
-    return -np.linalg.solve(normal, transposed @ residuals[:, :, None])[:, :, 0]
 
 
 def examine(field: Field, point: np.ndarray, scale: np.ndarray | float) -> Root | None:
@@ -147,19 +108,19 @@ def examine(field: Field, point: np.ndarray, scale: np.ndarray | float) -> Root 
         return None
     if not np.isfinite(slope).all():
         return Root(point, slope[0], False, 5e-4 * size)
-    balanced, rows, units = (x[0] for x in _balanced(slope, size[None]))
+    balanced, weights, units = (x[0] for x in newton.balanced(slope, size[None]))
     left, strengths, right = np.linalg.svd(balanced)
 
     # The point is regular if, at some distance along its weakest direction, the field is what the Jacobian says.
     direction = right[-1] * units
     nudges = np.concatenate([[0], _PERTURBATIONS, -_PERTURBATIONS]) / np.abs(direction / size).max()
-    felt = field.flow(point + nudges[:, None] * direction) / rows @ left[:, -1]
+    felt = field.flow(point + nudges[:, None] * direction) * weights @ left[:, -1]
     expected = strengths[-1] * nudges[1:]
     agrees = (np.abs(felt[1:] - felt[0] - expected) < 3e-3 * np.abs(expected)) & (np.abs(expected) > 10 * abs(felt[0]))
     if strengths[-1] < 1e-13 or not agrees.any():
         return Root(point, slope[0], False, 5e-4 * size)
     inverse = np.abs((right.T / strengths) @ left.T)
-    noise = np.abs(field.flow(point[None])[0]) / rows + 64 * EPS
+    noise = np.abs(field.flow(point[None])[0]) * weights + 64 * EPS
     root = Root(point, slope[0], True, 4 * units * (inverse @ noise))
     root.kinked = _sides_differ(field, root)
     return root

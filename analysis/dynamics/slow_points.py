@@ -10,6 +10,7 @@ import numpy as np
 
 from ...dsl import values
 from ...dsl.exceptions import DataError
+from ...runtime import newton
 from ...runtime.execution.runs import Run
 from ...runtime.model import Model
 from ..plots import palette
@@ -203,46 +204,25 @@ def _typical(sizes: np.ndarray) -> float:
 
 
 def _minima(field: Field, starts: np.ndarray, length: float) -> np.ndarray:
-    """Levenberg-Marquardt on |D|². Returns the ends that are local minima. `length` is the size of the region.
+    """The local minima of |D|² that these starts lead to. `length` is the size of the region."""
 
-    Gauss-Newton omits the curvature that comes from a change of slope. That is the only curvature at the ghost of a
-    fixed point, or across a kink such as a ReLU's, so it is estimated from the steps that fail. The descent can then
-    slide along the kink.
-    """
-    points, velocities = starts.copy(), field.flow(starts)
-    costs, damping = np.square(velocities).sum(axis=1), np.full(len(points), 0.1)
-    active = np.flatnonzero(np.isfinite(costs) & (costs > 0))
-    identity = np.eye(field.size)
-    curvatures = np.zeros((len(points), *identity.shape))
-    for _ in range(_ITERATIONS):
-        if not len(active):
-            break
-        slopes = np.nan_to_num(field.slope(points[active]), posinf=0, neginf=0)
-        # In one dimension the slope is 0 at a minimum, so the speed is added to keep this rate above 0.
-        rates = np.sqrt(np.square(slopes).sum(axis=(1, 2)) / field.size + costs[active] / length**2)
-        hessians = slopes.mT @ slopes + curvatures[active]
-        least = 4 * EPS * np.einsum("kii->k", hessians)
-        hessians += np.maximum(damping[active] * rates**2, least)[:, None, None] * identity
-        steps = -np.linalg.solve(hessians, slopes.mT @ velocities[active, :, None])[:, :, 0]
-        steps *= np.minimum(1, 0.25 * length / np.linalg.norm(steps, axis=1, keepdims=True))
-        expected = costs[active] - np.square(velocities[active] + (slopes @ steps[:, :, None])[:, :, 0]).sum(axis=1)
-        after = field.flow(points[active] + steps)
-        gains = costs[active] - np.square(after).sum(axis=1)
-        better = gains > 0
-        moved = active[better]
-        points[moved], velocities[moved] = points[moved] + steps[better], after[better]
-        costs[moved] = np.square(after[better]).sum(axis=1)
-        failed, tried = active[~better], steps[~better]
-        bends = (velocities[failed, None] @ (field.slope(points[failed] + tried) - slopes[~better]))[:, 0]
-        along = (bends * tried).sum(axis=1)
-        learnt = np.isfinite(along) & (along > 0)
-        curvatures[failed[learnt]] += (4 * bends[:, :, None] * bends[:, None] / along[:, None, None])[learnt]
-        curvatures[moved] *= 0.7
-        damping[moved] *= 0.3
-        damping[failed] *= np.where(learnt, 1.5, 5)
-        rounding = np.square(4 * EPS * rates * np.linalg.norm(points[active], axis=1).clip(min=EPS))
-        active = active[(expected > 1e-14 * costs[active]) & (costs[active] > rounding) & (damping[active] < 1e12)]
-    points = roots.snapped(field, points[np.isfinite(costs)])
+    def slope(points: np.ndarray) -> np.ndarray:
+        return np.nan_to_num(field.slope(points), posinf=0, neginf=0)
+
+    # In one dimension the slope is 0 at a minimum, so the speed is added to keep this rate above 0.
+    squares = np.square(slope(starts)).sum(axis=(1, 2)) / field.size + np.square(field.flow(starts) / length).sum(
+        axis=1
+    )
+    weights = 1 / np.sqrt(squares)[:, None]
+    points, misfits = newton.descend(
+        lambda points, _: field.flow(points),
+        lambda points, which: (slope(points) * weights[which, None], weights[which], np.ones_like(points)),
+        starts,
+        _ITERATIONS,
+        damping=0.1,
+        minima_within=length,
+    )
+    points = roots.snapped(field, points[np.isfinite(misfits)])
     return points[_at_minimum(field, points, _DISTINCT * length)]
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from ...codegen.ir.system import ACTIVATIONS, SWITCH_TIME, TIME, VELOCITIES
 from ...dsl.exceptions import DataError, UnsettledError
 from ..data.trials import Trials
+from ..newton import descend, times
 from .executor import Executor, Options
 from .gradients import Result, gradient, jacobians, output, outputs
 from .inputs import BoundTrials
@@ -22,7 +23,7 @@ from .simulation import simulate
 # How near a trial must end to its fixed point, as a fraction of each unit's magnitude. The first bound always suffices.
 # The second suffices if the dynamics is nearly linear between the two points.
 _CLOSE, _WITHIN_REACH = 1e-4, 0.1
-_NEWTON_STEPS = 12
+_NEWTON_STEPS = 20
 _BATCH_ENTRIES = 2**22  # the most activations that are held in memory at once
 _ADVICE = (
     "Give them more samples or a smaller step. A network that oscillates has no equilibrium to train: "
@@ -81,7 +82,7 @@ def at_equilibrium(executor: Executor, packed: np.ndarray, bound: BoundTrials, o
     at, by_activation = starting_at(state), np.zeros((trials.count, 1, executor.state_size))
     wanted = output(by_activation, executor.kernel().structs.values[ACTIVATIONS], executor.state_size)
     gradient(executor, packed, at, options, "adjoint", **outputs("start_adjoint", [wanted]))
-    multipliers = np.ascontiguousarray(_times(inverses.mT, -by_activation[:, 0] * free))
+    multipliers = np.ascontiguousarray(times(inverses.mT, -by_activation[:, 0] * free))
     place = executor.kernel().structs.values[VELOCITIES]
     return gradient(executor, packed, at, options, "adjoint", end_adjoints=multipliers, end_adjoints_at=place)
 
@@ -106,31 +107,40 @@ class _Newton:
 
     def solve(self, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the fixed points, the Jacobians there, and their inverses."""
-        state, velocities, jacobians = self._end, self._velocities, self._jacobians
-        for iteration in range(_NEWTON_STEPS + 1):
-            if iteration:
-                velocities, jacobians = self._linearise(state)
-            terms = _times(np.abs(jacobians), np.maximum(sizes, np.abs(state)))  # the size of each velocity's terms
-            inverses, regular = _inverted(jacobians, terms)
-            step = -_times(inverses, velocities)
-            if not iteration:
-                first_step, slow = step, (np.abs(velocities) <= _WITHIN_REACH * terms).all(axis=1)
-            # Rounding in terms that the Jacobian does not show, such as constants, may keep the steps from shrinking.
-            tolerance = self._eps ** (0.7 if iteration < _NEWTON_STEPS else 0.5)
-            converged = regular & (np.abs(step) <= tolerance * _times(np.abs(inverses), terms)).all(axis=1)
-            going = regular & ~converged & (np.abs(state + step) < self._largest).all(axis=1)
-            if not going.any() or iteration == _NEWTON_STEPS:
-                break
-            state = np.where(going[:, None], state + step, state)
+        state, velocities, jacobians = self._end.copy(), self._velocities, self._jacobians
+        inverses, regular = np.zeros_like(jacobians), np.zeros(len(state), bool)
 
+        def flow(points: np.ndarray, trials: np.ndarray) -> np.ndarray:
+            nonlocal velocities, jacobians
+            if (state[trials] != points).any():
+                state[trials] = np.nan_to_num(points).clip(-self._largest, self._largest)
+                velocities, jacobians = self._linearise(state)
+            return velocities[trials]
+
+        def in_steps(points: np.ndarray, trials: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            """Weigh a velocity by the Newton step that it calls for, so that a stiff network converges as fast."""
+            terms = np.abs(flow(points, trials))  # the size of each velocity's terms
+            terms += times(np.abs(jacobians[trials]), np.maximum(sizes[trials], np.abs(points)))
+            inverses[trials], regular[trials] = _inverted(jacobians[trials], terms)
+            units = times(np.abs(inverses[trials]), terms).clip(min=1e-290)
+            weights = np.where(regular[trials, None, None], inverses[trials] / units[:, :, None], np.nan)
+            return np.broadcast_to(np.eye(points.shape[1]), weights.shape), weights, units
+
+        # Rounding in terms that the Jacobian does not show, such as constants, may keep the steps from shrinking.
+        enough, rounding = self._eps**0.7, self._eps**0.5
+        ends, misfits = descend(flow, in_steps, self._end, _NEWTON_STEPS, damping=0, enough=enough, rounding=rounding)
+        converged = regular & (misfits <= rounding)
         if not self._trusted:
-            near = converged & self._near(state, first_step, sizes)
+            terms = times(np.abs(self._jacobians), np.maximum(sizes, np.abs(self._end)))
+            slow = (np.abs(self._velocities) <= _WITHIN_REACH * terms).all(axis=1)
+            first_step = -times(_inverted(self._jacobians, terms)[0], self._velocities)
+            near = converged & self._near(ends, first_step, sizes)
             _require(near | (slow & ~regular), f"did not settle. {_ADVICE}")
         _require(regular, "settled where ∂D/∂A is singular, so the fixed point is not isolated. Use method='adjoint'.")
         _require(
             converged, "slowed down, but not at a fixed point. Give them more samples, and tighten dm.End(settled=)."
         )
-        return state, jacobians, inverses
+        return ends, jacobians, inverses
 
     def leaving(self, state: np.ndarray, jacobians: np.ndarray, free: np.ndarray, discrete: bool) -> np.ndarray:
         """Which trials ended with a velocity, beyond rounding error, along a non-decaying mode of the fixed point."""
@@ -143,8 +153,8 @@ class _Newton:
         # A fixed point on a kink has a Jacobian for each side. Use the one at the trial's end if its linearisation
         # predicts the fixed point.
         offset = state - self._end
-        miss = np.abs(self._velocities + _times(self._jacobians, offset))
-        straight = (miss <= 0.01 * _times(np.abs(self._jacobians), np.abs(offset))).all(axis=1)
+        miss = np.abs(self._velocities + times(self._jacobians, offset))
+        straight = (miss <= 0.01 * times(np.abs(self._jacobians), np.abs(offset))).all(axis=1)
         leaving = np.zeros(len(free), bool)
         for trial in np.flatnonzero(self._velocities.any(axis=1)):
             units = free[trial]
@@ -159,7 +169,7 @@ class _Newton:
     def _near(self, state: np.ndarray, first_step: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         # If a unit's inputs cancel, its scale is the magnitude that those inputs would otherwise give it.
         sizes, leaks = np.maximum(sizes, np.abs(state)), np.abs(np.diagonal(self._jacobians, axis1=1, axis2=2))
-        sizes = np.where(leaks > 0, _times(np.abs(self._jacobians), sizes) / leaks, sizes)
+        sizes = np.where(leaks > 0, times(np.abs(self._jacobians), sizes) / leaks, sizes)
         distance, miss = (
             np.max(np.abs(offset) / sizes, axis=1, where=sizes > 0, initial=0)
             for offset in (state - self._end, state - self._end - first_step)
@@ -205,10 +215,6 @@ def _by_variable(executor: Executor, state: np.ndarray) -> dict[str, np.ndarray]
 def _among_free(jacobians: np.ndarray, free: np.ndarray) -> np.ndarray:
     """Give each clamped unit a row and column of the identity, which leaves it out of every solve."""
     return np.where(free[:, :, None] & free[:, None, :], jacobians, np.eye(free.shape[1]))
-
-
-def _times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    return (matrices @ vectors[..., None])[..., 0]
 
 
 def _inverted(matrices: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
