@@ -28,6 +28,7 @@ _PUBLIC: dict[str, tuple[str, str | None]] = {
             "dsl.measurements.distributions": "Categorical Laplace LogNormal LogUniform NegativeBinomial Normal "
             "Poisson Uniform",
             "dsl.symbols": "exprel identity logistic relu softplus t",
+            "imports.sbml.reader": "read_sbml",
             "runtime.interop.export": "export",
             "runtime.interop.frameworks": "as_jax as_torch",
             "runtime.training.fit": "Fit load",
@@ -82,6 +83,7 @@ if _typing.TYPE_CHECKING:
     from .dsl.symbols import relu as relu
     from .dsl.symbols import softplus as softplus
     from .dsl.symbols import t as t
+    from .imports.sbml.reader import read_sbml as read_sbml
     from .runtime.data.sequences import elman as elman
     from .runtime.data.sequences import jordan as jordan
     from .runtime.data.sequences import sequence_trials as sequence_trials

@@ -9,7 +9,7 @@ import tomllib
 import pytest
 from project import ROOT
 
-LAYERS = ["dsl", "codegen", "runtime", "analysis", "cli"]
+LAYERS = ["dsl", "codegen", "runtime", "imports", "analysis", "cli"]
 SOURCES = [path for layer in LAYERS for path in sorted((ROOT / layer).rglob("*.py"))]
 FOLDERS = sorted({path.parent for path in SOURCES})
 

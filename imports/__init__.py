@@ -1,0 +1,1 @@
+"""Readers of other tools' formats. Each is a client of the DSL."""

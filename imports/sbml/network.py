@@ -1,0 +1,35 @@
+"""Declares a whole model in a network."""
+
+from __future__ import annotations
+
+from ...dsl.callers import warn
+from ...dsl.symbols import t
+from . import mathml
+from .quantities import Quantities
+
+
+def declare_equations(quantities: Quantities) -> None:
+    """Declare all that decides how the state moves: the parameters, the equations and the events."""
+    quantities.declare()
+    for event in quantities.model.events.values():
+        raise event.place.error("Events are not supported.")
+
+
+def declare_outputs(quantities: Quantities) -> None:
+    """Make an output of each id that is neither a parameter nor a state variable, and of each constraint."""
+    model, network = quantities.model, quantities.network
+    for name, part in (model.entities | model.reactions).items():
+        if quantities.has_value(name):
+            value = quantities.value(name)
+            if not network._taken(name):
+                with part.place.blamed():
+                    network.output(name, value)
+    if not network.groups and not network._outputs:  # a run must have something to record
+        network.output(model.fresh("time"), t)
+    for name, holds in model.constraints.items():
+        with holds.place.blamed():
+            network.output(name, mathml.as_number(quantities.condition(holds)))
+        warn(
+            f"{holds.place.file}, line {holds.place.line}: A run does not stop where this constraint fails. "
+            f"run[{name!r}] is 1 where it holds, and 0 elsewhere."
+        )
