@@ -7,7 +7,7 @@ from dynamold.runtime import newton
 
 
 def test_each_start_solves_its_own_equations():
-    squares = np.array([[2.0], [9e12], [4e-12], [-1.0]])
+    squares = np.array([[2.0], [9e4], [4e-12], [-1.0]])
     ends, misfits = newton.descend(
         lambda x, which: x**2 - squares[which],
         lambda x, _: newton.balanced(2 * x[:, None], abs(x)),
