@@ -6,6 +6,8 @@ A command's docstring is its help text. Heavy imports are inside `run`, so that 
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -28,6 +30,7 @@ _COMMANDS = {
     "export": "write a fit as plain C99",
     "sweep": "train over many seeds and settings",
 }
+_OBJECTS_A_COLLECTION = 100_000
 _EPILOG = """\
 A model file is a Python file that defines `net`. For training, it also defines `trials` and any settings.
 Run `dynamold COMMAND --help` for the options of a command.
@@ -43,6 +46,10 @@ examples:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     words = list(sys.argv[1:] if argv is None else argv)
+    if argv is None:
+        # The process is ours. Searching the libraries' objects for cycles, as they load and at exit, frees nothing.
+        gc.set_threshold(_OBJECTS_A_COLLECTION)
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal has ∂
     try:

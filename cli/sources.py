@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import warnings
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..dsl.exceptions import DataError
+from .messages import tell
 from .model_files import CHOICES, COMPILE_SETTINGS, ModelFile, load_model_file
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def load_fit(path: Path) -> Fit:
         raise DataError(f"{path} has no {FIT}. Name one of its fits, such as {found}.")
     fit = load(fit_path(path))
     if fit.status in ("diverged", "interrupted", "running"):
-        warnings.warn(f"The training of {path} is unfinished: {fit.status} at epoch {fit.epochs}.", stacklevel=2)
+        tell(f"warning: The training of {path} is unfinished: {fit.status} at epoch {fit.epochs}.")
     return fit
 
 

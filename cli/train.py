@@ -15,7 +15,6 @@ from __future__ import annotations
 import argparse
 import contextlib
 import difflib
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -212,10 +211,7 @@ def _warn_of_misspellings(file: ModelFile) -> None:
         if setting in CONTROL and not file.has_error_control:
             continue
         if setting not in file.namespace and (close := difflib.get_close_matches(setting, names, 1, 0.85)):
-            warnings.warn(
-                f"{file.path} defines `{names[close[0]]}`, which is not a setting. Did you mean `{setting}`?",
-                stacklevel=2,
-            )
+            tell(f"warning: {file.path} defines `{names[close[0]]}`, which is not a setting. Did you mean `{setting}`?")
 
 
 @contextlib.contextmanager
@@ -246,7 +242,7 @@ def _write_history(fit: Fit, folder: Path) -> None:
         plots.activations(fit, right)
     except DynamoldError as problem:  # a whole run may not fit in memory, even though training did
         right.set_axis_off()
-        warnings.warn(f"The plot shows only the loss. {problem}", stacklevel=2)
+        tell(f"warning: The plot shows only the loss. {problem}")
     figure.savefig(folder / _PLOT, dpi=120)
 
 
