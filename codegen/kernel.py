@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..dsl.description import Description
+from ..dsl.expressions import nodes
+from ..dsl.symbols import Frozen
 from .autodiff.chain_rule import active_arrays
 from .autodiff.sharing import share_costly_values
 from .emit.cython import CythonWriter, Needs
 from .emit.lifetimes import local_arrays
 from .emit.rendering import render
-from .emit.structs import Structs, stored
+from .emit.structs import Offsets, Structs, stored
 from .ir.arrays import Role
-from .ir.program import Program
+from .ir.program import Program, Term
 from .ir.system import ACTIVATIONS, VELOCITIES, System, ascii_name
 from .lowering.delays import check_delays
 from .lowering.network import lower, thaw
@@ -36,6 +39,7 @@ from .programs import (
 from .solvers.jacobian import jacobian
 from .solvers.modes import hold_modes
 from .solvers.operations import INTO_STEP, PRESENT, ROUNDS, add_operation_vectors, needs_operations, operation_facts
+from .solvers.singularities import magnifies_small_values
 from .solvers.sparse_lu import factors
 from .solvers.step import NEXT, add_state_vectors
 from .solvers.tableaux import Solver
@@ -51,13 +55,16 @@ VARIANTS = ("adjoint", "forward", "vjp", "thawed")
 
 @dataclass(frozen=True)
 class Kernel:
-    """A kernel's source, and the information that the runtime needs to call it."""
+    """A kernel's source, and the information that the runtime needs to call it. It holds no SymPy expression."""
 
     source: str
     system: System
-    structs: Structs
+    structs: Offsets
     tables: dict[str, np.ndarray]  # of indices, in the order in which the kernel receives them
     logged: bool  # whether it logs a sequence of operations, instead of taking equal steps
+    operations: int  # roughly how many one evaluation of the network takes
+    lossless: bool  # whether error control must follow values however small they become
+    freezes: bool  # whether the dynamics has dm.frozen
     objection: str | None = None  # the reason why the gradient is refused
     threshold: str | None = None  # a quantity that jumps at a threshold, where the gradient ignores the crossing time
 
@@ -147,7 +154,17 @@ def _emit(
     facts = {"title": ascii_name(system.name), "solver": solver, "substeps": substeps, "dtype": dtype, "stored": stored}
     facts |= {"operations": operations, "lu_tables": lu_tables}
     source = render(template, system=system, structs=structs, bodies=bodies, **facts)
-    return Kernel(source, system, structs, structs.tables | lu_tables, logged)
+    count = sum(map(_operations, system.program(system.with_role(Role.VALUE)).terms))
+    lossless = solver.controlled and magnifies_small_values(system)
+    dynamics = system.program(system.needed(system.velocities.values())).terms
+    freezes = any(isinstance(node, Frozen) for term in dynamics for node in nodes(term.expr))
+    tables = structs.tables | lu_tables
+    return Kernel(source, system.outline(), structs.offsets(), tables, logged, count, lossless, freezes)
+
+
+def _operations(term: Term) -> int:
+    each = sum(10 if node.is_Function else 1 for node in nodes(term.expr))
+    return each * math.prod(axis.size for axis in term.loops.values())
 
 
 def add_solver(network: Description, system: System, solver: Solver) -> None:

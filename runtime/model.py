@@ -126,7 +126,7 @@ class Model:
         network = Description(from_record(_record, Declaration))
         self._record = _record
         self._recipe = checked_recipe(network, solver, substeps, dtype, rtol=rtol, atol=atol, max_step=max_step)
-        self._executor = Executor(network, self._recipe)
+        self._executor = Executor(network, _record, self._recipe)
 
     @property
     def name(self) -> str:
@@ -506,7 +506,7 @@ class Model:
                 "describe it."
             )
         packed, bound = self._executor.load(params, trials, scoring=False)
-        return gradients.jacobians(self._executor, packed, bound, Options(0, False, threads), self._true_slopes)
+        return gradients.jacobians(self._executor, packed, bound, Options(0, False, threads), self._executor.true_slopes)
 
     def _fresh_seed(self, seed: int | None, noise: bool) -> int:
         if seed is not None:
@@ -524,31 +524,20 @@ class Model:
         return 0 if seed is None else seed
 
     def _evaluate(self, method: str | None, params: Any, trials: Trials, options: Options) -> tuple[float, Params]:
-        """Compute the loss, and also its gradient unless `method` is None. The prepared call serves again."""
+        """Compute the loss, and also its gradient unless `method` is None."""
         executor = self._executor
-        layout = executor.packing_for(params, require_trials(trials))
-        packed, idle = layout.pack(params), executor.idle(trials, (method, layout, *options.of_plan))
+        packed, bound = executor.load(params, trials, scoring=True)
         has_targets(executor.network, trials)
         if method == "equilibrium":
-            result = at_equilibrium(executor, packed, executor.bind(trials, True, packing=layout), options)
-            loss, slopes = result.loss, np.asarray(result.gradient)
+            loss, _, slopes = at_equilibrium(executor, packed, bound, options)
+        elif method:
+            loss, _, slopes = gradients.gradient(executor, packed, bound, options, method)
         else:
-            try:
-                call = idle.pop()
-            except IndexError:
-                task, bound = Task.GRADIENT if method else Task.SCORE, executor.bind(trials, True, packing=layout)
-                call = executor.prepared(task, method or "adjoint", bound, options)
-            call.states[0], call.seeds[0] = packed, options.seed
-            call.perform()
-            loss, slopes = call.scores.item(0), call.gradients[0, : layout.trained * bool(method)].copy()
-            idle.append(call)
-        if not abs(loss) <= executor.largest or np.count_nonzero(abs(slopes) <= executor.largest) < len(slopes):
-            raise simulation.diagnose(executor, packed, executor.bind(trials, True, packing=layout), options, slopes)
-        return loss, layout.unpack_gradient(slopes) if method else {}
-
-    @cached_property
-    def _true_slopes(self) -> str:
-        return gradients.true_slopes(self._executor)
+            loss, _, slopes = gradients.score(executor, packed, bound, options)
+        largest = executor.largest
+        if not abs(loss) <= largest or (slopes is not None and np.count_nonzero(abs(slopes) <= largest) < len(slopes)):
+            raise simulation.diagnose(executor, packed, bound, options, slopes)
+        return loss, {} if slopes is None else bound.packing.unpack_gradient(slopes)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle only the declaration and settings, so that the kernels are rebuilt for the CPU that loads them."""

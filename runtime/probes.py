@@ -10,24 +10,21 @@ import numpy as np
 from ..codegen.ir.system import ACTIVATIONS
 from . import resources
 from .data.trials import Trials
+from .execution.calls import Call
 from .execution.executor import Options
-from .execution.gradients import start_gradient
+from .execution.gradients import jacobians, start_gradient
 from .execution.interface import Task
 from .execution.simulation import Simulation
 from .model import Model
 
 _QUIET = Options(noise=False, threads=1)
-_Run = Callable[[np.ndarray], object]
 
 
 class Probe:
-    """One-sample trials, whose starts are overwritten in place. The results are overwritten by the next call.
-
-    Searches ask for these often, so each job is prepared once.
-    """
+    """One-sample trials, whose starts are overwritten in place. Searches ask for their velocities very often."""
 
     def __init__(self, model: Model, trials: Trials) -> None:
-        self._model, self.trials = model, trials
+        self._executor, self.trials, self._bound = model._executor, trials, model._bind(trials, scoring=False)
         self._starts = [trials._arrays["start"][name] for name in model.variables]
         for start in self._starts:
             start.flags.writeable = True
@@ -40,36 +37,20 @@ class Probe:
 
     def velocities(self, packed: np.ndarray) -> np.ndarray:
         """`(trials, n)`, with a row of NaN wherever a velocity is not finite."""
-        run, arrays, faults = self._simulation
-        run(packed)
-        velocities = np.concatenate(arrays, axis=1)
+        simulation, call = self._simulation
+        call(packed)
+        velocities = np.concatenate(list(simulation.arrays.values()), axis=2)[:, 0]
         # The kernel takes a start of NaN for one that was not given.
-        velocities[(faults >= 0) | np.isnan(np.concatenate(self._starts, axis=2)).any(axis=(1, 2))] = np.nan
+        velocities[(simulation.faults >= 0) | np.isnan(np.concatenate(self._starts, axis=2)).any(axis=(1, 2))] = np.nan
         return velocities
 
     def jacobians(self, packed: np.ndarray) -> np.ndarray:
-        run, jacobians = self._linearisation
-        jacobians[:] = 0
-        run(packed)
-        return jacobians
+        return jacobians(self._executor, packed, self._bound, _QUIET, self._executor.true_slopes)
 
     @cached_property
-    def _simulation(self) -> tuple[_Run, list[np.ndarray], np.ndarray]:
-        executor = self._model._executor
-        names = list(executor.system.velocities.values())
-        simulation = Simulation(executor, executor.bind(self.trials, scoring=False), _QUIET, names, 1)
-        return simulation.run, [simulation.arrays[name][:, 0] for name in names], simulation.faults
-
-    @cached_property
-    def _linearisation(self) -> tuple[_Run, np.ndarray]:
-        executor = self._model._executor
-        shape = (self.trials.count, executor.state_size, executor.state_size)
-        resources.require(16 * shape[0] * shape[1] ** 2, f"Jacobians of shape {shape}", "Ask for fewer at a time.")
-        jacobians = np.zeros(shape)
-        bound = executor.bind(self.trials, scoring=False)
-        return executor.prepared(
-            Task.JACOBIANS, self._model._true_slopes, bound, _QUIET, jacobians=jacobians
-        ), jacobians
+    def _simulation(self) -> tuple[Simulation, Call]:
+        simulation = Simulation(self._executor, self._bound, _QUIET, list(self._executor.system.velocities.values()), 1)
+        return simulation, simulation.prepared()
 
 
 def trajectories(model: Model, packed: np.ndarray, trials: Trials, rtol: float) -> tuple[np.ndarray, np.ndarray]:
@@ -83,4 +64,4 @@ def trajectories(model: Model, packed: np.ndarray, trials: Trials, rtol: float) 
 def pull_back(model: Model, packed: np.ndarray, trials: Trials, at_end: np.ndarray, rtol: float) -> np.ndarray:
     """Return each row of `at_end` times ∂(end)/∂(start) of its trial."""
     bound, options = model._bind(trials, scoring=False), Options(noise=False)
-    return start_gradient(model._executor, packed, bound, options, model._true_slopes, at_end, rtol=rtol, lossless=True)
+    return start_gradient(model._executor, packed, bound, options, model._executor.true_slopes, at_end, rtol=rtol, lossless=True)

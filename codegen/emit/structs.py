@@ -26,6 +26,19 @@ class Sums:
     in_lanes: bool  # whether each lane has its own sums
 
 
+@dataclass(frozen=True)
+class Offsets:
+    """What the driver must know of the structs. Each member is as in `Structs`."""
+
+    values: dict[str, int]
+    gradient: dict[str, int]
+    sums: list[Sums]
+    weights: list[Array]
+    weights_at: int  # the number of vectors before them in Parameters
+    kept_size: int
+    value_count: int
+
+
 def stored(array: Array) -> int:
     """The number of entries stored. It is at least 1, because a mask may keep none and C has no empty arrays."""
     return max(array.size, 1)
@@ -79,6 +92,10 @@ class Structs:
         for array in system.arrays.values():
             if array.parts is not None and array.role is not Role.TOTAL:
                 self.values[array.name] = self.values[array.parts[0]] if array.parts else 0
+
+    def offsets(self) -> Offsets:
+        sizes = self.size(self.vectors), self.kept_size, self.value_count
+        return Offsets(self.values, self.gradient, self.sums, self.weights, *sizes)
 
     @staticmethod
     def size(arrays: Iterable[Array]) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import unicodedata
 from collections.abc import Container, Iterable, Sequence
@@ -130,6 +131,7 @@ class System:
     has_missing: set[str] = field(default_factory=set)  # arrays that may hold NaN for "not prescribed"
     unbounded: set[tuple[str, Side]] = field(default_factory=set)  # may be infinite or NaN in a branch not taken
     positive: set[str] = field(default_factory=set)  # parameters that start above 0 or are bounded below by it
+    reads: dict[str, set[str]] = field(default_factory=dict)  # in an outline, what each definition read
     _labels: set[str] = field(default_factory=set)
     _numbers: dict[str, itertools.count[int]] = field(default_factory=dict)
 
@@ -191,11 +193,19 @@ class System:
         waiting = list(found)
         while waiting:
             name = waiting.pop()
-            reads = {ref.array for term in self.definitions.get(name, ()) for ref in term.reads}
-            reads.update(delayed.get(name, ()))
+            reads = self._read_by(name).union(delayed.get(name, ()))
             waiting += reads - found
             found |= reads
         return found
+
+    def outline(self) -> System:
+        """The arrays and what each depends on, without formulas. The runtime needs no more."""
+        reads = {name: self._read_by(name) for name in self.definitions}
+        dropped: Any = {name: {} for name in ("definitions", "declared", "entries", "masks", "dense_masks", "_numbers")}
+        return dataclasses.replace(self, reads=reads, **dropped)
+
+    def _read_by(self, name: str) -> set[str]:
+        return self.reads.get(name) or {ref.array for term in self.definitions.get(name, ()) for ref in term.reads}
 
     def parameters_read(self, results: Iterable[str | None]) -> set[str]:
         """The user's names of the parameters that these arrays are computed from."""

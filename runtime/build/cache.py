@@ -15,6 +15,7 @@ import gc
 import glob
 import hashlib
 import os
+import pickle
 import shutil
 import sys
 import sysconfig
@@ -24,15 +25,19 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import Cython
+import numpy as np
+import sympy
 
 from ...codegen.emit.rendering import with_includes
 from ...dsl.exceptions import BuildError
 from .toolchain import LIBRARY_SUFFIX, Toolchain
 
+_Made = TypeVar("_Made")
 _DAY = 86_400
+_MOST_REMEMBERED = 2**23  # bytes. A larger kernel is mostly the tables of its masks, which are quick to make again.
 _CYTHON = threading.Lock()  # Cython's compiler has global state, so one thread uses it at a time
 _loaded: dict[Path, ctypes.CDLL] = {}
 
@@ -79,6 +84,28 @@ def load(toolchain: Toolchain, *compilations: Compilation) -> list[ctypes.CDLL]:
             f"The build cache {folder()} cannot be used: {problem}. "
             "Set DYNAMOLD_CACHE to a folder where you may write and run programs."
         ) from None
+
+
+def remembered(inputs: object, generate: Callable[[], _Made]) -> _Made:
+    """Return what the generator made of these inputs, and run it only if the cache lacks that."""
+    entry = folder() / "generated" / _digest(pickle.dumps((inputs, _generator())))
+    with contextlib.suppress(OSError):
+        for path in filter(_is_intact, entry.glob("*.pickle")):
+            return pickle.loads(path.read_bytes())  # the cache holds libraries too, so this trusts it no further
+    content = pickle.dumps(made := generate())
+    if len(content) <= _MOST_REMEMBERED:
+        with contextlib.suppress(OSError):  # a build says what is wrong with the folder
+            entry.mkdir(parents=True, exist_ok=True)
+            (entry / f"{_digest(content)}.pickle").write_bytes(content)  # until it is whole, it is not intact
+    return made
+
+
+@functools.cache
+def _generator() -> tuple[str, ...]:
+    """Identify the code that turns a network into its source."""
+    root, libraries = Path(__file__).parents[2], (sympy, np)
+    files = (path for name in ("dsl", "codegen") for kind in ("*.py", "*.j2") for path in (root / name).rglob(kind))
+    return _digest(b"".join(path.read_bytes() for path in sorted(files))), *(each.__version__ for each in libraries)
 
 
 def _digest(content: bytes) -> str:

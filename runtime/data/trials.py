@@ -6,7 +6,7 @@ import dataclasses
 import weakref
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -373,6 +373,12 @@ class Trials:
         trials._shapes = shapes or trials._shapes
         return trials
 
+    def _outline(self) -> list[Any]:
+        """Everything but the arrays' values and the labels, to compare with that of other trials."""
+        clock = [None if x is None else (x.shape, x.tobytes()) for x in (self._times, self._lengths, self._t0)]
+        arrays = [(kind, name, x.shape, x.itemsize) for kind, own in self._arrays.items() for name, x in own.items()]
+        return [self._count, self._end, self._step_distance, clock, arrays]
+
     def _views(self, kind: str) -> dict[str, np.ndarray]:
         shape = (self._count, self._samples)
         return {name: np.broadcast_to(x, (*shape, x.shape[2])) for name, x in self._arrays[kind].items()}
@@ -407,7 +413,7 @@ class Trials:
         return times
 
     def _check_values(self, kind: str, name: str, array: np.ndarray) -> None:
-        largest = float(max(array.max(), -array.min()))
+        largest = max(float(np.maximum.reduce(array, None)), -float(np.minimum.reduce(array, None)))
         self._gaps[kind, name] = False
         if not largest < np.inf:
             if place := self._first(~np.isfinite(array) if kind == "start" else np.isinf(array)):
@@ -468,6 +474,17 @@ class Trials:
 
 class _NoSuchTrial(DataError, IndexError):
     """An index out of range. It is also an IndexError, so that iteration over trials stops."""
+
+
+class _Source(NamedTuple):
+    """An array in a message. Few are ever shown, and formatting them all would slow down trials that are drawn often."""
+
+    kind: str
+    name: str
+    shape: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return f"the {self.kind} {self.name!r} of shape {self.shape}"
 
 
 def _arrays(kind: str, given: Any) -> dict[str, np.ndarray]:
@@ -553,7 +570,7 @@ def _sizes(
     constant: list[tuple[int, Any]] = []  # these rows could be samples instead
     for kind, arrays in given.items():
         for name, array in arrays.items():
-            source, shape = f"the {kind} {name!r} of shape {array.shape}", _full_shape(kind, array, count)
+            source, shape = _Source(kind, name, array.shape), _full_shape(kind, array, count)
             if shape[0] > 1:
                 (constant if kind != "start" and len(shape) == 2 else counts).append((shape[0], source))
             if kind != "start" and len(shape) == 3 and shape[1] > 1:
@@ -582,5 +599,5 @@ def _compact(array: np.ndarray) -> np.ndarray:
     array = array[:, None] if array.ndim == 2 else array
     if 0 in array.strides:
         array = array[: 1 if array.strides[0] == 0 else None, : 1 if array.strides[1] == 0 else None]
-    resources.require(array.nbytes, f"A copy of an array of shape {array.shape}", "Use fewer trials, or float32.")
+    resources.require(array.nbytes, "A copy of one of the trials' arrays", "Use fewer trials, or float32.")
     return values.frozen_copy(array)

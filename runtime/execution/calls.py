@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+import math
 from typing import Any
 
 import numpy as np
@@ -11,44 +11,42 @@ import numpy as np
 from ...dsl.exceptions import DataError
 from .. import resources
 from . import interface
-from .interface import Verdict, fill
+from .interface import Member, Verdict, fill
 from .libraries import Libraries
 
 _MEMORY, _REMEDY = "The kernel's working memory", "Use fewer units, substeps or threads, or a lower memory=."
-_ABORTED = int(Verdict.ABORTED)
+_ABORTED, _MEMBER = int(Verdict.ABORTED), np.dtype(Member)
 
 
 class Call:
-    """Jobs on threads. The threads share a single job, or else take different ones."""
+    """A job, and the arrays that it points at, with a row for each member. Write the inputs, and `perform` it.
 
-    def __init__(self, libraries: Libraries, jobs: Sequence[Any], threads: int) -> None:
-        addresses = [ctypes.addressof(job) for job in jobs]
-        memory, threads = libraries.memory_needed(addresses[0]), min(threads, len(jobs)) if jobs[1:] else threads
-        resources.require(memory * threads, _MEMORY, _REMEDY)
-        self.libraries, self.jobs = libraries, jobs
-        pointers = (ctypes.c_void_p * len(jobs))(*addresses)
-        self.struct = fill(interface.Call(), jobs=pointers, job_count=len(jobs), threads=threads, memory=memory)
+    Each thread takes `share` members at a time. If that is all of them, the threads share their trials instead.
+    """
+
+    def __init__(self, libraries: Libraries, job: Any, states: np.ndarray, share: int, threads: int) -> None:
+        self.libraries, self.job, self.states = libraries, job, states  # a state begins with the packed parameters
+        shares = math.ceil(len(states) / share)
+        threads, rows = min(threads, shares) if shares > 1 else threads, shares * job.together
+        self.members, self.scores = np.zeros(len(states), _MEMBER), np.zeros((rows, 2))  # the loss, and `unmet`
+        self.seeds = self.members["seed"]
+        self.gradients = np.zeros((rows, job.trained + 1))  # the last entry is spare
+        arrays = {name: getattr(self, name) for name in ("members", "states", "scores", "gradients")}
+        fill(job, member_count=len(states), state_size=states.shape[1], **arrays)
+        resources.require(libraries.memory_needed(ctypes.addressof(job)) * threads, _MEMORY, _REMEDY)
+        self.struct = interface.Call(ctypes.addressof(job), threads, share)
         self.address = ctypes.addressof(self.struct)
 
+    def __call__(self, packed: np.ndarray) -> Call:
+        self.states[:] = packed[..., : self.states.shape[1]]
+        self.perform()
+        return self
+
     def perform(self, buffers: Any = None) -> bool:
-        """Run the jobs, and return whether an objective's or a layer's run was finite."""
+        """Run the job, and return whether an objective's or a layer's run was finite."""
         verdict = self.libraries.perform_for_python(self.address, buffers)
         if self.libraries.lender:
             self.libraries.lender.raise_failure()
         if verdict == _ABORTED:
             raise DataError(f"{_MEMORY} does not fit. {_REMEDY}")
         return not verdict
-
-
-class Evaluator(Call):
-    """A call of one task, with a row of each array for each set of parameters. Write the inputs, and `perform` it."""
-
-    states: np.ndarray  # the packed parameters
-    seeds: np.ndarray
-    scores: np.ndarray  # the loss, and how many units miss the goal
-    gradients: np.ndarray  # of the trained values in float64, and then a spare entry
-
-    def __call__(self, packed: np.ndarray) -> Evaluator:
-        self.states[:] = packed[..., : self.states.shape[1]]
-        self.perform()
-        return self

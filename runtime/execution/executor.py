@@ -1,7 +1,7 @@
 """Builds a model's kernels when they are first needed, and creates the jobs that run them.
 
 Every call follows the same path: `bind` checks the trials, `plan` chooses lanes and threads, `job` fills the driver's
-struct, and `prepared` wraps it in a call that can be performed many times.
+struct, and `prepared` wraps it in a call. `perform` keeps such calls, and points them at new trials and results.
 """
 
 from __future__ import annotations
@@ -18,24 +18,26 @@ import numpy as np
 
 from ...codegen.ir.system import ACTIVATIONS, VELOCITIES, System
 from ...codegen.kernel import Kernel, generate
-from ...codegen.solvers.singularities import magnifies_small_values
 from ...codegen.solvers.tableaux import SOLVERS
 from ...dsl import values
 from ...dsl.callers import warn
 from ...dsl.description import Description
 from ...dsl.exceptions import DataError, DeclarationError
+from ...dsl.records import Record
 from .. import resources
-from ..build import toolchain
+from ..build import cache, toolchain
 from ..data.trials import Trials
 from . import libraries, slots
-from .calls import Evaluator
+from .calls import Call
 from .inputs import BoundTrials, Inputs, require_trials
-from .interface import Member, Task, Weighting, new_job
+from .interface import Job, Task, Weighting, changed, fill, point
+from .libraries import Libraries
 from .packing import Packing, RowAxis, row_axes
 from .planning import Plan, Planner
 from .recipes import Recipe
 
-_MEMBER = np.dtype(Member)
+_MOST_KEPT = 32  # kinds of call
+_GRADIENT, _DIFFERENTIATING = Task.GRADIENT, (Task.GRADIENT, Task.SENSITIVITIES)
 _WEIGHTINGS = dict.fromkeys(("mean", "samples", "sum"), Weighting.BY_SAMPLES) | {"final": Weighting.AT_LAST_SAMPLE}
 
 
@@ -58,48 +60,51 @@ class Options:
         if self.threads is not None or self.memory is not None:
             resources.threads(self.threads), resources.tape_bytes(self.memory)
 
-    @property
-    def of_plan(self) -> tuple[Any, ...]:
-        """The options that a prepared call cannot change."""
-        return self.noise, self.threads, self.memory
-
 
 class Executor:
     """Runs the kernels of one network. Every `variant` argument is one of codegen.kernel.VARIANTS."""
 
-    def __init__(self, network: Description, recipe: Recipe) -> None:
+    def __init__(self, network: Description, record: Record, recipe: Recipe) -> None:
         self.network, self.recipe, self.dtype = network, recipe, np.dtype(recipe.dtype)
-        self._solver, self._substeps = SOLVERS[recipe.solver], recipe.substeps
+        self._solver, self._record = SOLVERS[recipe.solver], record
         self.largest = float(np.finfo(self.dtype).max)
         self._made: dict[tuple[Any, ...], Any] = {}
         self._blank_jobs: weakref.WeakKeyDictionary[Packing, dict[str, Any]] = weakref.WeakKeyDictionary()
-        self._idle: weakref.WeakKeyDictionary[Trials, dict[Hashable, list[Any]]] = weakref.WeakKeyDictionary()
+        self._idle = functools.lru_cache(_MOST_KEPT)(lambda *_: list[Call]())  # the calls that no thread is using
         self._packing_with = functools.lru_cache(8)(lambda *axes: Packing(network.parameters, self.dtype, dict(axes)))
 
-    def kernel(self, variant: str = "adjoint") -> Kernel:
-        recipe = (self.network, self._solver, self._substeps, self.recipe.dtype, variant)
-        return self.once(("kernel", variant), lambda: generate(*recipe))
+    def kernel(self, variant: str = "adjoint", whole: bool = False) -> Kernel:
+        """If `whole`, the kernel has the implicit method that the solver would otherwise borrow."""
+        if (found := self._made.get(key := ("kernel", variant, whole))) is None:
+            how = self._solver.whole if whole else self._solver, self.recipe.substeps, self.recipe.dtype, variant
+            made = cache.remembered((self._record, repr(how)), lambda: generate(self.network, *how))
+            found = self._made.setdefault(key, made)
+        return found
 
-    def libraries(self, variant: str, layout: str) -> libraries.Libraries:
-        def compiled(kernel: Kernel) -> libraries.Libraries:
+    def libraries(self, variant: str, layout: str) -> Libraries:
+        def compiled(kernel: Kernel) -> Libraries:
             return libraries.build(kernel.source, 8 * self.dtype.itemsize, layout, self.toolchain)
 
-        def implicit() -> tuple[libraries.Libraries, Iterable[np.ndarray]]:
-            recipe = (self.network, self._solver.whole, self._substeps, self.recipe.dtype, variant)
-            whole = self.once(("whole kernel", variant), lambda: generate(*recipe))
+        def implicit() -> tuple[Libraries, Iterable[np.ndarray]]:
+            whole = self.kernel(variant, whole=True)
             assert whole.structs.values == self.kernel(variant).structs.values, "the two libraries share their memory"
             return compiled(whole), whole.tables.values()
 
-        def build() -> libraries.Libraries:
+        def build() -> Libraries:
             lender = libraries.Lender(implicit) if self._solver.borrows else None
             return replace(compiled(self.kernel(variant)), lender=lender)
 
         return self.once(("libraries", variant, layout), build)
 
     @property
+    def true_slopes(self) -> str:
+        """The variant that gives the true ∂D/∂A, ignoring any dm.frozen."""
+        return "thawed" if self.kernel().freezes else "adjoint"
+
+    @property
     def implicit_refusal(self) -> str | None:
         """Why a run that found itself stiff had to go on with explicit steps, if one did."""
-        lenders = (each.lender for each in list(self._made.values()) if isinstance(each, libraries.Libraries))
+        lenders = (each.lender for each in list(self._made.values()) if isinstance(each, Libraries))
         return next((lender.refusal for lender in lenders if lender and lender.refusal), None)
 
     @cached_property
@@ -134,7 +139,7 @@ class Executor:
 
     @cached_property
     def inputs(self) -> Inputs:
-        return Inputs(self.network, self.kernel(), self._solver, self.dtype, self._substeps)
+        return Inputs(self.network, self.kernel(), self._solver, self.dtype, self.recipe.substeps)
 
     def require_error(self, for_gradient: bool) -> None:
         if self.system.error is None:
@@ -169,33 +174,25 @@ class Executor:
         return bound
 
     def plan(self, task: Any, variant: str, bound: BoundTrials, options: Options, **sizes: int) -> Plan:
-        if task in (Task.GRADIENT, Task.TRAIN, Task.SENSITIVITIES):
-            self.inputs.require_lag_gradient(bound.trials)
         taping = task in (Task.GRADIENT, Task.TRAIN) and variant != "forward"
         passes = 2 * self.packing.trained + 2 if variant == "forward" else 3 if taping else 1
         passes += 2 * self.system.nesting
-        planner = self.once(("planner", variant), lambda: self._planner(variant))
-        return planner.plan(
+        steps = self._solver.stages * self.recipe.substeps
+        return Planner(self.kernel(variant), steps, self.dtype.itemsize, self.toolchain).plan(
             bound,
-            threads=resources.threads(options.threads) if bound.trials.count * sizes.get("members", 1) > 1 else 1,
+            threads=resources.threads(options.threads) if bound.trials.count * sizes["members"] > 1 else 1,
             built=("libraries", variant, "ACROSS_SEEDS") in self._made,
             budget=resources.tape_bytes(options.memory) * taping,
             passes=3 * self.state_size if task == Task.JACOBIANS else passes,
-            **{"members": 1, "batch": bound.trials.count, "window": 0} | sizes,
+            **{"batch": bound.trials.count, "window": 0} | sizes,
         )
 
-    def job(self, task: Any, variant: str, bound: BoundTrials, plan: Plan, **members: Any) -> Any:
+    def job(self, task: Any, variant: str, bound: BoundTrials, plan: Plan, /, **members: Any) -> tuple[Libraries, Any]:
         built = self.libraries(variant, plan.layout)
-        return new_job(
-            self.blank_job(variant, bound.packing),
-            task=task,
-            describe=built.describe,
-            lend=built.lender and built.lender.address,
-            lanes_each=plan.lanes_each,
-            together=plan.together,
-            segment=plan.segment,
-            **bound.members | members,
-        )
+        entries = {"describe": built.describe, "lend": built.lender and built.lender.address}
+        sizes = {"lanes_each": plan.lanes_each, "together": plan.together, "segment": plan.segment}
+        trials = {"bound": bound.struct, "batch": bound.trials.count, "seeks_goal": bound.seeking}
+        return built, changed(self.blank_job(variant, bound.packing), task=task, **entries | sizes | trials | members)
 
     def blank_job(self, variant: str, packing: Packing) -> Any:
         """A job with only the members that depend on the kernel and the packing."""
@@ -209,44 +206,46 @@ class Executor:
         return slots.direction_members(self.blank_job(variant, packing)._arrays["sources"], packing, moving)
 
     def prepared(
-        self,
-        task: Any,
-        variant: str,
-        bound: BoundTrials,
-        options: Options,
-        members: int = 1,
-        most: int = 1,
-        /,
-        **more: Any,
-    ) -> Evaluator:
-        """Plan a task for this many sets of parameters. Its other results go to the arrays in `more`.
+        self, task: Any, variant: str, bound: BoundTrials, options: Options, count: int = 1, most: int = 1, /, **more: Any
+    ) -> Call:
+        """Plan a task for `count` sets of parameters. `more` are members of the job, such as arrays for its results.
 
         Calls that give the same `most` members have the same layout, and so need one build.
         """
-        plan, packing = self.plan(task, variant, bound, options, members=max(members, most)), bound.packing
-        arrays = {"members": np.zeros(members, _MEMBER), "states": np.zeros((members, packing.size), self.dtype)}
-        if task in (Task.SCORE, Task.GRADIENT):
-            arrays |= {"scores": np.zeros((members, 2)), "gradients": np.zeros((members, packing.trained + 1))}
-        sizes = {"batch": bound.trials.count, "state_size": packing.size, "member_count": min(members, plan.together)}
-        jobs = [self.job(task, variant, bound, plan, noisy=options.noise, **sizes | arrays | more)]
-        for at in range(plan.together, members, plan.together):
-            share = {name: array[at:] for name, array in arrays.items()}
-            jobs.append(new_job(jobs[0], member_count=min(members - at, plan.together), **share))
-        call = Evaluator(self.libraries(variant, plan.layout), jobs, plan.threads_for())
-        vars(call).update(arrays, seeds=arrays["members"]["seed"])
+        if task in _DIFFERENTIATING:
+            self.inputs.require_lag_gradient(bound.trials)
+        plan = self.plan(task, variant, bound, options, members=max(count, most))
+        built, job = self.job(task, variant, bound, plan, noisy=options.noise, **more)
+        call = Call(built, job, np.zeros((count, bound.packing.size), self.dtype), plan.together, plan.threads_for())
         call.seeds[:] = options.seed
         return call
 
-    def idle(self, trials: Trials, key: Hashable) -> list[Any]:
-        """The prepared calls that no thread is using. Take one out to use it. They are dropped with the trials."""
-        calls = self._idle.get(trials) or self._idle.setdefault(trials, {})
-        return calls.setdefault(key, [])
+    def perform(
+        self, task: Any, variant: str, bound: BoundTrials, options: Options, packed: Any, most: int = 1, /, **more: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Perform a task for one vector of packed parameters, or for rows of them. Return the scores and gradients.
+
+        A prepared call serves again for any trials of the same form. It keeps neither them nor the arrays in `more`.
+        """
+        count = len(packed) if packed.ndim > 1 else 1
+        threads = count * bound.trials.count > 1 and resources.threads(options.threads)
+        idle = self._idle(task, variant, bound.form, options.noise, options.memory, threads, count, most, *more)
+        try:
+            call = idle.pop()
+            if task in _DIFFERENTIATING:
+                self.inputs.require_lag_gradient(bound.trials)
+            call.job.bound, call.seeds[:] = bound.struct, options.seed
+            point(call.job, more)
+        except IndexError:
+            call = self.prepared(task, variant, bound, options, count, most, **more)
+            call.job._arrays |= dict.fromkeys(["bound", *more])
+        call(packed)
+        found = call.scores[:count].copy(), call.gradients[: count * (task == _GRADIENT), :-1].copy()
+        idle.append(call)
+        return found
 
     def once(self, key: tuple[Any, ...], make: Callable[[], Any]) -> Any:
         return self._made[key] if key in self._made else self._made.setdefault(key, make())
-
-    def _planner(self, variant: str) -> Planner:
-        return Planner(self.kernel(variant), self._solver.stages * self._substeps, self.dtype.itemsize, self.toolchain)
 
     def _blank_job(self, variant: str, packing: Packing) -> Any:
         kernel = self.kernel(variant)
@@ -256,11 +255,12 @@ class Executor:
         parameters = slots.slot_members(self.network, kernel, packing)
         if variant == "forward":
             parameters |= slots.direction_members(parameters["sources"], packing)
-        return new_job(
+        return fill(
+            Job(),
             is_double=self.dtype == np.float64,
             forward=variant == "forward",
-            substeps=self._substeps,
-            taped=structs.kept_size * (1 if kernel.logged else self._solver.stages * self._substeps),
+            substeps=self.recipe.substeps,
+            taped=structs.kept_size * (1 if kernel.logged else self._solver.stages * self.recipe.substeps),
             state=self.state_size,
             value_count=structs.value_count,
             weighting=_WEIGHTINGS.get(system.integrate, Weighting.BY_TIME),
@@ -270,7 +270,7 @@ class Executor:
             rtol=self.recipe.rtol or 0,
             atol=self.recipe.atol or 0,
             max_step=self.recipe.max_step or math.inf,
-            lossless=self._solver.controlled and magnifies_small_values(system),
+            lossless=kernel.lossless,
             most_logged=resources.available() // (2 * resources.threads(None)) if kernel.logged else 0,
             tables=np.array([table.ctypes.data for table in kernel.tables.values()], np.uintp),
             **{f"{name}_at": structs.values.get(array, 0) for name, array in places.items()},

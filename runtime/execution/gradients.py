@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,22 +16,21 @@ from .inputs import BoundTrials
 from .interface import Output, Task, array_of, fill
 
 
-@dataclass(frozen=True)
-class Result:
+class Result(NamedTuple):
     loss: float
     unmet: float  # how many units miss the goal
     gradient: np.ndarray | None = None  # of the trained values, in float64
 
 
 def score(executor: Executor, packed: np.ndarray, bound: BoundTrials, options: Options, **more: Any) -> Result:
-    return Result(*executor.prepared(Task.SCORE, "adjoint", bound, options, **more)(packed).scores[0].tolist())
+    return Result(*executor.perform(Task.SCORE, "adjoint", bound, options, packed, **more)[0][0].tolist())
 
 
 def gradient(
     executor: Executor, packed: np.ndarray, bound: BoundTrials, options: Options, variant: str, **more: Any
 ) -> Result:
-    call = executor.prepared(Task.GRADIENT, variant, bound, options, **more)(packed)
-    return Result(call.scores.item(0), call.scores.item(1), call.gradients[0, :-1])
+    scores, gradients = executor.perform(Task.GRADIENT, variant, bound, options, packed, **more)
+    return Result(scores.item(0), scores.item(1), gradients[0])
 
 
 def start_gradient(
@@ -70,13 +68,6 @@ def outputs(name: str, found: list[Any]) -> dict[str, Any]:
     return {f"{name}s": array_of(Output, found), f"{name}_count": len(found)}
 
 
-def true_slopes(executor: Executor) -> str:
-    """The kernel variant that gives the true ∂D/∂A, ignoring any dm.frozen."""
-    system = executor.system
-    dynamics = system.program(system.needed(system.velocities.values())).terms
-    return "thawed" if any(isinstance(node, Frozen) for term in dynamics for node in nodes(term.expr)) else "adjoint"
-
-
 def jacobians(executor: Executor, packed: np.ndarray, bound: BoundTrials, options: Options, variant: str) -> np.ndarray:
     """∂D/∂A at each trial's first sample."""
     shape = (bound.trials.count, executor.state_size, executor.state_size)
@@ -85,5 +76,5 @@ def jacobians(executor: Executor, packed: np.ndarray, bound: BoundTrials, option
     )
     found = np.zeros(shape, executor.dtype)
     if found.size:
-        executor.prepared(Task.JACOBIANS, variant, bound.first_sample(), options, jacobians=found)(packed)
+        executor.perform(Task.JACOBIANS, variant, bound.first_sample(), options, packed, jacobians=found)
     return found

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 import weakref
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,8 +18,8 @@ from ..data.splines import Spline
 from ..data.targets import refuse_impossible
 from ..data.trials import Trials
 from . import slots
-from .interface import Stream, array_of, fill
-from .packing import Packing
+from .interface import Bound, Stream, array_of, changed, fill
+from .packing import Packing, Params
 
 _STEPS_RESOLVED = 16  # float32 must resolve this many distinct times within a step
 _TRIAL_RESOLVED = 100_000  # and this many within a trial, if error control must find kinks and pulses in time
@@ -28,34 +27,33 @@ _MOST_REMEMBERED = 2**16  # with more samples than this, checking their times is
 _CONTROLLED_HISTORY = 1000  # steps kept for the longest lag under error control, plus four per sample that it spans
 
 
-@dataclass(frozen=True, eq=False)
-class BoundTrials:
-    """Trials that have been checked against a network, and the members of a Job that describe them."""
+class BoundTrials(NamedTuple):
+    """Trials that have been checked against a network."""
 
     trials: Trials
-    members: dict[str, Any]
+    struct: Any  # the part of a Job that describes them
+    form: tuple[Any, ...]  # all that a plan depends on
     packing: Packing
     rows: dict[str, np.ndarray]  # for each `by=`, the row of each trial
+    seeking: bool
+
+    @property
+    def streams(self) -> Any:
+        return self.struct._arrays["streams"]
+
+    def changed(self, **members: Any) -> BoundTrials:
+        return self._replace(struct=changed(self.struct, **members), form=(self.form, *members))
 
     def first_sample(self) -> BoundTrials:
         alone = {"samples": 1, "lengths": None, "trial_weights": None, "self_ending": False, "step_distance": 0}
         times = {"times": self.trials.times, "times_step": self.trials.samples * (self.trials.times.ndim - 1)}
-        return replace(self, members=self.members | alone | times | {"lead_in": 0, "breaks": None})
+        return self.changed(**alone, **times, lead_in=0, breaks=None)
 
-    def split(self) -> tuple[object, dict[str, Any]]:
-        """Return all that a plan depends on, and the arrays. A job serves other trials that differ only in those."""
-        numbers = {name: value for name, value in self.members.items() if type(value) in (int, float, bool)}
-        form = numbers, [(each.sample_step, not each.values) for each in self.members["streams"]]
-        return form, {name: value for name, value in self.members.items() if name not in numbers}
-
-    def with_streams(self, more: list[Any]) -> BoundTrials:
+    def with_streams(self, more: list[np.ndarray]) -> BoundTrials:
         """A copy with more streams inserted after the data."""
-        streams = list(self.members["streams"].items)
-        at = len(streams) - 2 * self.members["variables"]
-        streams[at:at] = more
-        return replace(
-            self, members=self.members | {"streams": array_of(Stream, streams), "stream_count": len(streams)}
-        )
+        streams, at = list(self.streams), self.struct.stream_count - 2 * self.struct.variables
+        streams[at:at] = [fill(_stream(array, array.shape[2]), values=array) for array in more]
+        return self.changed(streams=array_of(Stream, streams), stream_count=len(streams))
 
 
 def require_trials(trials: object) -> Trials:
@@ -64,13 +62,12 @@ def require_trials(trials: object) -> Trials:
     return trials
 
 
-def stream(array: np.ndarray | None, units: int, ahead: bool = False) -> Any:
-    """Describe a C-ordered array of shape `(trials or 1, samples or 1, units)`."""
+def _stream(array: np.ndarray | None, units: int, ahead: bool = False) -> Any:
+    """Describe an array of shape `(trials or 1, samples or 1, units)`, apart from its address."""
     if array is None:
         return Stream(units=units)
     count, samples, width = array.shape
-    steps = (samples * width * (count > 1), units * (samples > 1))
-    return fill(Stream(None, array.itemsize == 8, *steps, units, ahead), values=array)
+    return Stream(None, array.itemsize == 8, samples * width * (count > 1), units * (samples > 1), units, ahead)
 
 
 class Inputs:
@@ -87,7 +84,7 @@ class Inputs:
             arrays = system.sources(results)
             return {name for name, array in system.data.items() if array in arrays}
 
-        layers = [array for array in system.activations.values() if array in system.definitions]
+        layers = [array for array in system.activations.values() if array in system.reads]
         self.driving = read_by(*system.velocities.values(), *system.noises.values(), *system.jumps, *layers)
         # With dense output, a step can pass over any sample at which none of this data changes.
         self._watched = (
@@ -107,25 +104,34 @@ class Inputs:
         scoring = system.parameters_read([system.error, *system.sums.values(), system.unmet])
         self.loss_only = sorted(scoring - system.parameters_read(system.running))
         self._unsummed = self._scored - {name for name, array in system.data.items() if array in system.has_missing}
-        read = system.sources(system.definitions)
+        read = system.sources(system.reads)
         self._reads_time = not read.isdisjoint((TIME, SWITCH_TIME))
         self._seeks_landmarks = TIME in system.sources(name for kind in system.landmarks.arguments for name in kind)
         # An equation that reads a stream that the trials lack gets NaN.
         optional = (*system.clamps.values(), *system.given_starts.values())
         streams = (*system.data.values(), *(array for array in optional if array in read))
         self._absent_units = max((system.arrays[array].size for array in streams), default=0)
+        # Where each stream comes from, how many units it has, and whether it is read a sample ahead.
+        self._sources = [("data", name, units, False) for name, units in self._sizes["data"].items()]
+        self._sources += [("data", name, network.sizes[name], True) for name in network.interpolated]
+        self._sources += [("curvature", name, network.sizes[name], at) for name in network.cubic for at in (False, True)]
+        self._sources += [(kind, v.name, v.size, False) for kind in ("clamp", "start") for v in network.variables]
         # An optimiser passes the same trials in every call. They are immutable, so one check is enough.
-        self._checked: weakref.WeakKeyDictionary[Trials, dict[Any, dict[str, Any]]] = weakref.WeakKeyDictionary()
-        # New trials in each epoch usually have the times of the last ones.
-        self._last_clock: tuple[object, dict[str, Any]] = (None, {})
+        self._checked: weakref.WeakKeyDictionary[Trials, dict[Any, tuple[Any, ...]]] = weakref.WeakKeyDictionary()
+        # New trials usually have the shapes and times of the last ones.
+        self._last: tuple[object, Any] = (None, None)
 
     def bind(self, trials: Trials, packing: Packing, scoring: bool, seeking: bool) -> BoundTrials:
-        trials = self._with_full_starts(require_trials(trials))
-        checked = self._checked.setdefault(trials, {})
-        if (scoring, seeking) not in checked:
-            checked[scoring, seeking] = self._members(trials, scoring, seeking)
-        members, rows = checked[scoring, seeking], slots.trial_rows(packing, trials)
-        return BoundTrials(trials, members | slots.row_members(packing, rows) if rows else members, packing, rows)
+        checked = self._checked.setdefault(require_trials(trials), {})
+        if (known := checked.get(key := (packing, scoring, seeking))) is None:
+            full = self._with_full_starts(trials)
+            rows = slots.trial_rows(packing, full) if packing.axes else {}
+            struct, form = self._describe(full, scoring or bool(full.end and full.end.error), seeking)
+            if rows:
+                fill(struct, **slots.row_members(packing, rows))
+            # The entry would never be dropped if it held its own key.
+            known = checked[key] = None if full is trials else full, struct, (form, packing, seeking), packing, rows
+        return BoundTrials(trials if known[0] is None else known[0], *known[1:], seeking)  # type: ignore[call-arg]
 
     def available(self, trials: Trials) -> list[str]:
         """The outputs for which the trials have all the data."""
@@ -145,74 +151,74 @@ class Inputs:
                     "locates it, or declare the lag with trainable=False."
                 )
 
-    def _members(self, trials: Trials, scoring: bool, seeking: bool) -> dict[str, Any]:
-        limits = vars(trials.end) if trials.end else {}
-        scoring |= limits.get("error") is not None
-        self._check_shapes(trials)
-        self._check_data(trials, scoring, seeking)
-        clock = self._clock(trials)
-        if scoring:
+    def _describe(self, trials: Trials, scoring: bool, seeking: bool) -> tuple[Any, object]:
+        """Check the trials. Return the Bound of a Job, and what a plan depends on."""
+        arrays, key = trials._arrays, trials.count * trials.samples <= _MOST_REMEMBERED and trials._outline()
+        if self._network.cubic:
+            self._check_data(trials, scoring, seeking)
+            spline = Spline(trials)
+            arrays = arrays | {"curvature": {name: spline.curvatures(trials.data[name]) for name in self._network.cubic}}
+        if (last := self._last)[0] != (key, scoring, seeking) or True in trials._gaps.values():
+            self._check_shapes(trials)
+            self._check_data(trials, scoring, seeking)
+            self._check_times(trials)
+            last = self._last = key and (key, scoring, seeking), self._outline(trials, arrays)
+        for (kind, name), largest in trials._largest.items():
+            if largest > self._largest and name in self._sizes[kind]:
+                raise DataError(f"The {kind} {name!r} is too large for float32. Rescale it, or use float64.")
+        if scoring and self._network.likelihoods:
             refuse_impossible(self._network, trials)
-        by_length = self._network.integrate == "mean" and trials._lengths is not None
-        streams = [
-            stream(trials._arrays[kind].get(name), units)
-            for kind, sizes in self._sizes.items()
-            for name, units in sizes.items()
-        ]
-        data = self._sizes["data"]
-        spline = Spline(trials) if self._network.cubic else None
-        curvatures = [spline.curvatures(trials.data[name]) for name in self._network.cubic if spline]
-        streams[len(data) : len(data)] = [
-            *(stream(trials._arrays["data"][name], data[name], True) for name in self._interpolated),
-            *(stream(array, array.shape[2], ahead) for array in curvatures for ahead in (False, True)),
-        ]
-        return {
-            "streams": array_of(Stream, streams),
-            "stream_count": len(streams),
-            "variables": len(self._sizes["start"]),
-            "absent_units": self._absent_units,
-            "trials": trials.count,
-            **clock,
-            **self._breaks(trials, clock["samples"], curvatures),
-            "lengths": trials._lengths,
-            "trial_weights": trials.lengths / trials.lengths.mean() if by_length else None,
-            "clamped": bool(trials._arrays["clamp"]),
-            "self_ending": bool(trials.end or trials.step_distance),
-            "end_speed": limits.get("settled") or 0,
-            **{f"end_{limit}": limits.get(limit) or math.inf for limit in ("time", "distance", "error")},
-            "step_distance": trials.step_distance or 0,
-            "seeks_goal": seeking,
-        }
+        struct, form, given = last[1]
+        streams = type(blank := struct._arrays["streams"]).from_buffer_copy(blank)
+        streams.items = arrays
+        for at, kind, name in given:
+            streams[at].values = arrays[kind][name].ctypes.data
+        return changed(struct, streams=streams, **self._breaks(trials, struct.samples, arrays)), form
 
-    def _clock(self, trials: Trials) -> dict[str, Any]:
-        """The members of a Job that give the sample times, which are checked if they are new."""
-        arrays, small = (trials.times, trials._lengths, trials.t0), trials.count * trials.samples <= _MOST_REMEMBERED
-        key = small and (trials.step_distance, *(None if x is None else (x.shape, x.tobytes()) for x in arrays))
-        if (last := self._last_clock)[0] == key:
-            return last[1]
-        self._check_times(trials)
-        times, lead_in = trials.times, trials._leads_in
+    def _outline(self, trials: Trials, arrays: dict[str, Params]) -> tuple[Any, object, list[tuple[int, str, str]]]:
+        """A Bound that lacks only the arrays' values, what a plan depends on, and the streams that the trials give."""
+        streams = [_stream(arrays[kind].get(name), *how) for kind, name, *how in self._sources]
+        limits, times, lead_in = vars(trials.end) if trials.end else {}, trials.times, trials._leads_in
         if lead_in and trials.t0 is not None:
             starts, times = np.broadcast_arrays(np.reshape(trials.t0, (-1, 1)), np.atleast_2d(times))
             times = np.ascontiguousarray(np.concatenate([starts[:, :1], times], axis=1))
-        samples = times.shape[-1]
-        clock = {"samples": samples, "times": times, "times_step": samples * (times.size > samples), "lead_in": lead_in}
-        clock["history"] = self._history(np.atleast_2d(times))
-        if small:
-            self._last_clock = key, clock
-        return clock
+        by_length = self._network.integrate == "mean" and trials._lengths is not None
+        struct = fill(
+            Bound(),
+            streams=array_of(Stream, streams),
+            stream_count=len(streams),
+            variables=len(self._sizes["start"]),
+            absent_units=self._absent_units,
+            trials=trials.count,
+            samples=times.shape[-1],
+            times=times,
+            times_step=times.shape[-1] * (times.size > times.shape[-1]),
+            lead_in=lead_in,
+            history=self._history(np.atleast_2d(times)),
+            lengths=trials._lengths,
+            trial_weights=trials.lengths / trials.lengths.mean() if by_length else None,
+            clamped=bool(arrays["clamp"]),
+            self_ending=bool(trials.end or trials.step_distance),
+            end_speed=limits.get("settled") or 0,
+            **{f"end_{limit}": limits.get(limit) or math.inf for limit in ("time", "distance", "error")},
+            step_distance=trials.step_distance or 0,
+        )
+        form = trials.count, struct.samples, struct.history, sum(each.sample_step for each in streams)
+        return struct, form, [(at, kind, name) for at, (kind, name, *_) in enumerate(self._sources) if name in arrays[kind]]
 
-    def _breaks(self, trials: Trials, samples: int, curvatures: list[np.ndarray]) -> dict[str, Any]:
+    def _breaks(self, trials: Trials, samples: int, arrays: dict[str, Params]) -> dict[str, Any]:
         """The members of a Job that say how far a step may reach from each sample."""
         if self._watched is None:
             return {}
         lead_in = trials._leads_in
         watched = [(name in self._interpolated, trials._arrays["data"][name]) for name in self._watched]
-        watched += [(True, array) for array in curvatures]
+        watched += [(True, array) for array in arrays.get("curvature", {}).values()]
         watched += [(False, clamp) for clamp in trials._arrays["clamp"].values()]
         varying = [(linear, array) for linear, array in watched if array.shape[1] > 1]
+        if not varying:
+            return {"breaks": np.full(samples, samples, np.int32)}
         # Whether the data jumps, or bends, at each sample.
-        jumps = np.zeros((max((len(array) for _, array in varying), default=1), samples + 1), bool)
+        jumps = np.zeros((max(len(array) for _, array in varying), samples + 1), bool)
         for linear, array in varying:
             before, after = array[:, :-1], array[:, 1:]
             changes = ((before != after) & ~(np.isnan(before) & np.isnan(after))).any(axis=2)
@@ -262,8 +268,6 @@ class Inputs:
                         f"{sizes[name]} unit(s) need {(trials.count, *middle, sizes[name])}. "
                         "Arrays are (trials, samples, units), or (trials, units) if constant in time."
                     )
-                if trials._largest[kind, name] > self._largest:
-                    raise DataError(f"The {kind} {name!r} is too large for float32. Rescale it, or use float64.")
 
     def _check_data(self, trials: Trials, scoring: bool, seeking: bool) -> None:
         given = trials._arrays["data"]

@@ -37,7 +37,7 @@ Task, Weighting, Rule, Status = map(_enum, ("Task", "Weighting", "Rule", "Status
 Ending, Failure, Verdict = map(_enum, ("Ending", "Failure", "Verdict"))
 Stream, Output, Sums, RowSlot, Direction = map(_struct, ("Stream", "Output", "Sums", "RowSlot", "Direction"))
 Score, Outcome, Firing, Member, Job = map(_struct, ("Score", "Outcome", "Firing", "Member", "Job"))
-Copy, Call = map(_struct, ("Copy", "Call"))
+Copy, Call, Bound = *map(_struct, ("Copy", "Call")), dict(Job._fields_)["bound"]
 
 
 def array_of(struct: Any, items: list[Any]) -> Any:
@@ -46,21 +46,23 @@ def array_of(struct: Any, items: list[Any]) -> Any:
     return array
 
 
-def new_job(like: Any = None, **members: Any) -> Any:
-    """A Job with the given members. Its others are copied from `like`."""
-    job = Job() if like is None else Job.from_buffer_copy(like)
-    job._arrays = {"like": like}
-    return fill(job, **members)
+def changed(struct: Any, **members: Any) -> Any:
+    """A copy of a struct, with these members."""
+    copy = type(struct).from_buffer_copy(struct)
+    copy._arrays = struct._arrays | members
+    return point(copy, members)
 
 
 def fill(struct: Any, **members: Any) -> Any:
-    """Set members of a struct. It points at the arrays among them, and keeps them alive."""
-    struct._arrays = getattr(struct, "_arrays", {})
-    struct._arrays.update(members)
+    """Set members of a struct, which keeps alive the arrays that it points at."""
+    struct._arrays = getattr(struct, "_arrays", {}) | members
+    return point(struct, members)
+
+
+def point(struct: Any, members: dict[str, Any]) -> Any:
+    """The same, for arrays that the caller keeps alive."""
     for name, value in members.items():
-        if type(value) is int:  # most are, and this test is the quickest
-            pass
-        elif isinstance(value, np.ndarray):
+        if isinstance(value, np.ndarray):
             assert value.flags.c_contiguous, name
             value = value.ctypes.data
         elif isinstance(value, ctypes.Array):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,7 @@ class Objective:
         self._packed = packing.first_values([params], fixed)[0]
         self._places = packing.declared_order(fixed)
         self._logarithms = packing.logarithmic()[self._places]
-        self._idle: dict[tuple[bool, int], list[_Workspace]] = {}
+        self._idle = lru_cache(8)(lambda *_: list[_Workspace]())
         self.x0 = self._scaled(self._packed)
 
     def __call__(self, x: Any) -> Any:
@@ -78,8 +78,7 @@ class Objective:
     @cached_property
     def bounds(self) -> np.ndarray:
         """A row `(lower, upper)` for each entry, on the scale of the vector. It is infinite where there is no bound."""
-        ends = self._packing.bounds() or np.repeat([[-np.inf], [np.inf]], self._packing.trained, axis=1)
-        return np.stack([self._scaled(end) for end in ends], axis=1)
+        return np.stack([self._scaled(end) for end in self._packing.ranges], axis=1)
 
     def params(self, x: Any) -> Params:
         """Convert a vector to a dict of all the parameters, in the units of their declaration.
@@ -96,10 +95,8 @@ class Objective:
         x, packed = self._checked(x, 1), self._packed.copy()
         with np.errstate(over="ignore"):
             own = np.where(self._logarithms, np.exp(x), x)
-            if ends := self._packing.bounds():  # exp(log(bound)) may round to just outside the bound
-                inside = (self.bounds[:, 0] <= x) & (x <= self.bounds[:, 1])
-                own = np.where(inside, np.clip(own, *(end[self._places] for end in ends)), own)
-            packed[self._places] = own
+            inside = (self.bounds[:, 0] <= x) & (x <= self.bounds[:, 1])  # exp(log(bound)) may round to just outside
+            packed[self._places] = np.where(inside, np.clip(own, *self._packing.ranges[:, self._places]), own)
         return self._packing.unpack(packed)
 
     def vector(self, params: Mapping[str, Any]) -> np.ndarray:
@@ -134,14 +131,13 @@ class Objective:
             x = self._checked(x, 2)
         key = differentiating, len(x) if x.ndim > 1 else 1
         try:
-            own = self._idle[key].pop()
-        except (KeyError, IndexError):
+            own = self._idle(*key).pop()
+        except IndexError:
             own = _Workspace(self, *key)
-            self._idle = dict(list(self._idle.items())[-7:]) | {key: []}
         own.x[...] = x
         own.call.perform(own.buffers)
         found = (own.losses.item(), own.slopes[0].copy()) if x.ndim == 1 else (own.losses.copy(), own.slopes.copy())
-        self._idle.get(key, []).append(own)
+        self._idle(*key).append(own)
         return found
 
     def _checked(self, x: Any, most_axes: int) -> np.ndarray:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -281,6 +282,11 @@ class Packing:
             near = exact.astype(self._dtype)
             lower = np.where(near[0] < exact[0], np.nextafter(near[0], np.inf), near[0])
             return lower, np.where(near[1] > exact[1], np.nextafter(near[1], -np.inf), near[1])
+
+    @cached_property
+    def ranges(self) -> np.ndarray:
+        """The lower and the upper bounds of the trained values, which are infinite where there are none."""
+        return np.array(self.bounds() or np.repeat([[-np.inf], [np.inf]], self.trained, axis=1))
 
     def first_values(self, members: Sequence[Any], fixed: Sequence[str]) -> np.ndarray:
         """Pack each dict of parameters into one row, and check that training can start from it."""

@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from ...codegen.ir.arrays import Role
+from ...codegen.emit.structs import stored
 from ...codegen.ir.system import ACTIVATIONS
 from ...codegen.kernel import Kernel
-from ...dsl.expressions import nodes
 from ..build.toolchain import Toolchain
 from .inputs import BoundTrials
 
@@ -39,16 +38,12 @@ class Planner:
         # Another width means another build, which takes too long for a kernel with a log.
         self._has_half = toolchain.has_half_vectors and not kernel.logged
         system, structs = kernel.system, kernel.structs
-        self._weights, self._lanes, self._itemsize = structs.size(structs.weights), lanes, itemsize
+        self._weights, self._lanes, self._itemsize = sum(map(stored, structs.weights)), lanes, itemsize
         self._state, self._taped = system.arrays[ACTIVATIONS].size, structs.kept_size * evaluations
         self._remembered = 10 * sum(system.arrays[delay.present].size for delay in system.delays)
         if kernel.logged:  # the log grows as needed, so estimate one step per sample and a few jumps
             self._taped += 4 * structs.kept_size
-        self._operations = evaluations * sum(
-            math.prod(axis.size for axis in term.loops.values())
-            * sum(10 if node.is_Function else 1 for node in nodes(term.expr))
-            for term in system.program(system.with_role(Role.VALUE)).terms
-        )
+        self._operations = evaluations * kernel.operations
 
     def layout(self, batch: int, members: int, online: bool) -> str:
         """Choose the layout. The number of members affects the choice only between layouts that give the same bits."""
@@ -77,7 +72,7 @@ class Planner:
 
         If the kernel is already `built` across seeds, half-width vectors are not worth another build.
         """
-        layout, samples = self.layout(batch, members, window > 0), bound.members["samples"]
+        layout, samples = self.layout(batch, members, window > 0), bound.struct.samples
         lanes = 1 if layout == "ACROSS_UNITS" else self._lanes
         if layout == "ACROSS_SEEDS" and self._has_half and not built and batch * members <= lanes // 2:
             layout, lanes = "ACROSS_HALF", lanes // 2
@@ -91,10 +86,10 @@ class Planner:
             threads = min(threads, groups)
         segment = _READ_AHEAD
         if budget:
-            gathered = sum(stream.units for stream in bound.members["streams"] if stream.sample_step) + 5
+            gathered = sum(stream.units for stream in bound.streams if stream.sample_step) + 5
             fitting = budget // threads // ((self._taped + gathered) * lanes * self._itemsize)
             # With segments shorter than this square root, the checkpoints would take more memory than the tape.
-            checkpoint = self._state + bound.members["history"] * self._remembered
+            checkpoint = self._state + bound.struct.history * self._remembered
             segment = max(fitting, math.isqrt(samples * checkpoint // (self._taped + gathered)), 1)
         seconds = a_sample * samples * math.ceil(bound.trials.count / lanes_each) * groups
         return Plan(layout, lanes_each, together, threads, min(segment, samples), seconds)

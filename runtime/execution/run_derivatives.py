@@ -14,10 +14,9 @@ from ...dsl.exceptions import DataError, DivergenceError
 from .. import resources
 from ..data.splines import Spline
 from ..data.trials import Trials
-from .calls import Evaluator
 from .executor import Executor, Options
 from .gradients import output, outputs
-from .inputs import BoundTrials, stream
+from .inputs import BoundTrials
 from .interface import Task
 from .packing import Params
 from .runs import ByGroup
@@ -58,13 +57,13 @@ def vjp(executor: Executor, params: Any, trials: Trials, cotangents: Any, option
     # Each cubic input's curvatures have gradients too, which the spline passes on to the values.
     curved = {name: pair for name, pair in executor.system.curvatures.items() if data[name].shape[1] > 1}
     bends = {array: np.zeros_like(data[name]) for name, pair in curved.items() for array in pair}
-    call, ahead = pullback(executor, bound, options, given, data, start, bends)
-    loss, slopes = call(packed).scores[0, :1], call.gradients[0, :-1]
+    seeded, members, ahead = pullback(executor, bound, given, data, start, bends)
+    (scores,), (slopes,) = executor.perform(Task.GRADIENT, "vjp", seeded, options, packed, **members)
     for name, early in ahead.items():
         data[name] += np.roll(early, 1, axis=1)
     for name, (here, there) in curved.items():
         data[name] += Spline(bound.trials).pull_back(bends[here] + np.roll(bends[there], 1, axis=1))
-    numbers = (loss, slopes, *data.values(), *start.values())
+    numbers = (scores, slopes, *data.values(), *start.values())
     if not all(np.abs(array).max(initial=0) <= executor.largest for array in numbers):
         raise diagnose(executor, packed, bound, options, slopes, scoring=False)
 
@@ -85,16 +84,15 @@ def vjp(executor: Executor, params: Any, trials: Trials, cotangents: Any, option
 def pullback(
     executor: Executor,
     bound: BoundTrials,
-    options: Options,
     cotangents: Params,
     data: Params,
     start: Params,
     others: Params,
-) -> tuple[Evaluator, Params]:
-    """Prepare a vector-Jacobian product, which adds to the float64 arrays in `data`, `start` and `others`.
+) -> tuple[BoundTrials, dict[str, Any], Params]:
+    """Describe a vector-Jacobian product, which adds to the float64 arrays in `data`, `start` and `others`.
 
-    `others` go by the kernel's names. Also return the arrays that receive the rest of an interpolated input's gradient,
-    one sample early.
+    `others` go by the kernel's names. Return the trials with their cotangents, the other members of the job, and the
+    arrays that receive the rest of an interpolated input's gradient, one sample early.
     """
     kernel, sizes = executor.kernel("vjp"), executor.network.sizes
     system, places = kernel.system, kernel.structs.gradient
@@ -111,9 +109,8 @@ def pullback(
     more = outputs("data_adjoint", wanted) | outputs("start_adjoint", starts)
     if any(data[name].shape[1] > 1 for name in data.keys() & executor.inputs.driving):
         # Step to every sample: each has its own gradient, even if it equals the previous one.
-        more |= {"breaks": None, "by_samples": True}
-    bound = bound.with_streams([stream(x, x.shape[2]) for x in given])
-    return executor.prepared(Task.GRADIENT, "vjp", bound, options, **more), ahead
+        bound, more["by_samples"] = bound.changed(breaks=None), True
+    return bound.with_streams(given), more, ahead
 
 
 def _checked_cotangents(executor: Executor, trials: Trials, cotangents: Any) -> dict[str, np.ndarray]:
@@ -168,7 +165,7 @@ def sensitivities(executor: Executor, params: Any, trials: Trials, options: Opti
     direction[places] = np.arange(len(places))
     found = {name: np.zeros((*shape, size), executor.dtype) for name, size in sizes.items()}
     wanted = [output(array, offsets[system.quantities[name]], sizes[name]) for name, array in found.items()]
-    executor.prepared(Task.SENSITIVITIES, "forward", bound, options, **outputs("output", wanted))(packed)
+    executor.perform(Task.SENSITIVITIES, "forward", bound, options, packed, **outputs("output", wanted))
     if not all(np.isfinite(array).all() for name, array in found.items() if name in system.activations):
         raise DivergenceError(
             "The run is finite, but its sensitivities are not. Look for a root, power or log at zero, where the slope "

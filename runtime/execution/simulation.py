@@ -12,6 +12,7 @@ from ...dsl.description import Description
 from ...dsl.exceptions import DataError, DivergenceError
 from .. import resources
 from ..data.trials import Trials
+from .calls import Call
 from .executor import Executor, Options
 from .gradients import output, outputs
 from .inputs import BoundTrials
@@ -82,9 +83,14 @@ class Simulation:
             "found_lengths": self.lengths,
             "found_times": self.times,
         }
-        self.run = executor.prepared(
-            Task.SIMULATE, "adjoint", bound, options, **outputs("output", wanted), **found, **more
-        )
+        self._request, self._members = (Task.SIMULATE, "adjoint", bound, options), outputs("output", wanted) | found | more
+
+    def run(self, packed: np.ndarray) -> None:
+        self._executor.perform(*self._request, packed, **self._members)
+
+    def prepared(self) -> Call:
+        """A call of its own, which always writes to these arrays."""
+        return self._executor.prepared(*self._request, **self._members)
 
     def fault(self) -> DivergenceError | None:
         """An error that describes the first non-finite value, or None if there was none."""

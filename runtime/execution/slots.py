@@ -28,7 +28,7 @@ def slot_members(network: Description, kernel: Kernel, packing: Packing) -> dict
         for each in structs.sums
     ]
     return {
-        "weights_at": structs.size(structs.vectors),
+        "weights_at": structs.weights_at,
         "trained": packing.trained,
         "first_shared": packing.first_shared,
         "slots": len(sources),

@@ -74,7 +74,6 @@ class Problem:
                 "With end= or step_distance=, the number of residuals changes with the parameters. Use dm.LBFGS()."
             )
         self._options, self._variant, self._members = options, method, members
-        self._idle: list[Evaluator] = []
         self.segments = segments = Segments(model, bound, shooting, options) if shooting else None
         self.model, self.bound = (segments.model, segments.bound) if segments else (model, bound)
         self._own = segments.own if segments else np.arange(bound.packing.size)
@@ -83,6 +82,7 @@ class Problem:
             raise DataError(f"The network {model.name!r} has nothing to fit. Declare a trainable parameter.")
         packing = self.bound.packing
         self._moving = packing.moving(fixed)
+        self._directions = self.model._executor.directions(method, packing, self._moving)
         self.places = np.concatenate([self._own[self.free], segments.starts]) if segments else self.free
         self._entry = np.full(packing.trained, -1)  # each trained value's index in a step, or -1
         self._entry[self.places] = np.arange(len(self.places))
@@ -90,8 +90,7 @@ class Problem:
             self._entry[segments.copies] = self._entry[segments.starts]
         self._stepping = np.flatnonzero(self._entry >= 0)
         self.logarithmic, self.sizes = packing.logarithmic()[self.places], packing.declared_sizes()[self.places]
-        bounds = packing.bounds() or np.repeat([[-np.inf], [np.inf]], packing.trained, axis=1)
-        self.lower, self.upper = (np.array(each[self.places], float) for each in bounds)
+        self.lower, self.upper = (np.array(each[self.places], float) for each in packing.ranges)
         self.lower[self.logarithmic] = np.maximum(self.lower[self.logarithmic], np.finfo(model.dtype).tiny)
         self.residuals = Residuals(self.model, self.bound, self._moving) if least_squares else None
         self.noise = FittedNoise(self.model, self.bound, self._moving)
@@ -257,22 +256,12 @@ class Problem:
 
     def _gradients(self, points: Sequence[np.ndarray]) -> list[Slopes]:
         """Evaluate points in shared lanes and threads."""
-        executor, bound = self.model._executor, self.bound
-        try:
-            call = self._idle.pop()
-        except IndexError:
-            call = None
-        if call is None or len(call.states) != len(points):
-            more = executor.directions(self._variant, bound.packing, self._moving)
-            sizes = len(points), self._members
-            call = executor.prepared(Task.GRADIENT, self._variant, bound, self._options, *sizes, **more)
-        call(np.array(points))
-        found = [
+        how = Task.GRADIENT, self._variant, self.bound, self._options, np.array(points), self._members
+        scores, gradients = self.model._executor.perform(*how, **self._directions)
+        return [
             Slopes(loss, self._by_step(self._stepping, gradient[self._stepping], self.units(point)))
-            for point, loss, gradient in zip(points, call.scores[:, 0].tolist(), call.gradients, strict=True)
+            for point, loss, gradient in zip(points, scores[:, 0].tolist(), gradients, strict=True)
         ]
-        self._idle.append(call)
-        return found
 
 
 def require_true_gradient(model: Model) -> None:

@@ -120,7 +120,7 @@ class Residuals:
                     "residual_count": self._size,
                 }
                 more |= outputs("output", given) | self._directions
-                self._executor.prepared(Task.SENSITIVITIES, "forward", bound, options, **more)(packed)
+                self._executor.perform(Task.SENSITIVITIES, "forward", bound, options, packed, **more)
             if not bound.rows:
                 sums, places = sums.sum(axis=0, keepdims=True), places[:1]
             lower = sums[:, :count]

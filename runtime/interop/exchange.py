@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..execution.calls import Evaluator
+from ..execution.calls import Call
 from ..execution.interface import Copy, array_of, fill
 
 
@@ -33,11 +33,11 @@ Buffer = tuple[Form, list[Link]]
 
 
 class Exchange:
-    """`calls` has the call itself, and then any that must come before it. `kept` owns other memory that they use."""
+    """`calls` has the call itself, and then any that must come before it."""
 
-    def __init__(self, calls: list[Evaluator], given: list[Buffer], results: list[Buffer], kept: object) -> None:
+    def __init__(self, calls: list[Call], given: list[Buffer], results: list[Buffer]) -> None:
         self.call, self.results = calls[0], [form for form, _ in results]
-        self._kept, copies = [kept, calls], []
+        self._kept, copies = list[object](calls), []
         for index, (form, links) in enumerate([*given, *results]):
             size = math.prod(form.shape)
             for number, (own, places) in enumerate(links):

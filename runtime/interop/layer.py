@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,9 +16,10 @@ from ...dsl.exceptions import DataError
 from ...dsl.parameters import Parameter
 from ..data.rows import Labels, labelled, labels_of
 from ..data.trials import Trials
-from ..execution.calls import Evaluator
+from ..execution.calls import Call
 from ..execution.executor import Options
 from ..execution.inputs import BoundTrials, require_trials
+from ..execution.interface import Task
 from ..execution.packing import Params
 from ..execution.run_derivatives import pullback
 from ..execution.simulation import Simulation
@@ -83,7 +83,8 @@ def layer_for(
 ) -> Layer:
     """Return a layer from among the model's most recent ones, or else prepare it."""
     recent = model._executor.once(("layers",), lambda: functools.lru_cache(_MOST_LAYERS)(partial(Layer, model)))
-    return recent(require_trials(trials), tuple(forms.items()), tuple(labels.items()), is_double, *options.of_plan)
+    how = options.noise, options.threads, options.memory
+    return recent(require_trials(trials), tuple(forms.items()), tuple(labels.items()), is_double, *how)
 
 
 class Layer:
@@ -147,28 +148,26 @@ class Layer:
         arrays = [self._executor.system.quantities[name] for name in names]
         run = self._simulation(bound, arrays)
         links = [self._link(name, run.arrays[array]) for name, array in zip(names, arrays, strict=True)]
-        given = self._arguments(packed, bound, [run.run])
-        return Exchange(
-            [run.run], given, [(self.results[n], [link]) for n, link in zip(names, links, strict=True)], run
-        )
+        calls, results = [run.prepared()], [(self.results[n], [link]) for n, link in zip(names, links, strict=True)]
+        return Exchange(calls, self._arguments(packed, bound, calls), results)
 
     def _backward(self, names: tuple[str, ...], wanted: tuple[Key, ...]) -> Exchange:
         """From the seed, the arrays and the cotangents of `names` to the `wanted` gradients."""
         executor, (packed, bound), first = self._executor, self._load(), None
         executor.require_gradient("vjp")
         count, samples, sizes = bound.trials.count, bound.trials.samples, executor.network.sizes
-        if bound.members["self_ending"]:  # as with the loss, the lengths and times that a run finds count as fixed
+        if bound.struct.self_ending:  # as with the loss, the lengths and times that a run finds count as fixed
             first = self._simulation(bound, [])
             times = {"times": first.times, "times_step": samples} if bound.trials.step_distance else {}
-            found = {"self_ending": False, "step_distance": 0, "lengths": first.lengths}
-            bound = replace(bound, members=bound.members | found | times)
+            bound = bound.changed(self_ending=False, step_distance=0, lengths=first.lengths, **times)
         cotangents = {name: np.zeros((count, samples, sizes[name]), executor.dtype) for name in names}
         places = {key: _places(bound, key) for key in wanted if key[0] != "params"}
         places = {key: np.broadcast_to(x, (count, *x.shape[1:])) for key, x in places.items()}
         data, start = (
             {n: np.zeros(x.shape) for (k, n), x in places.items() if k == kind} for kind in ("data", "start")
         )
-        call, ahead = pullback(executor, bound, self._options, cotangents, data, start, {})
+        seeded, members, ahead = pullback(executor, bound, cotangents, data, start, {})
+        call = executor.prepared(Task.GRADIENT, "vjp", seeded, self._options, **members)
 
         def sources(kind: str, name: str) -> list[Link]:
             if kind == "params":  # the gradient of one that is not trainable is 0
@@ -178,10 +177,10 @@ class Layer:
             early = [Link(ahead[name], np.roll(own, -1, axis=1))] if kind == "data" and name in ahead else []
             return [Link((data if kind == "data" else start)[name], own), *early]
 
-        calls = [call, first.run] if first else [call]
+        calls = [call, first.prepared()] if first else [call]
         given = self._arguments(packed, bound, calls)
         given += [(self.results[name], [self._link(name, x)]) for name, x in cotangents.items()]
-        return Exchange(calls, given, [(self.forms[key], sources(*key)) for key in wanted], first)
+        return Exchange(calls, given, [(self.forms[key], sources(*key)) for key in wanted])
 
     def _simulation(self, bound: BoundTrials, arrays: list[str]) -> Simulation:
         system, kept = self._executor.system, bound.trials.samples
@@ -195,7 +194,7 @@ class Layer:
         ]
         return self._executor.load(*self._split(stand_ins), scoring=False)
 
-    def _arguments(self, packed: np.ndarray, bound: BoundTrials, calls: list[Evaluator]) -> list[Buffer]:
+    def _arguments(self, packed: np.ndarray, bound: BoundTrials, calls: list[Call]) -> list[Buffer]:
         """Say where the seed and each array go. The seed is two words of 32 bits, which are copied as if floats."""
         for call in calls:
             call.states[0] = packed

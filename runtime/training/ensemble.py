@@ -18,7 +18,7 @@ from ..execution.calls import Call
 from ..execution.equilibrium import at_equilibrium
 from ..execution.executor import Executor, Options
 from ..execution.inputs import BoundTrials
-from ..execution.interface import Member, Score, Status, Task, fill, new_job
+from ..execution.interface import Member, Status, Task, fill
 from ..execution.packing import Packing
 from ..execution.simulation import diagnose
 from ..execution.slots import direction_places
@@ -27,7 +27,6 @@ from .members import Members, Snapshot
 from .optimizers import Optimizer
 from .settings import Settings
 
-_MEMBER, _SCORE = np.dtype(Member), np.dtype(Score)
 # NumPy compares with a plain integer far faster than with an enum. The driver skips a member that is not running.
 _RUNNING, _DIVERGED, _PAUSED = int(Status.RUNNING), int(Status.DIVERGED), -1
 _CALL_SECONDS = 0.25  # the driver returns about this often, for the progress bar and checkpoints
@@ -65,7 +64,6 @@ class Ensemble(Members):
         criterion = self.criterion if self.tests_until else {"enough": -math.inf, "seeks_goal": False}
         lower, upper = packing.bounds(settings.fixed) or (None, None)
         self._common: dict[str, Any] = criterion | {
-            "state_size": size,
             "moments_at": packing.size,
             "carried_at": packing.size + 2 * packing.trained,
             "noisy": True,
@@ -83,14 +81,14 @@ class Ensemble(Members):
             self._common["logarithmic"] = logarithmic
         moments = self.states[:, packing.size : packing.size + 2 * packing.trained]
         moments[:] = np.repeat(settings.optimizer._first_moments(), packing.trained)
-        self.members = np.zeros(count, _MEMBER)
-        self.members["seed"] = self.seeds
+        self.members = np.zeros(count, np.dtype(Member))
+        self.members["seed"], self._statuses = self.seeds, self.members["status"]
         self.losses = np.zeros((count, 0))
         self._first_epochs = [0] * count
         self._form: object = None
-        self._calls: dict[int, Call] = {}  # by the number of threads
         self._span = 0.0  # the epochs that take about _CALL_SECONDS
-        self._check_online(bound)
+        if settings.window:
+            self._check_online(bound)
 
     def resume(self, index: int, snapshot: Snapshot) -> None:
         state, epoch, updates, losses = snapshot[:4]
@@ -99,10 +97,10 @@ class Ensemble(Members):
         self.members["epoch"][index], self.members["updates"][index] = epoch, updates
 
     def running(self) -> list[int]:
-        return (self.members["status"] == _RUNNING).nonzero()[0].tolist()
+        return [at for at, status in enumerate(self._statuses.tolist()) if status == _RUNNING]
 
     def pause(self, index: int, paused: bool = True) -> None:
-        self.members["status"][index] = _PAUSED if paused else _RUNNING
+        self._statuses[index] = _PAUSED if paused else _RUNNING
 
     def status(self, index: int) -> str | None:
         return "diverged" if index in self.failures else "met" if self.members.item(index)[1] == Status.MET else None
@@ -126,84 +124,63 @@ class Ensemble(Members):
         return Snapshot(state.copy(), epoch, updates, losses, self.status(index))
 
     def advance(self, until: int) -> None:
-        first, updating, arrays = self.epoch, self.settings.method == "equilibrium", self._plan_for_trials()
-        plan = self._plan
+        first, updating = self.epoch, self.settings.method == "equilibrium"
+        if self.settings.window:
+            self._check_online(self.bound)
+        if self.bound.form != self._form:
+            self._prepare(updating)
+        plan, call = self._plan, self._call
         span = 1 if updating else min(self._span or _CALL_SECONDS / 2 / plan.seconds, _MOST_EPOCHS_A_CALL)
-        end, began = min(until, first + max(int(span), 1)), time.perf_counter()
-        self._lengthen_history(end)
-        schedule = self._optimizer._factors(first, end, self.settings.epochs)
-        threads = 1 if updating else plan.threads_for(end - first)
-        if threads not in self._calls:
-            built = self.executor.libraries(self._variant, plan.layout)
-            self._calls[threads] = Call(built, self._prepared(threads, updating), threads)
-        call = self._calls[threads]
-        for job in call.jobs:
-            fill(job, **arrays, schedule=schedule, first_epoch=first, end_epoch=end)
+        end, began, job = min(until, first + max(int(span), 1)), time.perf_counter(), call.job
+        if end > job.losses_step:
+            self._lengthen_history(end)
+            fill(job, losses=self.losses, losses_step=self.losses.shape[1])
+        if self._optimizer.schedule:
+            fill(job, schedule=self._optimizer.schedule._factors(np.arange(first, end), self.settings.epochs))
+        job.bound, job.first_epoch, job.end_epoch = self.bound.struct, first, end
+        call.struct.threads = 1 if updating else plan.threads_for(end - first)
         for at in self.running() if updating else ():
-            fill(call.jobs[at], **self._at_equilibrium(at))
+            self._at_equilibrium(at, at * plan.together)
         call.perform()
         self.epoch, self._span = end, _CALL_SECONDS * (end - first) / (time.perf_counter() - began + 1e-9)
-        for index in (self.members["status"] == _DIVERGED).nonzero()[0].tolist():
-            if index not in self.failures:
+        for index, status in enumerate(self._statuses.tolist()):
+            if status == _DIVERGED and index not in self.failures:
                 seed, epoch = self.members[["seed", "epoch"]].item(index)
                 options = Options(seed, threads=self.options.threads)
                 self._diverged(index, diagnose(self.executor, self.states[index], self.bound, options, None, epoch))
 
-    def _plan_for_trials(self) -> dict[str, Any]:
-        """Return the trials' arrays. If nothing else about them is new, the plan and the jobs serve again."""
-        bound, count = self.bound, self.bound.trials.count
-        form, arrays = bound.split()
-        self._check_online(bound)
-        if form != self._form:
-            sizes = {"batch": min(self.settings.batch or count, count), "window": self.settings.window or 0}
-            self._common |= sizes
-            self._plan = self.executor.plan(
-                Task.TRAIN, self._variant, bound, self.options, members=len(self.states), **sizes
-            )
-            self._form, self._calls = form, {}
-        return arrays
+    def _prepare(self, updating: bool) -> None:
+        """Plan for trials of this form, and make a call that lacks only its epochs."""
+        bound, count, trials = self.bound, len(self.states), self.bound.trials.count
+        sizes = {"batch": min(self.settings.batch or trials, trials), "window": self.settings.window or 0}
+        plan = self.executor.plan(Task.TRAIN, self._variant, bound, self.options, members=count, **sizes)
+        built, job = self.executor.job(
+            Task.UPDATE if updating else Task.TRAIN, self._variant, bound, plan, **self._common | sizes
+        )
+        # Members stop at different epochs, so each thread takes several small shares to balance the load.
+        share = plan.together * math.ceil(count / plan.together / (4 * plan.threads)) if plan.threads > 1 else count
+        call = Call(built, job, self.states, 1 if updating else share, plan.threads)
+        order = np.zeros((len(call.scores), trials), np.int64) if sizes["batch"] < trials else None
+        fill(job, members=self.members, snapshots=self._snapshots, order=order)
+        self._plan, self._call, self._form = plan, call, bound.form
 
     def _lengthen_history(self, epochs: int) -> None:
         count, held = self.losses.shape
         if held < epochs:
-            room = min(max(epochs, 2 * held), self.settings.epochs)
+            room = min(max(epochs, 2 * held, 256), self.settings.epochs)
             resources.require(
                 16 * count * room, f"The history of {count:,} fit(s) over {room:,} epochs", "Train fewer at a time."
             )
-            self.losses, self._calls = np.concatenate([self.losses, np.zeros((count, room - held))], axis=1), {}
+            self.losses = np.concatenate([self.losses, np.zeros((count, room - held))], axis=1)
 
-    def _prepared(self, threads: int, updating: bool) -> list[Any]:
-        """Make a job for each share of the members, which lacks only its epochs."""
-        plan, bound, count = self._plan, self.bound, len(self.states)
-        task = Task.UPDATE if updating else Task.TRAIN
-        like = self.executor.job(task, self._variant, bound, plan, **self._common)
-        # Members stop at different epochs, so each thread takes several small shares to balance the load.
-        share = plan.together * math.ceil(count / plan.together / (4 * threads)) if threads > 1 else count
-        share, shuffled = 1 if updating else share, self._common["batch"] < bound.trials.count
-        return [
-            new_job(
-                like,
-                members=self.members[which],
-                member_count=len(self.members[which]),
-                states=self.states[which],
-                snapshots=self._snapshots[which],
-                losses=self.losses[which],
-                losses_step=self.losses.shape[1],
-                scores=np.zeros(plan.together, _SCORE),
-                gradients=np.zeros((plan.together, bound.packing.trained + 1)),
-                order=np.zeros((plan.together, bound.trials.count), np.int64) if shuffled else None,
-            )
-            for which in (slice(at, at + share) for at in range(0, count, share))
-        ]
-
-    def _at_equilibrium(self, index: int) -> dict[str, Any]:
+    def _at_equilibrium(self, index: int, row: int) -> None:
         """Compute the score and the gradient at equilibrium, from which the driver takes its step."""
         try:
             result = at_equilibrium(self.executor, self.states[index], self.bound, self.options)
+            self._call.scores[row], self._call.gradients[row, :-1] = result[:2], result.gradient
         except DivergenceError as failure:
             self._diverged(index, failure)
-            return {"scores": np.array([(math.nan, 0)], _SCORE)}
-        return {"scores": np.array([(result.loss, result.unmet)], _SCORE), "gradients": result.gradient}
+            self._call.scores[row] = math.nan, 0
 
     def _diverged(self, index: int, cause: DivergenceError) -> None:
         advice = "" if chatters(cause) else " Lower the rate, or set the optimiser's clip=."
@@ -211,8 +188,6 @@ class Ensemble(Members):
 
     def _check_online(self, bound: BoundTrials) -> None:
         trials = bound.trials
-        if not self.settings.window:
-            return
         if self.executor.system.nesting:
             raise DataError(
                 "window= updates the weights before a trial ends, but dm.over_time needs the whole trial. Drop one "

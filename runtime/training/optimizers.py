@@ -51,9 +51,6 @@ class Optimizer:
     def _first_moments(self) -> tuple[float, float]:
         return 0.0, 0.0
 
-    def _factors(self, first: int, end: int, total: int) -> np.ndarray:
-        return np.ones(end - first) if self.schedule is None else self.schedule._factors(np.arange(first, end), total)
-
     def _record(self) -> dict[str, Any]:
         schedule = self.schedule and {"kind": type(self.schedule).__name__, **vars(self.schedule)}
         return {"kind": type(self).__name__, **vars(self), "schedule": schedule}

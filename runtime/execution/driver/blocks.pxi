@@ -38,7 +38,7 @@ cdef void choose_trials(Job* job, Worker* w, int64_t index) noexcept nogil:
         block.trial[n] = trial
         block.length[n] = bound.samples if bound.lengths == NULL else bound.lengths[trial] + bound.lead_in
         block.times[n] = job.bound.times + trial * job.bound.times_step
-        if job.bound.noisy:
+        if job.net.noisy:
             block.keys[n] = mix64(key_of(job, block.member[n]) + 1 + trial)
         store(job.net.is_double, w.kernel.share, n, live * share * trial_weight(job, trial))
         place += 1

@@ -1,4 +1,4 @@
-# A prepared call: its arguments are copied in, its jobs run, and its results are copied out.
+# A prepared call: its arguments are copied in, its job runs, and its results are copied out.
 
 
 cdef int64_t perform_call(Call* call, void** buffers, PyThreadState* python) noexcept nogil:
@@ -12,7 +12,7 @@ cdef int64_t perform_call(Call* call, void** buffers, PyThreadState* python) noe
     elif call.copies != NULL:
         verdict = exchange(call, buffers, python)
     else:
-        verdict = SUCCEEDED if run_jobs(call, python) else ABORTED
+        verdict = SUCCEEDED if run_job(call, python) else ABORTED
     swap(&call.busy, True, False)
     return verdict
 
@@ -20,12 +20,10 @@ cdef int64_t perform_call(Call* call, void** buffers, PyThreadState* python) noe
 cdef int64_t evaluate(
     Call* call, const double* x, double* losses, double* slopes, PyThreadState* python
 ) noexcept nogil:
-    """An objective, at one vector for each member. Its jobs' arrays are consecutive parts of the same arrays."""
-    cdef const Job* job = call.jobs[0]
-    cdef int64_t m, n, at, members = 0, verdict = SUCCEEDED
+    """An objective, at one vector for each member."""
+    cdef const Job* job = call.job
+    cdef int64_t m, n, at, members = job.ensemble.member_count, verdict = SUCCEEDED
     cdef double value
-    for n in range(call.job_count):
-        members += call.jobs[n].ensemble.member_count
     for m in range(members):
         losses[m] = 0
         for n in range(call.entries):
@@ -34,7 +32,7 @@ cdef int64_t evaluate(
             if not isfinite(load(job.net.is_double, job.ensemble.states, at)):
                 store(job.net.is_double, job.ensemble.states, at, 1)
                 losses[m] = NAN
-    if not run_jobs(call, python):
+    if not run_job(call, python):
         return ABORTED
     for m in range(members):
         losses[m] += job.results.scores[m].loss
@@ -53,7 +51,7 @@ cdef int64_t evaluate(
 
 cdef int64_t exchange(Call* call, void** buffers, PyThreadState* python) noexcept nogil:
     """A layer's run or its adjoint. The results of one that fails are NaN."""
-    cdef const Job* job = call.jobs[0]
+    cdef const Job* job = call.job
     cdef const Copy* copy
     cdef const char* state = job.ensemble.states
     cdef int64_t n, i, size = job.ensemble.state_size, verdict = SUCCEEDED
@@ -65,9 +63,9 @@ cdef int64_t exchange(Call* call, void** buffers, PyThreadState* python) noexcep
             memset(copy.own, 0, copy.count * (8 if copy.own_is_double else 4))
     if not (all_finite(<double*>state, size) if job.net.is_double else all_finite(<float*>state, size)):
         verdict = FAILED
-    elif not ((call.first == NULL or run_jobs(call.first, python)) and run_jobs(call, python)):
+    elif not ((call.first == NULL or run_job(call.first, python)) and run_job(call, python)):
         verdict = ABORTED
-    elif job.results.scores != NULL and not isfinite(job.results.scores.loss):
+    elif job.task == GRADIENT and not isfinite(job.results.scores.loss):
         verdict = FAILED
     for n in range(call.copies_in, call.copy_count):
         copy = call.copies + n

@@ -1,4 +1,4 @@
-# The threads and the memory that run a call's jobs. Both are kept for the next call.
+# The threads and the memory that run a call's job. Both are kept for the next call.
 
 cdef enum:
     MOST_HELPERS = 256
@@ -125,8 +125,21 @@ cdef void join(Worker* w, Crew* crew, PyThreadState* python) noexcept nogil:
     w.crew, w.python, w.callers_rounding = crew, python, enter_kernel()
 
 
+cdef Job* take_share(Job* own, const Call* call, int64_t index) noexcept nogil:
+    """A job's progress is kept in a copy, so that it can be run again."""
+    cdef int64_t row = index * call.job.plan.together
+    own[0] = call.job[0]
+    own.now.group = index * call.share
+    own.ensemble.member_count = min(own.ensemble.member_count, own.now.group + call.share)
+    if row:
+        own.results.scores += row
+        own.results.gradients += row * (own.packing.trained + 1)
+        own.training.order += row * own.bound.trials * (own.training.order != NULL)
+    return own
+
+
 cdef void work(Worker* w, int64_t number, int64_t* arena) noexcept nogil:
-    """Take part in the crew's job, or else take jobs until none is left."""
+    """Take part in the crew's job, or else take shares of the members until none is left."""
     cdef Crew* crew = w.crew
     cdef Job own
     cdef Job* job = crew.job
@@ -134,10 +147,9 @@ cdef void work(Worker* w, int64_t number, int64_t* arena) noexcept nogil:
     while True:
         if crew.job == NULL:
             index = bump(&crew.taken) - 1
-            if index >= crew.call.job_count or peek(&crew.stop):
+            if index * crew.call.share >= crew.call.job.ensemble.member_count or peek(&crew.stop):
                 break
-            own = crew.call.jobs[index][0]  # a job's progress is kept in a copy, so that it can be run again
-            job = &own
+            job = take_share(&own, crew.call, index)
         size = lay_out(job, w, job.bound.history, <char*>((<size_t>arena + 64) // 64 * 64), arena[0])
         if job == &own or number == 0:
             lead(job, w)
@@ -151,24 +163,24 @@ cdef void work(Worker* w, int64_t number, int64_t* arena) noexcept nogil:
     keep_arena(arena, wanted)
 
 
-cdef bint run_jobs(const Call* call, PyThreadState* python) noexcept nogil:
-    """Run the call's jobs on this thread and its helpers. Return False if they were stopped, or had no memory."""
+cdef bint run_job(const Call* call, PyThreadState* python) noexcept nogil:
+    """Run the call's job on this thread and its helpers. Return False if it was stopped, or had no memory."""
     cdef Helper* hired[MOST_HELPERS]
     cdef Crew crew = Crew(call, NULL, 0, 0, 0)
     cdef Worker w
     cdef Job shared
-    cdef int64_t n, count = 0
-    cdef int64_t* arena = take_arena(call.memory)
+    cdef int64_t n, count = 0, memory = lay_out(call.job, &w, call.job.bound.history, NULL, 0)
+    cdef int64_t* arena = take_arena(memory)
     if arena == NULL:
         return False
     while count < call.threads - 1:
-        hired[count] = hire(call.memory)
+        hired[count] = hire(memory)
         if hired[count] == NULL:
             break
         count += 1
-    if call.job_count == 1:
-        shared = call.jobs[0][0]
-        shared.now.helpers, crew.job = count, &shared
+    if call.share >= call.job.ensemble.member_count:
+        crew.job = take_share(&shared, call, 0)
+        shared.now.helpers = count
     for n in range(count):
         hired[n].crew, hired[n].number = &crew, n + 1
         PyThread_release_lock(hired[n].alarm)

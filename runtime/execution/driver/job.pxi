@@ -106,6 +106,7 @@ cdef struct Network:  # what the kernel is, and where it keeps its values
     double atol
     double max_step
     int64_t lossless
+    int64_t noisy
     int64_t by_samples
     int64_t values_only  # the steps need not be fine enough for derivatives
     void* lend  # a function that returns the implicit method; see Context
@@ -117,8 +118,6 @@ cdef struct Packing:  # the parameters. A packed vector is [rows, shared trained
     int64_t slots  # the number of weight slots in Parameters
     const int32_t* sources  # each slot's index in the packed vector
     int64_t in_order  # whether the slots are exactly the shared values, in order
-    const RowSlot* row_slots
-    int64_t row_slot_count
     const Sums* sums
     int64_t sums_count
     const Direction* directions
@@ -140,8 +139,9 @@ cdef struct Bound:  # the trials
     const int32_t* breaks  # for each sample, the next one at which the data jumps; NULL if it may jump at any
     int64_t breaks_step
     int64_t history  # the number of past steps that are kept for delays, until more are needed
+    const RowSlot* row_slots
+    int64_t row_slot_count
     int64_t clamped
-    int64_t noisy
     int64_t self_ending  # whether any of the next five applies
     double end_speed
     double end_time
@@ -168,7 +168,7 @@ cdef struct Training:  # what TRAIN and UPDATE need
     int64_t end_epoch
     int64_t batch
     int64_t window  # the steps between updates online, otherwise 0
-    int64_t* order  # each member's order of the trials, or NULL if they are not shuffled
+    int64_t* order  # each member's order of the trials, as for `scores`; NULL if they are not shuffled
     int64_t rule
     const double* constants
     const double* schedule
@@ -183,7 +183,7 @@ cdef struct Training:  # what TRAIN and UPDATE need
     int64_t losses_step
 
 cdef struct Results:  # where the results go
-    Score* scores  # for each member that shares the lanes
+    Score* scores  # for each share of the members, one for each that shares the lanes
     double* gradients  # for each such member, one entry per trained value and a spare entry for masked weights
     const Output* outputs  # the values of a run, or their sensitivities
     int64_t output_count
@@ -249,10 +249,9 @@ cdef enum Verdict:
     ABORTED  # by an exception in Python, or for lack of memory
 
 cdef struct Call:  # a prepared request, which can be performed many times
-    const Job** jobs  # the threads share a single job, or else take different ones
-    int64_t job_count
+    Job* job
     int64_t threads
-    int64_t memory  # bytes for each thread
+    int64_t share  # how many members a thread takes at a time. If that is all of them, the threads share each batch.
     Call* first  # a call to perform before this one, or NULL
     int64_t busy
     # A layer's arguments and results

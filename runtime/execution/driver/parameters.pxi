@@ -19,7 +19,7 @@ cdef void load_weights(Job* job, Worker* w) noexcept nogil:
         spread_weights(job, <double*>slots, w.kernel.weight_lanes)
     else:
         spread_weights(job, <float*>slots, w.kernel.weight_lanes)
-    if not job.packing.row_slot_count:
+    if not job.bound.row_slot_count:
         w.kernel.prepare(w.work)
 
 
@@ -38,7 +38,7 @@ cdef void spread_weights(Job* job, real* slots, int64_t lanes) noexcept nogil:
 
 
 cdef inline int64_t row_place(Job* job, Worker* w, int64_t slot, int64_t lane) noexcept nogil:
-    cdef const RowSlot* own = job.packing.row_slots + slot
+    cdef const RowSlot* own = job.bound.row_slots + slot
     return own.place + own.rows[w.block.trial[lane]] * own.row_step
 
 
@@ -46,7 +46,7 @@ cdef void load_rows(Job* job, Worker* w) noexcept nogil:
     """Load into each lane the parameter row of that lane's trial."""
     cdef int64_t slot, n
     cdef double value
-    for slot in range(job.packing.row_slot_count):
+    for slot in range(job.bound.row_slot_count):
         for n in range(w.kernel.lanes):
             value = load(job.net.is_double, weights_of(job, w.block.member[n]), row_place(job, w, slot, n))
             store(job.net.is_double, w.kernel.parameters, slot * w.kernel.lanes + n, value)
@@ -69,10 +69,10 @@ cdef void collect_gradient(Job* job, Worker* w) noexcept nogil:
             add_lanes(job, w, <double*>values, lanes, sums)
         else:
             add_lanes(job, w, <float*>values, lanes, sums)
-    if job.packing.row_slot_count:
-        for n in range(job.packing.row_slot_count * kernel.lanes):
+    if job.bound.row_slot_count:
+        for n in range(job.bound.row_slot_count * kernel.lanes):
             w.row_gradients[n] += load(job.net.is_double, kernel.gradient, n)
-        memset(kernel.gradient, 0, job.packing.row_slot_count * w.vector)
+        memset(kernel.gradient, 0, job.bound.row_slot_count * w.vector)
 
 
 cdef void add_lanes(Job* job, Worker* w, real* sums, int64_t lanes, const Sums* where) noexcept nogil:
@@ -113,7 +113,7 @@ cdef void merge_block(Job* job, Worker* w, bint first) noexcept nogil:
             memcpy(gradient + job.packing.first_shared, own, count * 8)
         for n in range(0 if first else count):
             gradient[job.packing.first_shared + n] += own[n]
-        for slot in range(job.packing.row_slot_count):
+        for slot in range(job.bound.row_slot_count):
             for n in range(member * job.plan.lanes_each, member * job.plan.lanes_each + w.block.used):
                 place = row_place(job, w, slot, n)
                 if place < job.packing.first_shared:

@@ -14,9 +14,9 @@ cdef bint run_block(Job* job, Worker* w, int64_t index) noexcept nogil:
     memset(w.scores, 0, job.now.group_size * sizeof(Score))
     if wants_gradient(job):
         memset(w.gradients, 0, job.now.group_size * shared_count(job) * sizeof(double))
-        memset(w.row_gradients, 0, job.packing.row_slot_count * w.kernel.lanes * sizeof(double))
+        memset(w.row_gradients, 0, job.bound.row_slot_count * w.kernel.lanes * sizeof(double))
     choose_trials(job, w, index)
-    if job.packing.row_slot_count:
+    if job.bound.row_slot_count:
         load_rows(job, w)
     if job.bound.self_ending:
         find_endings(job, w)
@@ -43,7 +43,7 @@ cdef void run_blocks(Job* job, Worker* w, int64_t worker) noexcept nogil:
             w.kernel.give_credit(w.work)
         while not run_block(job, w, index):
             pass
-        if job.results.scores != NULL:
+        if job.task == SCORE or wants_gradient(job):
             wait_for(w, &job.now.merged, index)
             merge_block(job, w, index == 0)
             if job.now.helpers:
@@ -152,7 +152,7 @@ cdef void lead(Job* job, Worker* w) noexcept nogil:
     if job.task == TRAIN or job.task == UPDATE:
         train(job, w)
     else:
-        job.now.group_size = job.ensemble.member_count
+        job.now.group_size = job.ensemble.member_count - job.now.group
         choose_batch(job, 0)
         run_batch(job, w)
     job.now.finished = True

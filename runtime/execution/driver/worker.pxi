@@ -25,7 +25,7 @@ cdef struct Cursor:  # a stream that varies by sample
 cdef struct Crew:  # what the threads of one call share
     const Call* call
     Job* job  # the job that they run together, or NULL
-    int64_t taken  # how many of the call's jobs have begun
+    int64_t taken  # how many shares of the members have begun
     int64_t returned  # how many helpers have finished
     int64_t stop
 
@@ -136,7 +136,7 @@ cdef int64_t lay_out(Job* job, Worker* w, int64_t history, char* memory, int64_t
     w.tape = <char*>reserve(memory, &size, taped * job.net.taped * w.vector)
     w.saved = <char*>reserve(memory, &size, saved)
     w.gradients = <double*>reserve(memory, &size, wants_gradient(job) * job.plan.together * shared_count(job) * 8)
-    w.row_gradients = <double*>reserve(memory, &size, job.packing.row_slot_count * w.kernel.lanes * 8)
+    w.row_gradients = <double*>reserve(memory, &size, job.bound.row_slot_count * w.kernel.lanes * 8)
     w.own_times = <double*>reserve(memory, &size, own_times * w.kernel.lanes * 8)
     absent = <char*>reserve(memory, &size, job.bound.absent_units * w.vector)
     part = <char*>reserve(memory, &size, job.plan.segment * w.kernel.clock_fields * w.vector)
@@ -149,7 +149,7 @@ cdef int64_t lay_out(Job* job, Worker* w, int64_t history, char* memory, int64_t
         w.work.rtol, w.work.atol, w.work.max_step = job.net.rtol, job.net.atol, job.net.max_step
         w.work.history, w.work.by_samples, w.work.reader = history, job.net.by_samples, w
         w.work.probing, w.work.lossless, w.work.lend = not job.net.values_only, job.net.lossless, lend
-        w.work.keys = &w.block.keys[0] if job.bound.noisy else NULL
+        w.work.keys = &w.block.keys[0] if job.net.noisy else NULL
         add_cursor(w, w.kernel.now, part, w.kernel.clock_fields)
         for n in range(job.bound.absent_units * w.kernel.lanes):
             store(job.net.is_double, absent, n, NAN)
