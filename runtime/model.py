@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,7 +22,6 @@ from .execution import gradients, packing, run_derivatives, simulation
 from .execution.equilibrium import at_equilibrium
 from .execution.executor import Executor, Options, checked_seed
 from .execution.inputs import BoundTrials, Inputs, require_trials
-from .execution.interface import Task
 from .execution.objective import Objective, fixed_parameters
 from .execution.packing import Params
 from .execution.recipes import DEFAULT_SOLVER, checked_recipe
@@ -293,7 +290,7 @@ class Model:
         packed, bound = self._executor.load(params, trials, scoring=False)
         options = Options(self._fresh_seed(seed, noise), noise, threads)
         run = simulation.simulate(self._executor, packed, bound, options, *choices, record, values_only=True)
-        return simulation.as_users_see(replace(run, seed=int(options.seed)), self._executor.network)
+        return simulation.as_users_see(run, self._executor.network)
 
     def loss(
         self,
@@ -506,7 +503,9 @@ class Model:
                 "describe it."
             )
         packed, bound = self._executor.load(params, trials, scoring=False)
-        return gradients.jacobians(self._executor, packed, bound, Options(0, False, threads), self._executor.true_slopes)
+        return gradients.jacobians(
+            self._executor, packed, bound, Options(0, False, threads), self._executor.true_slopes
+        )
 
     def _fresh_seed(self, seed: int | None, noise: bool) -> int:
         if seed is not None:

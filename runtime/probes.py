@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
 from ..codegen.ir.system import ACTIVATIONS
-from . import resources
 from .data.trials import Trials
 from .execution.calls import Call
 from .execution.executor import Options
 from .execution.gradients import jacobians, start_gradient
-from .execution.interface import Task
 from .execution.simulation import Simulation
 from .model import Model
 
@@ -64,4 +61,6 @@ def trajectories(model: Model, packed: np.ndarray, trials: Trials, rtol: float) 
 def pull_back(model: Model, packed: np.ndarray, trials: Trials, at_end: np.ndarray, rtol: float) -> np.ndarray:
     """Return each row of `at_end` times ∂(end)/∂(start) of its trial."""
     bound, options = model._bind(trials, scoring=False), Options(noise=False)
-    return start_gradient(model._executor, packed, bound, options, model._executor.true_slopes, at_end, rtol=rtol, lossless=True)
+    return start_gradient(
+        model._executor, packed, bound, options, model._executor.true_slopes, at_end, rtol=rtol, lossless=True
+    )

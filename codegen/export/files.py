@@ -68,7 +68,7 @@ def write_c(
     }
     used |= {"Context.reader"} if system.events else set()
     used |= {f"Control.{member}" for member in ("steps", "failure", "failed_at")}
-    read = {array.name for array in kernel.structs.streams if f"Sample.{array.name}" in used}
+    read = {name for name in system.streams if f"Sample.{name}" in used}
     facts = {
         "name": name,
         "real": real,

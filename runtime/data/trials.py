@@ -6,6 +6,7 @@ import dataclasses
 import weakref
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -212,7 +213,11 @@ class Trials:
     @property
     def lengths(self) -> np.ndarray:
         """The number of samples in each trial, of shape `(trials,)`."""
-        return np.broadcast_to(self._samples, self._count) if self._lengths is None else self._lengths
+        return self._full_lengths if self._lengths is None else self._lengths
+
+    @cached_property
+    def _full_lengths(self) -> np.ndarray:
+        return np.broadcast_to(self._samples, self._count)
 
     @property
     def labels(self) -> tuple[str, ...] | None:
@@ -381,7 +386,10 @@ class Trials:
 
     def _views(self, kind: str) -> dict[str, np.ndarray]:
         shape = (self._count, self._samples)
-        return {name: np.broadcast_to(x, (*shape, x.shape[2])) for name, x in self._arrays[kind].items()}
+        return {
+            name: x.view() if x.shape[:2] == shape else np.broadcast_to(x, (*shape, x.shape[2]))
+            for name, x in self._arrays[kind].items()
+        }
 
     def _first(self, wrong: np.ndarray) -> tuple[int, ...] | None:
         """Find the first True index `(trial, sample, ...)` that is not past the end of its trial."""
@@ -477,7 +485,7 @@ class _NoSuchTrial(DataError, IndexError):
 
 
 class _Source(NamedTuple):
-    """An array in a message. Few are ever shown, and formatting them all would slow down trials that are drawn often."""
+    """An array in a message. Few are shown, and formatting them all would slow down trials that are drawn often."""
 
     kind: str
     name: str

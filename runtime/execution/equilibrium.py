@@ -56,9 +56,7 @@ def at_equilibrium(executor: Executor, packed: np.ndarray, bound: BoundTrials, o
 
     def starting_at(state: np.ndarray) -> BoundTrials:
         start = _by_variable(executor, state)
-        return executor.bind(
-            there.replace(start=start), scoring=True, seeking=bound.members["seeks_goal"], packing=bound.packing
-        )
+        return executor.bind(there.replace(start=start), scoring=True, seeking=bound.seeking, packing=bound.packing)
 
     def linearise(state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         at = starting_at(state)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 import weakref
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -71,7 +71,7 @@ class Executor:
         self._made: dict[tuple[Any, ...], Any] = {}
         self._blank_jobs: weakref.WeakKeyDictionary[Packing, dict[str, Any]] = weakref.WeakKeyDictionary()
         self._idle = functools.lru_cache(_MOST_KEPT)(lambda *_: list[Call]())  # the calls that no thread is using
-        self._packing_with = functools.lru_cache(8)(lambda *axes: Packing(network.parameters, self.dtype, dict(axes)))
+        self.packing_with = functools.lru_cache(8)(lambda *axes: Packing(network.parameters, self.dtype, dict(axes)))
 
     def kernel(self, variant: str = "adjoint", whole: bool = False) -> Kernel:
         """If `whole`, the kernel has the implicit method that the solver would otherwise borrow."""
@@ -122,13 +122,12 @@ class Executor:
     @cached_property
     def packing(self) -> Packing:
         """The packing with one row for each `by=`. A network without `by=` needs no other."""
-        axes = {parameter.by: RowAxis(1) for parameter in self.network.parameters.values() if parameter.by}
-        return Packing(self.network.parameters, self.dtype, axes)
+        return self.packing_with(*{own.by: RowAxis(1) for own in self.network.parameters.values() if own.by}.items())
 
     def packing_for(self, params: Any, trials: Trials | None = None) -> Packing:
         if not self.packing.axes:
             return self.packing
-        return self._packing_with(*row_axes(self.network.parameters, params, trials).items())
+        return self.packing_with(*row_axes(self.network.parameters, params, trials).items())
 
     def load(self, params: Any, trials: Trials, scoring: bool) -> tuple[np.ndarray, BoundTrials]:
         """Pack the parameters and check the trials."""
@@ -206,7 +205,15 @@ class Executor:
         return slots.direction_members(self.blank_job(variant, packing)._arrays["sources"], packing, moving)
 
     def prepared(
-        self, task: Any, variant: str, bound: BoundTrials, options: Options, count: int = 1, most: int = 1, /, **more: Any
+        self,
+        task: Any,
+        variant: str,
+        bound: BoundTrials,
+        options: Options,
+        count: int = 1,
+        most: int = 1,
+        /,
+        **more: Any,
     ) -> Call:
         """Plan a task for `count` sets of parameters. `more` are members of the job, such as arrays for its results.
 

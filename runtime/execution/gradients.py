@@ -8,8 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...codegen.ir.system import ACTIVATIONS
-from ...dsl.expressions import nodes
-from ...dsl.symbols import Frozen
 from .. import resources
 from .executor import Executor, Options
 from .inputs import BoundTrials

@@ -114,7 +114,9 @@ class Inputs:
         # Where each stream comes from, how many units it has, and whether it is read a sample ahead.
         self._sources = [("data", name, units, False) for name, units in self._sizes["data"].items()]
         self._sources += [("data", name, network.sizes[name], True) for name in network.interpolated]
-        self._sources += [("curvature", name, network.sizes[name], at) for name in network.cubic for at in (False, True)]
+        self._sources += [
+            ("curvature", name, network.sizes[name], at) for name in network.cubic for at in (False, True)
+        ]
         self._sources += [(kind, v.name, v.size, False) for kind in ("clamp", "start") for v in network.variables]
         # An optimiser passes the same trials in every call. They are immutable, so one check is enough.
         self._checked: weakref.WeakKeyDictionary[Trials, dict[Any, tuple[Any, ...]]] = weakref.WeakKeyDictionary()
@@ -157,7 +159,9 @@ class Inputs:
         if self._network.cubic:
             self._check_data(trials, scoring, seeking)
             spline = Spline(trials)
-            arrays = arrays | {"curvature": {name: spline.curvatures(trials.data[name]) for name in self._network.cubic}}
+            arrays = arrays | {
+                "curvature": {name: spline.curvatures(trials.data[name]) for name in self._network.cubic}
+            }
         if (last := self._last)[0] != (key, scoring, seeking) or True in trials._gaps.values():
             self._check_shapes(trials)
             self._check_data(trials, scoring, seeking)
@@ -177,7 +181,7 @@ class Inputs:
 
     def _outline(self, trials: Trials, arrays: dict[str, Params]) -> tuple[Any, object, list[tuple[int, str, str]]]:
         """A Bound that lacks only the arrays' values, what a plan depends on, and the streams that the trials give."""
-        streams = [_stream(arrays[kind].get(name), *how) for kind, name, *how in self._sources]
+        streams = [_stream(arrays[kind].get(name), units, ahead) for kind, name, units, ahead in self._sources]
         limits, times, lead_in = vars(trials.end) if trials.end else {}, trials.times, trials._leads_in
         if lead_in and trials.t0 is not None:
             starts, times = np.broadcast_arrays(np.reshape(trials.t0, (-1, 1)), np.atleast_2d(times))
@@ -204,7 +208,11 @@ class Inputs:
             step_distance=trials.step_distance or 0,
         )
         form = trials.count, struct.samples, struct.history, sum(each.sample_step for each in streams)
-        return struct, form, [(at, kind, name) for at, (kind, name, *_) in enumerate(self._sources) if name in arrays[kind]]
+        return (
+            struct,
+            form,
+            [(at, kind, name) for at, (kind, name, *_) in enumerate(self._sources) if name in arrays[kind]],
+        )
 
     def _breaks(self, trials: Trials, samples: int, arrays: dict[str, Params]) -> dict[str, Any]:
         """The members of a Job that say how far a step may reach from each sample."""

@@ -66,27 +66,36 @@ class Simulation:
             "Take fewer samples with more substeps, or fewer trials at a time, or pass last=True or record=.",
         )
         self.arrays = {name: np.empty((count, kept, size), executor.dtype) for name, size in sizes.items()}
-        self.faults, self.endings = np.full(count, -1, np.int64), np.zeros(count, np.int64)
-        self.lengths = np.array(trials.lengths, np.int64)
+        self.outcomes = np.zeros(count, _OUTCOME)
+        self.faults, self.lengths = self.outcomes["fault"], np.array(trials.lengths, np.int64)
         self.times = np.full((count, trials.samples), np.nan) if trials.step_distance else trials.times
         self._checked, wanted = names if checked is None else checked, []
-        streams = {kernel.system.data[name]: n for n, name in enumerate(executor.network.data, 1)}
+        streams, offsets = {name: n for n, name in enumerate(kernel.system.data.values(), 1)}, kernel.structs.values
         for name in dict.fromkeys([*self._checked, *names]):
             array = self.arrays.get(name) if kept else None
-            wanted.append(output(array, kernel.structs.values.get(name, 0), kernel.system.arrays[name].size))
-            wanted[-1].unchecked, wanted[-1].stream = name not in self._checked, streams.get(name, 0)
-        self.outcomes = np.zeros(count, _OUTCOME)
-        found: dict[str, Any] = {
-            "outcomes": self.outcomes,
-            "faults": self.faults,
-            "endings": self.endings,
-            "found_lengths": self.lengths,
-            "found_times": self.times,
-        }
-        self._request, self._members = (Task.SIMULATE, "adjoint", bound, options), outputs("output", wanted) | found | more
+            wanted.append(own := output(array, offsets.get(name, 0), kernel.system.arrays[name].size))
+            own.unchecked, own.stream = name not in self._checked, streams.get(name, 0)
+        found: dict[str, Any] = {"outcomes": self.outcomes}
+        if bound.struct.self_ending:
+            found |= {"found_lengths": self.lengths, "found_times": self.times}
+        self._request, self._members = (
+            (Task.SIMULATE, "adjoint", bound, options),
+            outputs("output", wanted) | found | more,
+        )
 
-    def run(self, packed: np.ndarray) -> None:
-        self._executor.perform(*self._request, packed, **self._members)
+    def run(self, packed: np.ndarray, **more: Any) -> None:
+        self._executor.perform(*self._request, packed, **self._members, **more)
+
+    def firings(self, packed: np.ndarray) -> np.ndarray:
+        """Run, and list the events' firings."""
+        count, firings = np.array([_FIRINGS]), np.empty(0, _FIRING)
+        while len(firings) < count[0]:
+            resources.require(
+                4 * count.item() * firings.itemsize, f"{count[0]:,} events", "Take fewer trials at a time."
+            )
+            firings, count[0] = np.empty(count[0], _FIRING), 0
+            self.run(packed, firings=firings, most_firings=len(firings), firing_count=count)
+        return firings[: count[0]]
 
     def prepared(self) -> Call:
         """A call of its own, which always writes to these arrays."""
@@ -138,12 +147,12 @@ class Simulation:
 
 def _checked_arrays(executor: Executor, trials: Trials) -> list[str]:
     """The arrays that end a trial if they are not finite. Nothing depends on an output, so none is among them."""
-    system = executor.system
+    system, computed = executor.system, executor.kernel().structs.values
     # An input may be absent or have gaps if only the error reads it, and then its `out` is not shown.
     unsure = {array for name, array in system.data.items() if trials._gaps.get(("data", name)) is not False}
     hidden = {system.outputs[name] for name, array in system.activations.items() if array in unsure}
     names = dict.fromkeys([*system.activations.values(), *system.velocities.values(), *system.outputs.values()])
-    return [name for name in names if name in executor.kernel().structs.values and name not in hidden]
+    return [name for name in names if name in computed and name not in hidden]
 
 
 def _recorded(executor: Executor, trials: Trials, record: Any) -> list[str]:
@@ -180,19 +189,18 @@ def simulate(
     checked = _checked_arrays(executor, trials)
     wanted = {array for table in tables for array in table.values()}
     names = [name for name in (*checked, *system.readouts.values()) if name in wanted]
-    count, firings = np.array([_FIRINGS]), np.empty(0, _FIRING)
-    while len(firings) < count[0]:
-        resources.require(4 * int(count[0]) * firings.itemsize, f"{count[0]:,} events", "Take fewer trials at a time.")
-        firings, count[0] = np.empty(count[0], firings.dtype), 0
-        room = {"firings": firings, "most_firings": len(firings), "firing_count": count}
-        done = Simulation(executor, bound, options, names, 1 if last else trials.samples, checked, **room, **more)
+    done = Simulation(executor, bound, options, names, 1 if last else trials.samples, checked, **more)
+    if network.events:
+        events = _by_event(network, done.firings(packed))
+    else:
+        events = ByGroup()
         done.run(packed)
     if strict and (fault := done.fault()):
         raise fault
 
     diverged = done.faults >= 0
     lengths = np.where(diverged, done.faults // executor.kernel().structs.value_count, done.lengths)
-    ended = np.where(diverged, "diverged", _ENDINGS[done.endings])
+    ended = np.where(diverged, "diverged", _ENDINGS[done.outcomes["ending"]])
     longest = 1 if last else int(done.lengths.max()) if trials.end else trials.samples
     arrays = {
         name: array[:, :longest].copy() if longest < array.shape[1] else array for name, array in done.arrays.items()
@@ -214,13 +222,27 @@ def simulate(
 
     steps = (np.maximum(lengths, 1) - 1 + trials._leads_in) * executor.recipe.substeps
     steps = done.outcomes["steps"].astype(np.int64) if executor.recipe.rtol else steps
-    events, (a, d, out, read_out) = _by_event(network, firings[: count[0]]), map(by_group, tables)
+    a, d, out, read_out = map(by_group, tables)
     data = {
         name: x
         for name, x in given.items()
         if system.data[name] != system.activations.get(name) and (record is None or name in recorded)
     }
-    return Run(times, a, d, out, lengths, ended, trials.labels, steps, events, 0, read_out, data, network.idle_outs)
+    return Run(
+        times,
+        a,
+        d,
+        out,
+        lengths,
+        ended,
+        trials.labels,
+        steps,
+        events,
+        int(options.seed),
+        read_out,
+        data,
+        network.idle_outs,
+    )
 
 
 def _by_event(network: Description, firings: np.ndarray) -> ByGroup:

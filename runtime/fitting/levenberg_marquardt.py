@@ -42,6 +42,8 @@ def iterate(problem: Problem, at: SearchState, tolerance: float) -> Iteration[Se
                     damping = max(damping * max(0.1, 1 - (2 * min(ratio, 1) - 1) ** 3), _LEAST_DAMPING)
                     return SearchState(point, np.append(damping, scales), slopes)
                 failed = True
+            elif max(predicted, reached - loss) <= problem.roughness * problem.magnitude(loss):
+                break
         rejected, damping, growth = True, damping * growth, 2 * growth
     if failed:
         raise no_finite_step()
@@ -52,16 +54,15 @@ def _bounded_step(slopes: Slopes, damping: np.ndarray, least: np.ndarray, most: 
     """Solve for the step. An entry that would pass its limit is held there, and the others are solved for again."""
     step, free = np.zeros(len(damping)), can_descend(slopes.gradient, least, most) & (damping > 0)
     for _ in range(_MOST_PASSES):
-        if not len(chosen := np.flatnonzero(free)):
+        if not len(chosen := free.nonzero()[0]):
             break
         step[chosen] = 0
         with np.errstate(all="ignore"):
             pull = (slopes.gradient + slopes.curvature @ step)[chosen]
             step[chosen] = -solve(slopes.curvature[chosen][:, chosen], damping[chosen], pull)
-        beyond, step = (step < least) | (step > most), np.clip(step, least, most)
-        if not beyond.any():
+        if not (beyond := (step < least) | (step > most)).any():
             break
-        free &= ~beyond
+        step, free = np.clip(step, least, most), free & ~beyond
     return step
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import math
 
 import numpy as np
 
@@ -28,6 +29,7 @@ class FittedNoise:
         weights_known = not (network.integrate in BY_LENGTH or trials.end or trials.step_distance)
         places = {name: int(bound.packing.places[std]) for name, std in network.stds.items()}
         self.places = {name: place for name, place in places.items() if moving[place] and weights_known}
+        self._last: tuple[bytes, dict[str, float | None]] = (b"", {})
 
     def without(self, place: int) -> FittedNoise:
         others = copy.copy(self)
@@ -36,35 +38,43 @@ class FittedNoise:
 
     def at_best(self, packed: np.ndarray, options: Options) -> np.ndarray:
         """Return the parameters with each free noise at its best. One that has no finite residuals is left as it is."""
-        best = packed.copy()
-        for name, (residuals, data, weights) in self.residuals(packed, options).items():
-            if len(residuals):
-                # On exact data the likelihood has no maximum, so the noise stops at the data's rounding.
-                floor = np.finfo(packed.dtype).eps * (abs(data).max() or 1)
-                size = max(abs(residuals).max(), floor)
-                best[self.places[name]] = max(size * np.average((residuals / size) ** 2, weights=weights) ** 0.5, floor)
+        best, (last, found) = packed.copy(), self._last
+        if last != packed.tobytes():  # a search asks again when it accepts a point
+            found = {name: _spread(*each, packed.dtype) for name, each in self.residuals(packed, options).items()}
+            self._last = packed.tobytes(), found
+        for name, place in self.places.items():
+            best[place] = found[name] or best[place]
         return best
 
     def residuals(self, packed: np.ndarray, options: Options) -> dict[str, tuple[np.ndarray, ...]]:
         """For each quantity with a free noise, the residuals, data and weights of the readings that count."""
         if not self.places:
             return {}
-        arrays, trials = self._executor.system.quantities, self._bound.trials
+        arrays, found = self._executor.system.quantities, {}
         names = list(dict.fromkeys(arrays[name] for name in self.places))
-        simulation = Simulation(self._executor, self._bound, options, names, trials.samples, checked=[])
-        for array in simulation.arrays.values():
-            array[:] = np.nan  # nothing is written past a trial's end
+        simulation = Simulation(self._executor, self._bound, options, names, self._bound.trials.samples, checked=[])
         simulation.run(packed)
-        found = {}
         for name in self.places:
-            data = trials.data[name].astype(packed.dtype, copy=False)
+            (counts, data, weights), run = self._readings[name], simulation.arrays[arrays[name]]
             with np.errstate(over="ignore", invalid="ignore"):
-                residuals = simulation.arrays[arrays[name]] - data
-            weights = np.broadcast_to(self._weights, residuals.shape)
-            counts = np.isfinite(residuals) & (weights > 0)
-            found[name] = tuple(x[counts].astype(float, copy=False) for x in (residuals, data, weights))
+                own = (run[counts] - data).astype(float, copy=False), data, weights
+            found[name] = own if (finite := np.isfinite(own[0])).all() else tuple(x[finite] for x in own)
         return found
 
     @functools.cached_property
-    def _weights(self) -> np.ndarray:
-        return sample_weights(self._executor.network.integrate, self._bound.trials)[:, :, None]
+    def _readings(self) -> dict[str, tuple[np.ndarray, ...]]:
+        trials, found = self._bound.trials, {}
+        weights = sample_weights(self._executor.network.integrate, trials)[:, :, None]
+        for name in self._executor.network.stds:
+            counts = ~np.isnan(data := trials.data[name]) & (weights > 0)
+            found[name] = counts, data[counts].astype(self._executor.dtype), (weights * counts)[counts]
+        return found
+
+
+def _spread(residuals: np.ndarray, data: np.ndarray, weights: np.ndarray, dtype: np.dtype) -> float | None:
+    if not len(residuals):
+        return None
+    # On exact data the likelihood has no maximum, so the noise stops at the data's rounding.
+    floor = float(np.finfo(dtype).eps) * (float(abs(data).max()) or 1)
+    size = max(abs(residuals).max(), floor)
+    return max(size * math.sqrt((weights * (residuals / size) ** 2).sum() / weights.sum()), floor)

@@ -15,7 +15,6 @@ from ...dsl.exceptions import DataError, DeclarationError, DivergenceError
 from ...dsl.expressions import nodes
 from ...dsl.symbols import Frozen
 from .. import resources
-from ..execution.calls import Evaluator
 from ..execution.executor import Options
 from ..execution.gradients import score
 from ..execution.inputs import BoundTrials
@@ -93,6 +92,8 @@ class Problem:
         self.lower, self.upper = (np.array(each[self.places], float) for each in packing.ranges)
         self.lower[self.logarithmic] = np.maximum(self.lower[self.logarithmic], np.finfo(model.dtype).tiny)
         self.residuals = Residuals(self.model, self.bound, self._moving) if least_squares else None
+        # Error control changes its steps with the parameters, which hides changes of the loss below this fraction.
+        self.roughness = min(100 * (model._recipe.rtol or 0) ** 2, 1e-10) * bool(model.variables)
         self.noise = FittedNoise(self.model, self.bound, self._moving)
 
     @property
@@ -157,9 +158,8 @@ class Problem:
     def step_limits(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the lowest and highest step. A log-scale value moves at most tenfold, since its slope fades beyond."""
         longest = np.where(self.logarithmic, _LONGEST_LOG_STEP, np.inf)
-        return np.maximum(self.step_to(point, self.lower), -longest), np.minimum(
-            self.step_to(point, self.upper), longest
-        )
+        least, most = self.step_to(point, np.array([self.lower, self.upper]))
+        return np.maximum(least, -longest), np.minimum(most, longest)
 
     def step(self, start: np.ndarray, end: np.ndarray) -> np.ndarray:
         return self.step_to(start, end[self.places].astype(float))
@@ -167,11 +167,12 @@ class Problem:
     def moved(self, point: np.ndarray, step: np.ndarray) -> np.ndarray:
         """Apply a step to a point. A step that reaches a bound lands exactly on it."""
         values, moved = point[self.places].astype(float), point.copy()
+        least, most = self.step_to(point, np.array([self.lower, self.upper]))
         with np.errstate(over="ignore", invalid="ignore"):
             values = np.where(self.logarithmic, values * np.exp(step), values + step * self.units(point))
-            values = np.where(step <= self.step_to(point, self.lower), self.lower, values)
-            values = np.where(step >= self.step_to(point, self.upper), self.upper, values)
-            moved[self._stepping] = np.clip(values, self.lower, self.upper)[self._entry[self._stepping]]
+            values = np.where((step <= least) | (values < self.lower), self.lower, values)
+            values = np.where((step >= most) | (values > self.upper), self.upper, values)
+            moved[self._stepping] = values[self._entry[self._stepping]]
         return moved
 
     def slopes(self, points: Sequence[np.ndarray]) -> list[Slopes]:
@@ -219,7 +220,7 @@ class Problem:
             return np.where(self.logarithmic, np.log(values / here), (values - here) / self.units(point))
 
     def _on_threads(self, function: Callable[[np.ndarray, Options], Any], points: Sequence[np.ndarray]) -> list[Any]:
-        threads = min(resources.threads(self._options.threads), len(points))
+        threads = len(points) > 1 and min(resources.threads(self._options.threads), len(points))
         if threads < 2:
             return [function(point, self._options) for point in points]
         with ThreadPoolExecutor(threads) as pool:
@@ -240,9 +241,8 @@ class Problem:
         curvature: Any = 0
         for part in self.residuals.products(point, options):
             entries = self._entry[part.places]
-            rows, columns = np.broadcast_arrays(entries[:, :, None], entries[:, None, :])
-            used = (rows >= 0) & (columns >= 0)
-            rows, columns = rows[used], columns[used]
+            trial, *pair = used = ((entries[:, :, None] >= 0) & (entries[:, None, :] >= 0)).nonzero()
+            rows, columns = entries[trial, pair]
             with np.errstate(over="ignore", invalid="ignore"):
                 products = part.curvature[used] * units[rows] * units[columns]
                 if self.bound.rows and size > _MOST_DENSE:

@@ -16,7 +16,6 @@ from ..execution.executor import Options
 from ..execution.gradients import output, outputs, score
 from ..execution.inputs import BoundTrials
 from ..execution.interface import Task
-from ..execution.packing import Packing
 from ..execution.simulation import Simulation
 from ..execution.slots import direction_places
 from ..model import Model, Network
@@ -54,7 +53,7 @@ class Residuals:
         derived, (masks, weight) = derived_model(model, ("residuals", factors_only, *self.squares), edit)
         self._executor = executor = derived._executor
         self._names = list(executor.system.readouts.values())
-        self._packing = Packing(executor.network.parameters, executor.dtype, bound.packing.axes)
+        self._packing = executor.packing_with(*bound.packing.axes.items())
         self._moving, self._size = moving, sum(square.size for square in self.squares)
 
         data = {name: x for name, x in trials._arrays["data"].items() if name in network.data}
@@ -123,8 +122,7 @@ class Residuals:
                 self._executor.perform(Task.SENSITIVITIES, "forward", bound, options, packed, **more)
             if not bound.rows:
                 sums, places = sums.sum(axis=0, keepdims=True), places[:1]
-            lower = sums[:, :count]
-            yield Products(loss, places, lower + np.tril(lower, -1).mT, sums[:, count])
+            yield Products(loss, places, sums[:, :count], sums[:, count])
 
     @functools.cached_property
     def _directions(self) -> dict[str, Any]:

@@ -7,6 +7,7 @@ that information. Only those that are `measured` have values with a meaning: Pea
 from __future__ import annotations
 
 import contextlib
+import weakref
 from dataclasses import dataclass, replace
 
 import sympy as sp
@@ -20,6 +21,7 @@ from ...dsl.measurements.distributions import Categorical, LogNormal
 from ...dsl.symbols import DataSymbol, Named, NegLogDensity, ParameterSymbol, Quantity, Total, t
 
 BY_LENGTH = ("length", "frozen-length")
+_READ: weakref.WeakKeyDictionary[Description, dict[bool, tuple[list[Square], bool]]] = weakref.WeakKeyDictionary()
 
 
 class NotSumOfSquares(DeclarationError):
@@ -44,6 +46,11 @@ def squares(network: Description, expected: bool = False) -> tuple[list[Square],
 
     A likelihood gives the curvature that suits a search, or with `expected` its expected information in every case.
     """
+    read = _READ.setdefault(network, {})
+    return read.get(expected) or read.setdefault(expected, _squares(network, expected))
+
+
+def _squares(network: Description, expected: bool) -> tuple[list[Square], bool]:
     if network.integrate in BY_LENGTH:
         raise NotSumOfSquares(f"With integrate={network.integrate!r}, the weights of the samples depend on the run.")
     if survey(network.error, "The error").means:

@@ -17,7 +17,9 @@ Source = Trials | Callable[[np.random.Generator], Trials]
 
 def draw(source: Any, seed: int, epoch: int) -> Trials:
     """Return an epoch's trials. A function receives a generator that depends only on the seed and the epoch."""
-    entropy = np.array([seed, epoch, 1], np.uint32) if max(seed, epoch) < 2**32 else [seed, epoch, 1]  # the same, sooner
+    entropy = (
+        np.array([seed, epoch, 1], np.uint32) if max(seed, epoch) < 2**32 else [seed, epoch, 1]
+    )  # the same, sooner
     trials = source(np.random.Generator(np.random.PCG64(entropy))) if callable(source) else source
     if not isinstance(trials, Trials):
         raise DataError(

@@ -55,9 +55,8 @@ class StepCheck:
         least, most = np.full(len(self._names), np.inf), np.full(len(self._names), -np.inf)
         try:
             for coarse, fine in self._kept or self._simulations(packed):
-                for simulation in (coarse, fine):
-                    simulation.faults[:] = -1
-                    simulation.run(packed)
+                coarse.run(packed)
+                fine.run(packed)
                 if (coarse.faults >= 0).any():
                     return None
                 if (fine.faults >= 0).any():

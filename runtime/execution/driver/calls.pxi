@@ -72,8 +72,8 @@ cdef int64_t exchange(Call* call, void** buffers, PyThreadState* python) noexcep
         move(copy, buffers[copy.buffer], False)
         for i in range(copy.size if verdict else 0):
             store(copy.is_double, buffers[copy.buffer], i, NAN)
-    for n in range(job.bound.trials if job.results.faults != NULL and not verdict else 0):
-        if job.results.faults[n] >= 0:
+    for n in range(job.bound.trials if job.task == SIMULATE and not verdict else 0):
+        if job.results.outcomes[n].fault >= 0:
             return FAILED
     return verdict
 

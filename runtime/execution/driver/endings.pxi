@@ -35,8 +35,8 @@ cdef void find_endings(Job* job, Worker* w) noexcept nogil:
             ending = why_it_ends(job, speed, t - given[0], distance[n], accrued[n])
             if ending != ENDED_BY_SAMPLES or k == block.length[n] - 1:
                 block.length[n] = k + 1
-                if job.results.endings != NULL and n < block.used:
-                    job.results.endings[block.trial[n]] = ending
+                if job.task == SIMULATE and n < block.used:
+                    job.results.outcomes[block.trial[n]].ending = ending
                 continue
             gap = given[k + 1] - given[k]
             if job.bound.step_distance:

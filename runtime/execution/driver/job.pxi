@@ -64,11 +64,13 @@ cdef struct Score:
     double loss
     double unmet  # units that miss the goal
 
-cdef struct Outcome:  # the solver's outcome in one trial
+cdef struct Outcome:  # how one trial of a simulation went. The first four are the solver's
     double steps
     double failure
     double failed_at
     double failed_after
+    int64_t fault  # -1, or sample * value_count + offset of its first value that is not finite
+    int64_t ending
 
 cdef struct Firing:
     int64_t trial
@@ -171,7 +173,7 @@ cdef struct Training:  # what TRAIN and UPDATE need
     int64_t* order  # each member's order of the trials, as for `scores`; NULL if they are not shuffled
     int64_t rule
     const double* constants
-    const double* schedule
+    const double* schedule  # the factor on the rate in each epoch; NULL if it is 1
     double clip
     const void* lower
     const void* upper
@@ -188,16 +190,14 @@ cdef struct Results:  # where the results go
     const Output* outputs  # the values of a run, or their sensitivities
     int64_t output_count
     int64_t scoring
-    int64_t* faults  # for each trial: -1, or sample * value_count + offset of its first value that is not finite
     int64_t* found_lengths
-    int64_t* endings
     double* found_times
     Outcome* outcomes
     Firing* firings
     int64_t most_firings
     int64_t* firing_count  # keeps counting after `firings` is full
     void* jacobians
-    double* products  # for each trial, the lower half of JᵀJ and then Jᵀr; NULL unless the outputs are residuals
+    double* products  # for each trial, JᵀJ and then Jᵀr; NULL unless the outputs are residuals
     double* columns  # for each trial, room for one sample's J
     int64_t residual_count  # the number of residuals at one sample
     const Output* data_adjoints  # float64, from Gradient

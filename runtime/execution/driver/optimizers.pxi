@@ -73,7 +73,8 @@ cdef bint update(Job* job, int64_t member, real* values) noexcept nogil:
     cdef const real* lower = <const real*>job.training.lower
     cdef const real* upper = <const real*>job.training.upper
     cdef real* first = values + job.ensemble.moments_at
-    cdef double factor = job.training.schedule[job.now.epoch - job.training.first_epoch]
+    cdef const double* schedule = job.training.schedule
+    cdef double factor = 1 if schedule == NULL else schedule[job.now.epoch - job.training.first_epoch]
     for n in range(count if job.training.moving != NULL else 0):  # no rule moves a value that never had a gradient
         g[n] = g[n] if job.training.moving[n] else 0
     for n in range(count if job.training.logarithmic != NULL else 0):

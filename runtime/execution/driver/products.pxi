@@ -30,3 +30,4 @@ cdef void add_products(Job* job, Worker* w, const char* tangents, int64_t k, int
             for i in range(size):
                 total += column[i] * columns[other * size + i]
             products[direction * count + other] += total
+            products[other * count + direction] = products[direction * count + other]

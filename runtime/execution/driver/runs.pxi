@@ -9,7 +9,7 @@ cdef bint simulate_block(Job* job, Worker* w) noexcept nogil:
     for n in range(job.net.nesting if job.results.scoring else 0):
         tally_block(job, w, False)
     for n in range(block.used):
-        job.results.faults[block.trial[n]] = -1
+        job.results.outcomes[block.trial[n]].fault = -1
     begin(job, w)
     if job.results.firing_count != NULL:
         w.work.report = note_firings
@@ -67,7 +67,7 @@ cdef void note_faults(Job* job, Worker* w, int64_t k) noexcept nogil:
         if output.unchecked or w.kernel.all_finite(w.kernel.values + output.offset * w.vector, output.units):
             continue
         for n in range(w.block.used):
-            fault = job.results.faults + w.block.trial[n]
+            fault = &job.results.outcomes[w.block.trial[n]].fault
             for i in range(output.offset, output.offset + output.units):
                 if fault[0] < 0 and k < w.block.length[n] and not isfinite(in_lane(job, w, i, n)):
                     fault[0] = max(k - job.bound.lead_in, 0) * job.net.value_count + i
@@ -90,7 +90,7 @@ cdef void write_outputs(Job* job, Worker* w, const char* vectors, int64_t k, int
                 continue
             at = w.block.trial[n] * output.trial_step + (k - job.bound.lead_in) * output.sample_step
             at += direction * output.units
-            if job.results.faults != NULL and job.results.faults[w.block.trial[n]] >= 0:
+            if job.task == SIMULATE and job.results.outcomes[w.block.trial[n]].fault >= 0:
                 for i in range(output.units):
                     store(job.net.is_double, output.values, at + i, NAN)
             elif job.net.is_double:
