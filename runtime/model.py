@@ -22,6 +22,7 @@ from .execution import gradients, packing, run_derivatives, simulation
 from .execution.equilibrium import at_equilibrium
 from .execution.executor import Executor, Options, checked_seed
 from .execution.inputs import BoundTrials, Inputs, require_trials
+from .execution.interface import Task
 from .execution.objective import Objective, fixed_parameters
 from .execution.packing import Params
 from .execution.recipes import DEFAULT_SOLVER, checked_recipe
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from ..codegen.ir.system import System
 
 METHODS = ("adjoint", "forward", "equilibrium")
+_SCORE, _GRADIENT = Task.SCORE, Task.GRADIENT
 
 
 class Network(Declaration):
@@ -362,7 +364,7 @@ class Model:
             UnsettledError: If `method` is "equilibrium" and a trial does not settle.
             BuildError: If the kernel cannot be compiled.
         """
-        method = values.one_of(method, METHODS, "method")
+        values.one_of(method, METHODS, "method")
         self._executor.require_error(for_gradient=True)
         return self._evaluate(method, params, trials, Options(self._fresh_seed(seed, noise), noise, threads, memory))
 
@@ -528,15 +530,12 @@ class Model:
         packed, bound = executor.load(params, trials, scoring=True)
         has_targets(executor.network, trials)
         if method == "equilibrium":
-            loss, _, slopes = at_equilibrium(executor, packed, bound, options)
-        elif method:
-            loss, _, slopes = gradients.gradient(executor, packed, bound, options, method)
+            result = at_equilibrium(executor, packed, bound, options)
         else:
-            loss, _, slopes = gradients.score(executor, packed, bound, options)
-        largest = executor.largest
-        if not abs(loss) <= largest or (slopes is not None and np.count_nonzero(abs(slopes) <= largest) < len(slopes)):
-            raise simulation.diagnose(executor, packed, bound, options, slopes)
-        return loss, {} if slopes is None else bound.packing.unpack_gradient(slopes)
+            result = executor.perform(_GRADIENT if method else _SCORE, method or "adjoint", bound, options, packed)
+        if not result.finite:
+            raise simulation.diagnose(executor, packed, bound, options, result.gradient)
+        return result.scores[0][0], bound.packing.unpack_gradient(result.gradients[0]) if method else {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle only the declaration and settings, so that the kernels are rebuilt for the CPU that loads them."""

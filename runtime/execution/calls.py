@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,26 @@ from .libraries import Libraries
 
 _MEMORY, _REMEDY = "The kernel's working memory", "Use fewer units, substeps or threads, or a lower memory=."
 _ABORTED, _MEMBER = int(Verdict.ABORTED), np.dtype(Member)
+
+
+class Result(NamedTuple):
+    """What a call found, with a row for each member."""
+
+    scores: list[list[float]]  # the loss, and how many units miss the goal
+    gradients: np.ndarray  # of the trained values, in float64
+    finite: bool  # whether the first member's are
+
+    @property
+    def loss(self) -> float:
+        return self.scores[0][0]
+
+    @property
+    def unmet(self) -> float:
+        return self.scores[0][1]
+
+    @property
+    def gradient(self) -> np.ndarray:
+        return self.gradients[0]
 
 
 class Call:
@@ -43,7 +63,7 @@ class Call:
         return self
 
     def perform(self, buffers: Any = None) -> bool:
-        """Run the job, and return whether an objective's or a layer's run was finite."""
+        """Run the job, and return whether its results are finite."""
         verdict = self.libraries.perform_for_python(self.address, buffers)
         if self.libraries.lender:
             self.libraries.lender.raise_failure()

@@ -28,7 +28,7 @@ from .. import resources
 from ..build import cache, toolchain
 from ..data.trials import Trials
 from . import libraries, slots
-from .calls import Call
+from .calls import Call, Result
 from .inputs import BoundTrials, Inputs, require_trials
 from .interface import Job, Task, Weighting, changed, fill, point
 from .libraries import Libraries
@@ -38,6 +38,7 @@ from .recipes import Recipe
 
 _MOST_KEPT = 32  # kinds of call
 _GRADIENT, _DIFFERENTIATING = Task.GRADIENT, (Task.GRADIENT, Task.SENSITIVITIES)
+_NONE = np.zeros((1, 0))
 _WEIGHTINGS = dict.fromkeys(("mean", "samples", "sum"), Weighting.BY_SAMPLES) | {"final": Weighting.AT_LAST_SAMPLE}
 
 
@@ -132,9 +133,9 @@ class Executor:
     def load(self, params: Any, trials: Trials, scoring: bool) -> tuple[np.ndarray, BoundTrials]:
         """Pack the parameters and check the trials."""
         packing = self.packing_for(params, require_trials(trials))
-        if not (scoring or (trials.end and trials.end.error)):
+        if not (scoring or (trials._end and trials._end.error)):
             params = packing.filled(params, self.inputs.loss_only)
-        return packing.pack(params), self.bind(trials, scoring, packing=packing)
+        return packing.pack(params), self.bind(trials, scoring, False, packing)
 
     @cached_property
     def inputs(self) -> Inputs:
@@ -163,7 +164,7 @@ class Executor:
     def bind(self, trials: Trials, scoring: bool, seeking: bool = False, packing: Packing | None = None) -> BoundTrials:
         """Check the trials for a run, for the loss too if `scoring`, and for the goal if `seeking`."""
         bound = self.inputs.bind(trials, packing or self.packing, scoring, seeking)
-        if trials.end and trials.end.error:
+        if trials._end and trials._end.error:
             self.require_error(for_gradient=False)
             if self.system.nesting:
                 raise DataError(
@@ -229,25 +230,29 @@ class Executor:
 
     def perform(
         self, task: Any, variant: str, bound: BoundTrials, options: Options, packed: Any, most: int = 1, /, **more: Any
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Perform a task for one vector of packed parameters, or for rows of them. Return the scores and gradients.
+    ) -> Result:
+        """Perform a task for one vector of packed parameters, or for rows of them.
 
         A prepared call serves again for any trials of the same form. It keeps neither them nor the arrays in `more`.
         """
         count = len(packed) if packed.ndim > 1 else 1
-        threads = count * bound.trials.count > 1 and resources.threads(options.threads)
+        threads = count * bound.struct.trials > 1 and resources.threads(options.threads)
         idle = self._idle(task, variant, bound.form, options.noise, options.memory, threads, count, most, *more)
         try:
             call = idle.pop()
-            if task in _DIFFERENTIATING:
-                self.inputs.require_lag_gradient(bound.trials)
-            call.job.bound, call.seeds[:] = bound.struct, options.seed
-            point(call.job, more)
         except IndexError:
             call = self.prepared(task, variant, bound, options, count, most, **more)
             call.job._arrays |= dict.fromkeys(["bound", *more])
-        call(packed)
-        found = call.scores[:count].copy(), call.gradients[: count * (task == _GRADIENT), :-1].copy()
+        if self.system.delays and task in _DIFFERENTIATING:
+            self.inputs.require_lag_gradient(bound.trials)
+        if more:
+            point(call.job, more)
+        if self.network.noisy:
+            call.seeds[:] = options.seed
+        call.job.bound, size = bound.struct, bound.packing.size
+        call.states[...] = packed if packed.shape[-1] == size else packed[..., :size]
+        finite = call.perform()
+        found = Result(call.scores.tolist(), call.gradients[:count, :-1].copy() if task is _GRADIENT else _NONE, finite)
         idle.append(call)
         return found
 

@@ -3,32 +3,26 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ...codegen.ir.system import ACTIVATIONS
 from .. import resources
+from .calls import Result
 from .executor import Executor, Options
 from .inputs import BoundTrials
 from .interface import Output, Task, array_of, fill
 
 
-class Result(NamedTuple):
-    loss: float
-    unmet: float  # how many units miss the goal
-    gradient: np.ndarray | None = None  # of the trained values, in float64
-
-
 def score(executor: Executor, packed: np.ndarray, bound: BoundTrials, options: Options, **more: Any) -> Result:
-    return Result(*executor.perform(Task.SCORE, "adjoint", bound, options, packed, **more)[0][0].tolist())
+    return executor.perform(Task.SCORE, "adjoint", bound, options, packed, **more)
 
 
 def gradient(
     executor: Executor, packed: np.ndarray, bound: BoundTrials, options: Options, variant: str, **more: Any
 ) -> Result:
-    scores, gradients = executor.perform(Task.GRADIENT, variant, bound, options, packed, **more)
-    return Result(scores.item(0), scores.item(1), gradients[0])
+    return executor.perform(Task.GRADIENT, variant, bound, options, packed, **more)
 
 
 def start_gradient(

@@ -124,7 +124,7 @@ class Inputs:
         self._last: tuple[object, Any] = (None, None)
 
     def bind(self, trials: Trials, packing: Packing, scoring: bool, seeking: bool) -> BoundTrials:
-        checked = self._checked.setdefault(require_trials(trials), {})
+        checked = self._checked.get(require_trials(trials)) or self._checked.setdefault(trials, {})
         if (known := checked.get(key := (packing, scoring, seeking))) is None:
             full = self._with_full_starts(trials)
             rows = slots.trial_rows(packing, full) if packing.axes else {}

@@ -118,6 +118,8 @@ class Packing:
             for name, p in parameters.items()
             if not (p.symmetric or name in self._labels)
         ]
+        whole = [(name, *place) for name, *place, own in self._plain if own is None and parameters[name].trainable]
+        self._slices: Any = whole if len(whole) == len(self.trainable) else None
 
     def moving(self, fixed: Iterable[str]) -> np.ndarray:
         """For each trained value, whether it belongs to none of these parameters."""
@@ -166,16 +168,16 @@ class Packing:
         """Most calls pass what `init` or `train` gave, or Python's numbers. Anything else takes the general path."""
         if type(params) is not dict or not len(params) == len(self._plain) == len(self._spans):
             return self.pack_all([params])[0]
-        packed = np.zeros(self.size, self._dtype)
+        packed, checked = np.zeros(self.size, self._dtype), True
         for name, span, shape, own in self._plain:
             value = params.get(name)
-            if isinstance(value, float) and not shape and abs(value) < 1e38:
-                packed[span] = value
+            if isinstance(value, float) and not shape and own is None and -1e38 < value < 1e38:
+                packed[span.start] = value
             elif type(value) is np.ndarray and value.shape == shape and value.dtype == self._dtype:
-                packed[span] = value.ravel() if own is None else value.take(own)
+                packed[span], checked = value.ravel() if own is None else value.take(own), False
             else:
                 return self.pack_all([params])[0]
-        return packed if np.count_nonzero(np.isfinite(packed)) == self.size else self.pack_all([params])[0]
+        return packed if checked or np.count_nonzero(np.isfinite(packed)) == self.size else self.pack_all([params])[0]
 
     def pack_all(self, members: Sequence[Any]) -> np.ndarray:
         """Pack each dict of parameters into one row."""
@@ -253,6 +255,10 @@ class Packing:
         return self._labelled({name: np.asarray(packed[places]) for name, places in self.places.items()})
 
     def unpack_gradient(self, gradient: np.ndarray) -> Params:
+        """The result may share memory with `gradient`."""
+        if self._slices is not None:
+            own = gradient.astype(self._dtype, copy=False)
+            return {name: own[span].reshape(shape) for name, span, shape in self._slices}
         whole = np.zeros(self.trained + 1, self._dtype)
         whole[:-1] = gradient
         return self._labelled({name: np.asarray(whole[self.places[name]]) for name in self.trainable})

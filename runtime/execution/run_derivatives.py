@@ -58,13 +58,12 @@ def vjp(executor: Executor, params: Any, trials: Trials, cotangents: Any, option
     curved = {name: pair for name, pair in executor.system.curvatures.items() if data[name].shape[1] > 1}
     bends = {array: np.zeros_like(data[name]) for name, pair in curved.items() for array in pair}
     seeded, members, ahead = pullback(executor, bound, given, data, start, bends)
-    (scores,), (slopes,) = executor.perform(Task.GRADIENT, "vjp", seeded, options, packed, **members)
+    _, (slopes,), finite = executor.perform(Task.GRADIENT, "vjp", seeded, options, packed, **members)
     for name, early in ahead.items():
         data[name] += np.roll(early, 1, axis=1)
     for name, (here, there) in curved.items():
         data[name] += Spline(bound.trials).pull_back(bends[here] + np.roll(bends[there], 1, axis=1))
-    numbers = (scores, slopes, *data.values(), *start.values())
-    if not all(np.abs(array).max(initial=0) <= executor.largest for array in numbers):
+    if not (finite and all(np.abs(x).max(initial=0) <= executor.largest for x in (*data.values(), *start.values()))):
         raise diagnose(executor, packed, bound, options, slopes, scoring=False)
 
     for name in start:

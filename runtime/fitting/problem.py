@@ -257,10 +257,10 @@ class Problem:
     def _gradients(self, points: Sequence[np.ndarray]) -> list[Slopes]:
         """Evaluate points in shared lanes and threads."""
         how = Task.GRADIENT, self._variant, self.bound, self._options, np.array(points), self._members
-        scores, gradients = self.model._executor.perform(*how, **self._directions)
+        scores, gradients, _ = self.model._executor.perform(*how, **self._directions)
         return [
             Slopes(loss, self._by_step(self._stepping, gradient[self._stepping], self.units(point)))
-            for point, loss, gradient in zip(points, scores[:, 0].tolist(), gradients, strict=True)
+            for point, (loss, _), gradient in zip(points, scores, gradients, strict=False)
         ]
 
 

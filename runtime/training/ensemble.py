@@ -177,7 +177,7 @@ class Ensemble(Members):
         """Compute the score and the gradient at equilibrium, from which the driver takes its step."""
         try:
             result = at_equilibrium(self.executor, self.states[index], self.bound, self.options)
-            self._call.scores[row], self._call.gradients[row, :-1] = result[:2], result.gradient
+            self._call.scores[row], self._call.gradients[row, :-1] = result.scores[0], result.gradient
         except DivergenceError as failure:
             self._diverged(index, failure)
             self._call.scores[row] = math.nan, 0

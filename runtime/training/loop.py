@@ -247,4 +247,4 @@ class TrainingLoop:
         try:
             return at_equilibrium(self.executor, state, bound, options)
         except DivergenceError:
-            return Result(math.inf, math.inf)
+            return Result([[math.inf, math.inf]], np.zeros((1, 0)), False)

@@ -12,9 +12,19 @@ cdef int64_t perform_call(Call* call, void** buffers, PyThreadState* python) noe
     elif call.copies != NULL:
         verdict = exchange(call, buffers, python)
     else:
-        verdict = SUCCEEDED if run_job(call, python) else ABORTED
+        verdict = judge(call.job) if run_job(call, python) else ABORTED
     swap(&call.busy, True, False)
     return verdict
+
+
+cdef int64_t judge(const Job* job) noexcept nogil:
+    """Whether the first member's loss and gradient, if the task has them, are finite in the kernel's precision."""
+    cdef double largest = DBL_MAX if job.net.is_double else FLT_MAX
+    cdef int within = job.task not in (SCORE, GRADIENT) or fabs(job.results.scores.loss) <= largest
+    cdef int64_t n
+    for n in range(job.packing.trained if job.task == GRADIENT else 0):
+        within &= fabs(job.results.gradients[n]) <= largest
+    return SUCCEEDED if within else FAILED
 
 
 cdef int64_t evaluate(

@@ -3,6 +3,7 @@
 # The driver holds everything that is the same for every network. It is built once per machine, and calls kernels of any
 # precision and any number of lanes through interface.pxi.
 
+from libc.float cimport DBL_MAX, FLT_MAX
 from libc.math cimport INFINITY, NAN, exp, fabs, isfinite, pow, sqrt
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, memset
