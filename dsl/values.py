@@ -15,6 +15,7 @@ from . import limits
 from .exceptions import DataError, DeclarationError, DynamoldError
 
 Failure = type[DynamoldError]
+_FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 
 
 def shown(value: object) -> str:
@@ -75,7 +76,7 @@ def number(
 ) -> float:
     """Return `value` as a float, after checking that it is finite and within the given range."""
     try:
-        plain = float(value) if isinstance(value, numbers.Real) and not isinstance(value, bool) else math.nan
+        plain = float(value) if isinstance(value, (float, numbers.Real)) and not isinstance(value, bool) else math.nan
     except OverflowError:
         plain = math.nan
     if not (above < plain < below and plain >= least):
@@ -87,12 +88,14 @@ def number(
 
 def real_array(value: object, what: str, failure: Failure = DataError) -> np.ndarray:
     """Return `value` as a float32 or float64 array. It may share memory with `value`, so never write to it."""
+    if type(value) is np.ndarray and value.dtype in _FLOATS:
+        return value
     try:
         if isinstance(value, np.ma.MaskedArray):
             value = np.ma.filled(value.astype(float), np.nan)
         array = np.asarray(value)
         if array.dtype.kind in "biufO" and value is not None:
-            return array if array.dtype in (np.float32, np.float64) else array.astype(np.float64)
+            return array if array.dtype in _FLOATS else array.astype(np.float64)
     except (TypeError, ValueError, OverflowError):
         pass
     raise failure(f"{what} is {shown(value)}. Use an array of real numbers whose rows are equally long.")

@@ -6,8 +6,8 @@ import dataclasses
 import weakref
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from ..arguments import listed
 from .rows import TRIAL, Rows, checked_rows
 
 MOST_SAMPLES = MOST_TRIALS = 10**9
+Shape = tuple[int, ...]
 _KINDS = ("data", "clamp", "start")
 _SHAPES = "Arrays are (trials, samples, units), (trials, units) if constant in time, or (samples,) for one recording."
 # Trials with the same dt= and samples share one read-only array of times.
@@ -107,16 +108,23 @@ class Trials:
     ) -> None:
         if (times is None) == (dt is None):
             raise DataError("Trials need either times= or dt=, and not both.")
-        given = {
-            "data": _arrays("data", data),
-            "clamp": _arrays("clamp", clamp),
-            "start": _arrays("start", start),
-        }
+        given = [*_arrays("data", data), *_arrays("clamp", clamp), *_arrays("start", start)]
         times = None if times is None else _times(times)
         lengths = None if lengths is None else _lengths(lengths)
-        rows = checked_rows(by)
+        rows = {} if by is None else checked_rows(by)
         t0 = None if t0 is None else values.frozen_copy(values.real_array(t0, "t0").astype(np.float64).ravel())
-        self._count, self._samples = _sizes(given, times, lengths, count, samples, rows, t0, labels is not None)
+        by_trial = [
+            (len(x), f"{name} of shape {x.shape}") for name, x in (("lengths", lengths), ("t0", t0)) if x is not None
+        ]
+        by_trial += [(len(own.index), f"by[{name!r}]") for name, own in rows.items() if not own.implicit]
+        self._count, self._samples = _sizes(
+            tuple([(kind, name, array.shape) for kind, name, array in given]),
+            None if times is None else times.shape,
+            tuple(by_trial),
+            None if count is None else values.whole(count, "count", 1, MOST_TRIALS),
+            None if samples is None else values.whole(samples, "samples", 1, MOST_SAMPLES),
+            labels is not None,
+        )
         self._rows = {
             name: own if len(own.index) == self._count else own[np.zeros(self._count, int)]
             for name, own in rows.items()
@@ -128,21 +136,21 @@ class Trials:
         if lengths is not None and (lengths < self._samples).any():
             self._lengths = values.frozen_copy(np.broadcast_to(lengths, self._count).astype(np.int64))
         self._times = self._checked_times(times, dt)
-        self._shapes: dict[str, dict[str, tuple[int, ...]]] = {"data": {}, "clamp": {}, "start": {}}
+        self._shapes: dict[str, dict[str, Shape]] = {"data": {}, "clamp": {}, "start": {}}
         self._arrays: dict[str, dict[str, np.ndarray]] = {"data": {}, "clamp": {}, "start": {}}
         self._gaps: dict[tuple[str, str], bool] = {}
         self._largest: dict[tuple[str, str], float] = {}
         self._blank: set[str] = set()  # the data that is NaN throughout
         self._blank_at_end: set[str] = set()  # the data that is NaN at each trial's last sample
-        for kind, arrays in given.items():
-            for name, array in arrays.items():
-                self._shapes[kind][name] = shape = _full_shape(kind, array, self._count)
-                self._arrays[kind][name] = copy = _compact(array.reshape((shape[0], -1) if kind == "start" else shape))
-                self._check_values(kind, name, copy)
+        for kind, name, array in given:
+            self._shapes[kind][name] = shape = _full_shape(kind, array.shape, self._count)
+            self._arrays[kind][name] = copy = _compact(array.reshape((shape[0], -1) if kind == "start" else shape))
+            self._check_values(kind, name, copy)
         self._labels = _labels(labels, self._count)
         self._end, self._step_distance = end, step_distance
         self._t0, self._leads_in = t0, t0 is not None and self._starts_early(t0)
-        self._check_ending()
+        if end is not None or step_distance is not None:
+            self._check_ending()
 
     @classmethod
     def read(cls, source: Any, data: Any = None, **options: Any) -> Trials:
@@ -462,7 +470,7 @@ class Trials:
         return bool((starts < firsts).any())
 
     def _check_ending(self) -> None:
-        if self._leads_in and (self._end is not None or self._step_distance is not None):
+        if self._leads_in:
             raise DataError(
                 "A t0 before the first sample does not go with end= or step_distance=. Add a sample at t0 instead."
             )
@@ -484,24 +492,13 @@ class _NoSuchTrial(DataError, IndexError):
     """An index out of range. It is also an IndexError, so that iteration over trials stops."""
 
 
-class _Source(NamedTuple):
-    """An array in a message. Few are shown, and formatting them all would slow down trials that are drawn often."""
-
-    kind: str
-    name: str
-    shape: tuple[int, ...]
-
-    def __str__(self) -> str:
-        return f"the {self.kind} {self.name!r} of shape {self.shape}"
-
-
-def _arrays(kind: str, given: Any) -> dict[str, np.ndarray]:
+def _arrays(kind: str, given: Any) -> list[tuple[str, str, np.ndarray]]:
     if given is None:
-        return {}
-    if not isinstance(given, Mapping) or not all(isinstance(name, str) and name.isidentifier() for name in given):
-        raise DataError(f"{kind} is {values.shown(given)}. Use a dict from names to arrays.")
-    arrays = {}
-    for name, value in given.items():
+        return []
+    arrays = []
+    for name, value in given.items() if isinstance(given, (dict, Mapping)) else [(None, None)]:
+        if not (isinstance(name, str) and name.isidentifier()):
+            raise DataError(f"{kind} is {values.shown(given)}. Use a dict from names to arrays.")
         array = values.real_array(value, f"The {kind} {name!r}")
         if kind == "start" and array.ndim == 1 and array.size > 1:
             raise DataError(
@@ -511,18 +508,18 @@ def _arrays(kind: str, given: Any) -> dict[str, np.ndarray]:
         if array.ndim > (4 if kind == "start" else 3) or not array.size:
             wanted = "It needs shape (trials, units)." if kind == "start" else _SHAPES
             raise DataError(f"The {kind} {name!r} has shape {array.shape}. {wanted}")
-        arrays[name] = array
+        arrays.append((kind, name, array))
     return arrays
 
 
-def _full_shape(kind: str, array: np.ndarray, count: int | None) -> tuple[int, ...]:
+def _full_shape(kind: str, shape: Shape, count: int | None) -> Shape:
     """Add the axes that a number or a single recording leaves out."""
-    if array.ndim == 0 or (array.ndim == 1 and kind == "start"):
+    if not shape or (len(shape) == 1 and kind == "start"):
         return 1, 1
-    if array.ndim == 1:
-        return 1, len(array), 1
-    is_recording = kind != "start" and array.ndim == 2 and len(array) > 1 and count == 1
-    return (1, *array.shape) if is_recording else array.shape
+    if len(shape) == 1:
+        return 1, *shape, 1
+    is_recording = kind != "start" and len(shape) == 2 and shape[0] > 1 and count == 1
+    return (1, *shape) if is_recording else shape
 
 
 def _times(times: Any) -> np.ndarray:
@@ -548,41 +545,32 @@ def _labels(labels: Any, count: int) -> tuple[str, ...] | None:
     return tuple(map(str, names))
 
 
+@lru_cache(64)  # trials that are drawn in each epoch have few different shapes
 def _sizes(
-    given: dict[str, dict[str, np.ndarray]],
-    times: np.ndarray | None,
-    lengths: np.ndarray | None,
+    arrays: tuple[tuple[str, str, Shape], ...],
+    times: Shape | None,
+    by_trial: tuple[tuple[int, str], ...],
     count: int | None,
     samples: int | None,
-    rows: dict[str, Rows],
-    t0: np.ndarray | None,
     labelled: bool,
 ) -> tuple[int, int]:
-    """Find the numbers of trials and samples, and check that all arguments agree on them."""
-    counts: list[tuple[int, Any]] = []
-    durations: list[tuple[int, Any]] = []
-    if count is not None:
-        counts.append((values.whole(count, "count", 1, MOST_TRIALS), f"count={count}"))
-    if samples is not None:
-        durations.append((values.whole(samples, "samples", 1, MOST_SAMPLES), f"samples={samples}"))
+    """Find the numbers of trials and samples, and check that all arguments agree on them.
+
+    `by_trial` has the length and the name of each other argument that may have an entry for each trial.
+    """
+    counts = [] if count is None else [(count, f"count={count}")]
+    durations = [] if samples is None else [(samples, f"samples={samples}")]
     if times is not None:
-        durations.append((times.shape[-1], f"times of shape {times.shape}"))
-        counts += [(len(times), durations[-1][1])] * (times.ndim == 2 and len(times) > 1)
-    if lengths is not None and len(lengths) > 1:
-        counts.append((len(lengths), f"lengths of shape {lengths.shape}"))
-    if t0 is not None and len(t0) != 1:
-        counts.append((len(t0), f"t0 of shape {t0.shape}"))
-    counts += [
-        (len(own.index), f"by[{name!r}]") for name, own in rows.items() if len(own.index) > 1 and not own.implicit
-    ]
-    constant: list[tuple[int, Any]] = []  # these rows could be samples instead
-    for kind, arrays in given.items():
-        for name, array in arrays.items():
-            source, shape = _Source(kind, name, array.shape), _full_shape(kind, array, count)
-            if shape[0] > 1:
-                (constant if kind != "start" and len(shape) == 2 else counts).append((shape[0], source))
-            if kind != "start" and len(shape) == 3 and shape[1] > 1:
-                durations.append((shape[1], source))
+        durations.append((times[-1], f"times of shape {times}"))
+        counts += [(times[0], durations[-1][1])] * (len(times) == 2 and times[0] > 1)
+    counts += [each for each in by_trial if each[0] != 1]
+    constant: list[tuple[int, str]] = []  # these rows could be samples instead
+    for kind, name, given in arrays:
+        source, shape = f"the {kind} {name!r} of shape {given}", _full_shape(kind, given, count)
+        if shape[0] > 1:
+            (constant if kind != "start" and len(shape) == 2 else counts).append((shape[0], source))
+        if kind != "start" and len(shape) == 3 and shape[1] > 1:
+            durations.append((shape[1], source))
     if not durations:
         raise DataError(
             "The number of samples is unknown, since no array has a samples axis. Pass samples= with dt=."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -32,6 +33,8 @@ from .searches import Searches
 from .settings import Settings
 from .sources import Feed, Source, is_iterable
 from .step_check import StepCheck
+
+_AHEAD_SECONDS = 0.01  # trials are drawn ahead for about this much training
 
 
 def _check_rows(axes: RowAxes, trials: Trials, fresh: bool, new: bool) -> None:
@@ -100,6 +103,7 @@ class TrainingLoop:
         self._until_in_python = callable(monitor.until) or (monitor.until is not None and not self.members.tests_until)
         self._judging = self._until_in_python or monitor.validation is not None
         self._held_out = [HeldOut() for _ in seeds]
+        self._ahead = 1
         self._stopped: dict[int, str] = {}
         self._judged: dict[int, int] = {}  # the epoch at which each member was last monitored
         self._step_errors: dict[int, float | None] = {}
@@ -142,9 +146,25 @@ class TrainingLoop:
                 if (status := members.status(index)) == "converged" or (due and not status):
                     self._monitor_member(index, epoch, advanced=index not in joining)
             if advanced := members.running() if epoch < self.end else []:
-                stop = epoch + 1 if self.fresh else (epoch // every + 1) * every if monitoring else self.end
-                members.advance(min(stop, self.end, *self._waiting))
+                stop = min((epoch // every + 1) * every if monitoring else self.end, self.end, *self._waiting)
+                if self.fresh:
+                    self._advance_afresh(epoch, stop)
+                else:
+                    members.advance(stop)
                 after_call()
+
+    def _advance_afresh(self, epoch: int, stop: int) -> None:
+        """Draw for several short epochs before training them. Python takes half the time with no kernel in between."""
+        bounds, began = [self.members.bound], time.perf_counter()
+        most = 1 if self.monitor.until is not None else min(self._ahead, stop - epoch)  # none may be drawn in vain
+        try:
+            while len(bounds) < most and self._feed.move_to(epoch + len(bounds)):
+                bounds.append(self._bind(self._feed.trials))
+        except Exception:  # the epochs before a failure of the user's own code still count
+            self.members.advance_through(bounds)
+            raise
+        self.members.advance_through(bounds)
+        self._ahead = min(int(len(bounds) * _AHEAD_SECONDS / (time.perf_counter() - began + 1e-9)) + 1, 2 * len(bounds))
 
     def _take_trials(self, epoch: int) -> None:
         # After the last epoch, until= is tested on that epoch's trials.

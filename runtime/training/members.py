@@ -50,6 +50,12 @@ class Members(abc.ABC):
     def advance(self, until: int) -> None:
         """Train the running members for at least one epoch, and at most to the epoch `until`."""
 
+    def advance_through(self, bounds: list[BoundTrials]) -> None:
+        """Train for one epoch on each of these trials."""
+        for bound in bounds:
+            self.bound = bound
+            self.advance(self.epoch + 1)
+
     @abc.abstractmethod
     def running(self) -> list[int]: ...
 
