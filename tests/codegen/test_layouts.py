@@ -10,7 +10,7 @@ import sysconfig
 import numpy as np
 import pytest
 import sympy as sp
-from networks import assert_same_bits, finite_difference, xor_network
+from networks import assert_same_bits, finite_difference, generate_afresh, xor_network
 from reference import run_trial
 
 import dynamold as dm
@@ -53,6 +53,7 @@ TRIALS = make_trials(21)
 def plain():
     """The parameters, loss and gradient from plain loops, held against the reference and finite differences."""
     with pytest.MonkeyPatch.context() as patch:
+        generate_afresh(patch)
         patch.setattr(products, "FEW_WEIGHTS", np.inf)
         patch.setattr(translation, "FEW_WEIGHTS", np.inf)
         patch.setattr(storage, "SPARSE_DENSITY", 0)

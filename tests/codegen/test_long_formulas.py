@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import sympy as sp
-from networks import finite_difference
+from networks import finite_difference, generate_afresh
 
 import dynamold as dm
 from dynamold.codegen.lowering import splitting
@@ -67,6 +67,7 @@ def test_parts_change_no_value_and_no_gradient(monkeypatch):
         along = finite_difference(lambda p: model.loss(p, trials), params, name, 1.0 * (slopes != 0))
         assert slopes.sum() == pytest.approx(along, rel=1e-5), name
 
+    generate_afresh(monkeypatch)
     monkeypatch.setattr(splitting, "_REPEATED", np.inf)
     monkeypatch.setattr(splitting, "_SINGLE", np.inf)
     whole = long_network().compile("euler")

@@ -49,3 +49,8 @@ def assert_slopes(loss, params, gradient, rel=1e-5, step=1e-4):
         direction = rng.normal(size=np.shape(slopes))
         along = finite_difference(loss, params, name, direction, step)
         np.testing.assert_allclose(np.sum(slopes * direction), along, rtol=rel, err_msg=name)
+
+
+def generate_afresh(patch):
+    """A test that changes the generator must neither read kernels from the cache nor leave its own there."""
+    patch.setattr("dynamold.runtime.build.cache.remembered", lambda _, generate: generate())

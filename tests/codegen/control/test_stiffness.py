@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse
 import sympy as sp
 from exported import run_in_c
-from networks import assert_same_bits, scalar_network
+from networks import assert_same_bits, generate_afresh, scalar_network
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.integrate import solve_ivp
 from scipy.linalg import expm
@@ -84,6 +84,7 @@ def test_a_failed_build_of_the_implicit_method_is_reported(monkeypatch):
 
 
 def test_factors_that_are_too_large_are_named(monkeypatch):
+    generate_afresh(monkeypatch)
     monkeypatch.setattr(sparse_lu, "MOST_ENTRIES", -1)
     with pytest.raises(dm.DeclarationError, match=r"factors would have over.*solver='adaptive'"):
         tracking().compile("stiff")

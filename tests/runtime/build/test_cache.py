@@ -13,6 +13,7 @@ from networks import xor_network
 
 import dynamold as dm
 from dynamold.runtime.build import cache, toolchain
+from dynamold.runtime.execution import executor
 
 COMPILATION = cache.Compilation("cdef public int answer() noexcept nogil:\n    return 42\n", ("-O0",), ())
 BUILD = f"""
@@ -110,3 +111,16 @@ def test_a_cache_that_cannot_be_written_gets_a_message(folder, xor_trials):
     model = xor_network().compile("euler")
     with pytest.raises(dm.BuildError, match="DYNAMOLD_CACHE"):
         model.simulate(model.init(0), xor_trials)
+
+
+def test_a_network_is_generated_once_for_all_tolerances_and_again_if_its_entry_is_damaged(folder, monkeypatch):
+    calls, generate = [], executor.generate
+    monkeypatch.setattr(executor, "generate", lambda *how: calls.append(how) or generate(*how))
+    source = xor_network().compile().source
+    assert (xor_network().compile(rtol=1e-9).source, len(calls)) == (source, 1)
+    (entry,) = folder.glob("generated/*/*")
+    entry.write_bytes(entry.read_bytes()[:-1])
+    assert (xor_network().compile().source, xor_network().compile().source, len(calls)) == (source, source, 2)
+    edited = xor_network()
+    edited.error *= 2
+    assert source not in (edited.compile().source, xor_network().compile(dtype="float32").source)
