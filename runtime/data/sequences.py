@@ -177,7 +177,9 @@ def sequence_trials(
     hold = holding(book, hold)
     rows = [_coded(items, book, f"Sequence {at}") for at, items in enumerate(listed(sequences, "sequences"))]
     counts = [len(row) for row in rows]
-    data = {inputs: held(_same_width(rows, "sequences"), hold)}
+    if len(widths := sorted({row.shape[2] for row in rows})) > 1:
+        raise DataError(f"The items of the sequences have {values.shown(widths)} units. Give them all the same number.")
+    data = {inputs: held(rows, hold)}
 
     wanted = dict(targets) if isinstance(targets, Mapping) else {} if targets is None else {"target": targets}
     answer_book = None if answers is None else codebook(answers, "answers")
@@ -291,14 +293,6 @@ def _coded(sequence: Any, book: Codebook | None, what: str) -> np.ndarray:
     if array.ndim > 2 or not array.size:
         raise DataError(f"{what} has shape {array.shape}. It needs shape (items, units) or (items,).")
     return array.reshape(len(array), 1, -1)
-
-
-def _same_width(rows: list[np.ndarray], what: str) -> list[np.ndarray]:
-    if len(widths := {row.shape[2] for row in rows}) > 1:
-        raise DataError(
-            f"The items of the {what} have {values.shown(sorted(widths))} units. Give them all the same number."
-        )
-    return rows
 
 
 def _items(given: Any, what: str) -> list[Any]:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ....dsl.exceptions import DataError
-from .columns import Column, Table, check_cells, find_columns, shown
+from .columns import Table, check_cells, find_columns, shown
 from .request import Request
 
 _FILE_OPTIONS = ("header", "sheet", "encoding", "comment", "skip_rows")
@@ -73,66 +73,40 @@ def read_npz(path: Path, request: Request) -> Table:
                     f"{source}: the array {shown(name)} cannot be read ({error}). Save numbers or "
                     "strings with numpy.savez; Python objects are never loaded."
                 ) from None
-    for name, values in arrays.items():
-        if not 1 <= np.ndim(values) <= 3 or values.size == 0:
-            raise _shape_error(source, name, values, "(samples,), (samples, units) or (trials, samples, units)")
-    check_cells(source, sum(values.size for values in arrays.values()))
-
     stack = next((name for name, values in arrays.items() if values.ndim == 3), None)
-    if stack is None:
-        first = next(iter(arrays))
-        rows, single = len(arrays[first]), (*request.timing, *request.grouping)
-        for name, values in arrays.items():
-            if name in single and values.size == rows == len(values):
-                arrays[name] = values.reshape(rows)
-            elif name in single:
-                raise _shape_error(source, name, values, f"({rows},), as {shown(first)} has {rows} samples")
-            elif len(values) != rows:
-                raise _shape_error(source, name, values, f"{rows} samples on its first axis, like {shown(first)}")
-        return Table(source, arrays, lambda row: f"index {row}", width=width)
-
-    if request.trial:
+    if stack is not None and request.trial:
         raise DataError(f"{source}: the first axis of {shown(stack)} gives the trials. Leave trial= out.")
-    trials, samples = arrays[stack].shape[:2]
-    varying = request.used_as("data", "clamp")
-    spread = {
-        name: _spread(source, name, values, trials, samples, name in request.timing, name not in varying)
-        for name, values in arrays.items()
-    }
-    check_cells(source, sum(values.size for values in spread.values()))
+    shape = (1, *np.shape(next(iter(arrays.values()))), 1) if stack is None else arrays[stack].shape
+    trials, samples = shape[:2]
+    columns = {}
+    for name, values in arrays.items():
+        if stack is None and name in (*request.timing, *request.grouping):
+            forms, values = ["samples"], values[:, 0] if values.shape[1:] == (1,) else values
+        elif name in request.timing:
+            forms = ["samples", "trials samples"]
+        elif stack is None or name in request.used_as("data", "clamp"):
+            forms = ["samples", "samples units", "trials samples units"]
+            if trials == samples > 1:  # a first axis could be either
+                del forms[:2]
+        else:
+            forms = ["trials", "trials units", "trials samples units"]
+        columns[name] = _spread(f"{source}: the array {shown(name)}", values, forms, trials, samples)
+    check_cells(source, sum(values.size for values in columns.values()))
     return Table(
         source,
-        {name: values.reshape(trials * samples, *values.shape[2:]) for name, values in spread.items()},
-        lambda row: f"index [{row // samples}, {row % samples}]",
+        {name: values.reshape(trials * samples, *values.shape[2:]) for name, values in columns.items()},
+        lambda row: f"index {row if stack is None else list(divmod(int(row), samples))}",
         stacked_trials=trials,
+        width=width if stack is None else 0,
     )
 
 
-def _spread(
-    source: str, name: Column, values: np.ndarray, trials: int, samples: int, is_time: bool, is_start: bool
-) -> np.ndarray:
-    """Broadcast an array to a view whose first axes are trials and samples."""
-    if is_time:
-        if values.shape not in ((samples,), (trials, samples)):
-            raise _shape_error(source, name, values, f"({samples},) or ({trials}, {samples})")
-        return np.broadcast_to(values, (trials, samples))
-    if values.shape[:-1] == (trials, samples):
-        return values
-    if is_start:
-        if values.ndim == 3 or len(values) != trials:
-            raise _shape_error(source, name, values, f"({trials}, units) or ({trials}, {samples}, units)")
-        return np.broadcast_to(values[:, None], (trials, samples, *values.shape[1:]))
-    if values.ndim == 3 or len(values) != samples:
-        raise _shape_error(source, name, values, f"({trials}, {samples}, units), or ({samples}, units) for all trials")
-    if trials == samples > 1:
-        raise _shape_error(
-            source,
-            name,
-            values,
-            f"({trials}, {samples}, units), as its first axis could be trials or samples",
-        )
-    return np.broadcast_to(values, (trials, *values.shape))
-
-
-def _shape_error(source: str, name: Column, values: np.ndarray, expected: str) -> DataError:
-    return DataError(f"{source}: the array {shown(name)} has shape {np.shape(values)}. Expected {expected}.")
+def _spread(what: str, values: np.ndarray, forms: list[str], trials: int, samples: int) -> np.ndarray:
+    """Broadcast an array, whose axes are those of one of the forms, to a view that begins with trials and samples."""
+    sizes = {"trials": trials, "samples": samples, "units": values.shape[-1] if values.ndim else 0}
+    for axes in map(str.split, forms):
+        if values.size and values.shape == tuple(sizes[axis] for axis in axes):
+            whole = np.expand_dims(values, [at for at, axis in enumerate(("trials", "samples")) if axis not in axes])
+            return np.broadcast_to(whole, (trials, samples, *whole.shape[2:]))
+    shapes = " or ".join(f"({', '.join(form.split())})" for form in forms)
+    raise DataError(f"{what} has shape {values.shape}. Expected {shapes}, with {trials} trials and {samples} samples.")

@@ -40,34 +40,23 @@ def _read_column(table: Table, name: Column, exact: bool, of: str) -> tuple[np.n
     texts = [_text(cell) for cell in cells]
     # A missing cell has the code -1, which picks the empty label at the end.
     label_of_row, labels = pd.factorize(np.array([*texts, ""], object)[codes])
-
-    def first_row(code: int) -> int:
-        return int(np.argmax(label_of_row == code))
-
+    first_rows = np.unique(label_of_row, return_index=True)[1]
     seen: dict[str | Decimal, int] = {}
-    for code, label in enumerate(labels):
+    for label, row in zip(labels, first_rows.tolist(), strict=True):
         if not label:
-            raise table.error(
-                first_row(code),
-                name,
-                f"the {of}'s label is missing. Give every sample one, or leave the row out {table.dropping}.",
+            problem = f"the {of}'s label is missing. Give every sample one, or leave the row out {table.dropping}."
+        elif not exact and (folded(label) in _NO_LABEL or SPREADSHEET_ERROR.fullmatch(label)):
+            problem = (
+                f"{shown(label)} looks like a missing label. Correct it, or pass exact_labels=True if it is a {of}."
             )
-        if exact:
+        elif not exact and (other := seen.setdefault(_canonical(label), row)) != row:
+            problem = (
+                f"{shown(label)} looks like the label {shown(labels[label_of_row[other]])} in {table.row_name(other)}. "
+                f"Spell them alike, or pass exact_labels=True if each is a {of} of its own."
+            )
+        else:
             continue
-        if folded(label) in _NO_LABEL or SPREADSHEET_ERROR.fullmatch(label):
-            raise table.error(
-                first_row(code),
-                name,
-                f"{shown(label)} looks like a missing label. Correct it, or pass exact_labels=True if it is a {of}.",
-            )
-        if (other := seen.setdefault(_canonical(label), code)) != code:
-            raise table.error(
-                first_row(code),
-                name,
-                f"{shown(label)} looks like the label {shown(labels[other])} in "
-                f"{table.row_name(first_row(other))}. Spell them alike, or pass exact_labels=True if each "
-                f"is a {of} of its own.",
-            )
+        raise table.error(row, name, problem)
     return label_of_row, list(labels)
 
 

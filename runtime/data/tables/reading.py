@@ -35,8 +35,10 @@ def read_table(source: str | os.PathLike[str] | pd.DataFrame, data: Any = None, 
     table = read_frame(source, request) if isinstance(source, pd.DataFrame) else read_file(source, request)
     if not table.rows or (table.empty is not None and table.empty.all()):
         raise DataError(f"{table.source} has a header, but no rows of data.")
-    check_units(table, request)
     try:
+        if request.fault:
+            raise DataError(request.fault)
+        check_units(table, request)
         arguments = _arguments(without_empty_rows(table, request), request)
     except DataError:
         check_one_table(table, request)  # a second table fails in many ways, none of which shows the cause

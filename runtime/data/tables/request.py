@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any
 
-import numpy as np
-
 from ....dsl import values
 from ....dsl.exceptions import DataError
 from .columns import Column, shown, tidy
@@ -17,16 +15,8 @@ from .times import TIME_UNITS
 ROLES = ("data", "clamp", "start")
 
 _COLUMN = str | Real | tuple  # a DataFrame's labels may be numbers, or have several levels
-_SWITCH = (True, False)
-_CHOICES = {
-    "transpose": _SWITCH,
-    "header": _SWITCH,
-    "dayfirst": _SWITCH,
-    "exact_labels": _SWITCH,
-    "replicates": _SWITCH,
-    "decimal": (".", ","),
-    "time_unit": tuple(TIME_UNITS),
-}
+_SWITCHES = ("transpose", "header", "dayfirst", "exact_labels", "replicates")
+_CHOICES = {"decimal": (".", ","), "time_unit": tuple(TIME_UNITS)}
 
 
 @dataclass
@@ -60,34 +50,31 @@ class Request:
     timing: list[Column] = field(default_factory=list, init=False)
     # Warnings about what was read. They are issued together at the end, so that each points at the user's line.
     warnings: list[str] = field(default_factory=list, init=False)
+    # The first row that does not match the header. It is reported once the rows below have shown why.
+    fault: str = field(default="", init=False)
 
     def __post_init__(self) -> None:
         if (self.time is None) == (self.dt is None):
             raise DataError("Give exactly one of time=, the column of times, and dt=, the step between rows.")
         if self.dt is not None:
             self.refuse("rows that are dt= apart", "replicates")
-            try:
-                self.dt = values.number(self.dt, "dt", above=0)
-            except DataError:
-                raise DataError(f"dt must be a positive number, but got {self.dt!r}.") from None
-        for option, choices in _CHOICES.items():
-            if (value := getattr(self, option)) is not None:
-                if not (isinstance(value, str | bool | np.bool_) and value in choices):
-                    raise DataError(f"{option} must be one of {', '.join(map(repr, choices))}, but got {value!r}.")
-                setattr(self, option, choices[choices.index(value)])
-        for option in ("sheet", "encoding", "comment", "time_format"):
-            if not isinstance(value := getattr(self, option), str | None):
+            self.dt = values.number(self.dt, "dt", above=0)
+        for option, value in [(option, value) for option, value in vars(self).items() if value is not None]:
+            if option in _SWITCHES:
+                setattr(self, option, values.flag(value, option))
+            elif option in _CHOICES:
+                values.one_of(value, _CHOICES[option], option)
+            elif option in ("quantity", "value"):
+                setattr(self, option, _column(option, value))
+            elif option in ("sheet", "encoding", "comment", "time_format") and not isinstance(value, str):
                 raise DataError(f"{option} must be a string, but got {value!r}.")
         if isinstance(self.skip_rows, Integral):
             raise DataError(f"skip_rows must list the rows to leave out, as in [{self.skip_rows}]; it is not a count.")
         self.skip_rows = set(_items("skip_rows", self.skip_rows, Integral, "row numbers"))
         self.missing = _items("missing", self.missing, str | Real, "texts or numbers")
-        for option in ("quantity", "value"):
-            if (column := getattr(self, option)) is not None:
-                setattr(self, option, _column(option, column))
-        self.trial = [] if self.trial is None else _parts("trial", self.trial)
+        self.trial = [] if self.trial is None else _columns("trial", self.trial)
         if self.time is not None:
-            self.timing = _parts("time", self.time)
+            self.timing = _columns("time", self.time)
             self.time = self.timing[0] if len(self.timing) == 1 else " + ".join(map(str, self.timing))
         for role in (*ROLES, "by"):
             setattr(self, role, _groups(role, getattr(self, role)))
@@ -156,7 +143,7 @@ def _column(option: str, column: Any) -> Column:
     return int(column) if isinstance(column, Integral) and not isinstance(column, bool) else str(column)
 
 
-def _parts(option: str, given: Any) -> list[Column]:
+def _columns(option: str, given: Any) -> list[Column]:
     """One column, or a list of them. A tuple is one column with several levels."""
     columns = [given] if isinstance(given, tuple) else _items(option, given, _COLUMN, "column names or positions")
     if not columns or isinstance(given, set | frozenset):
@@ -180,11 +167,5 @@ def _groups(role: str, groups: Any) -> dict[str, list[Column]]:
             f"{role} has the name {shown(wrong[0])}, and a network's names are Python identifiers. "
             f"Give the column another name, as in {role}={{'x': {shown(wrong[0])}}}."
         )
-    checked = {}
-    for group, given in groups.items():
-        place = f"{role}[{group!r}]"
-        columns = _items(place, given, _COLUMN, "column names or positions")
-        if not columns or isinstance(given, set | frozenset):
-            raise DataError(f"{place} must list a column for each unit, in order, but got {given!r}.")
-        checked[group] = [_column(place, column) for column in columns]
-    return checked
+    listed = {group: list(given) if isinstance(given, tuple) else given for group, given in groups.items()}
+    return {group: _columns(f"{role}[{group!r}]", given) for group, given in listed.items()}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice, zip_longest
+from itertools import chain, dropwhile, islice, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +29,8 @@ class Row(NamedTuple):
     cells: Sequence[Any]
 
 
-def is_comment(text: str, mark: str) -> bool:
+def is_comment(text: str, mark: str | None) -> bool:
+    mark, text = "#" if mark is None else mark, text.lstrip()
     return bool(mark) and text.startswith(mark) and not SPREADSHEET_ERROR.match(text)
 
 
@@ -53,13 +54,13 @@ def header_likeness(cells: Sequence[Any], columns: Sequence[Column]) -> tuple[in
     return sum(folded(column) in present for column in columns), words
 
 
-def likeliest_header(head: Sequence[Row], names: Sequence[Column]) -> Row | None:
-    """Return the first row that holds every name, or else the row that is most like a header."""
-    filled = [row for row in head if filled_width(row.cells)]
+def likeliest_header(head: Sequence[Row], names: Sequence[Column]) -> Row:
+    """Return the first of these filled rows that holds every name, or else the row that is most like a header."""
     # Below the first row, numbers that equal the names are data.
-    rows = filled[:1] + [row for row in filled[1:] if header_likeness(row.cells, names)[1]]
+    numerals = all(map(is_number, names))
+    rows = [row for row in head if row is head[0] or not numerals or header_likeness(row.cells, ())[1]]
     whole = (row for row in rows if holds(row.cells, names))
-    return next(whole, None) or max(rows, key=lambda row: header_likeness(row.cells, names), default=None)
+    return next(whole, None) or max(rows, key=lambda row: header_likeness(row.cells, names), default=Row(0, []))
 
 
 def header_of_positions(source: str, head: Sequence[Row], request: Request) -> Row:
@@ -160,7 +161,8 @@ def collect(source: str, header: Row, body: Iterable[Row], request: Request) -> 
     numbers, empty, count = array("q"), array("b"), 0
     previous: Sequence[Any] = ()
     last: Sequence[Any] = ()
-    for number, row in body:
+    # With no header, the empty rows above the first sample are a margin.
+    for number, row in body if filled_width(header.cells) else dropwhile(lambda row: not row.cells, body):
         check_cells(source, number * len(positions))
         whole = row if len(row) >= width else [*row, *[None] * (width - len(row))]
         picked = [whole[position] for position in positions]
@@ -194,14 +196,15 @@ def collect(source: str, header: Row, body: Iterable[Row], request: Request) -> 
     )
 
 
-def collect_grid(source: str, head: Sequence[Row], rest: Iterable[Row], header: Row, request: Request) -> Table:
-    """Collect from a grid, which need not store the empty cells at the end of a row. `header` is the likeliest."""
+def collect_grid(source: str, rows: Iterator[Row], request: Request, header: Row | None = None) -> Table:
+    """Collect from a grid, which need not store the empty cells at the end of a row."""
+    head = list(islice(rows, MAX_HEADER_ROW))
     filled = [row for row in head if row.cells]
+    if not (filled or header):
+        raise DataError(f"{source} is empty. Expected a column for each sample.")
     if filled and not request.names:
         header = header_of_positions(source, filled, request)
-    # With no header, the empty rows above the first sample are a margin.
-    first = next((row.number for row in filled if row.number > header.number), header.number + 1)
-    top = header.number if header.cells else first - 1
-    unnamed = max((filled_width(row.cells) for row in filled), default=0) - len(header.cells)
-    body = (row for row in chain(head, rest) if row.number > top)
-    return collect(source, Row(header.number, [*header.cells, *[None] * unnamed]), body, request)
+    number, names = header or likeliest_header(filled, request.names)
+    unnamed = max((filled_width(row.cells) for row in filled), default=0) - len(names)
+    body = (row for row in chain(head, rows) if row.number > number)
+    return collect(source, Row(number, [*names, *[None] * unnamed]), body, request)

@@ -8,15 +8,12 @@ from __future__ import annotations
 
 import datetime
 import functools
-import posixpath
 import re
 import warnings
-import zipfile
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Any
-from xml.etree import ElementTree
+from typing import Any
 
 from ....dsl.exceptions import DataError
 from .columns import Table, check_cells, folded, listed, shown, tidy
@@ -35,66 +32,66 @@ from .rows import (
 
 _MAX_SHEET_ROWS = 1_048_576
 _LEAST_HIDDEN_DATE = 10_000  # in days: a longer time whose format shows no year is a date after 1927
-_MERGED = re.compile(rb"""mergeCell\s+ref=["']([A-Z]{1,3})(\d{1,7}):([A-Z]{1,3})(\d{1,7})["']""")
+_MERGED = re.compile(rb"""mergeCell\s+ref=["']([A-Z]{1,3}\d{1,7}:[A-Z]{1,3}\d{1,7})["']""")
 
 
 def read_workbook(path: Path, request: Request) -> Table:
-    import openpyxl
+    from openpyxl.reader.excel import ExcelReader
 
     request.refuse("a workbook", "encoding")
     with path.open("rb") as file, warnings.catch_warnings():
         # openpyxl warns of styles and extensions that it would lose on saving.
         warnings.filterwarnings("ignore", module="openpyxl")
-        formulas, results = (
-            openpyxl.load_workbook(file, read_only=True, data_only=computed, keep_links=False)
-            for computed in (False, True)
-        )
-        # This leaves dates and times as the numbers that are stored, for `_value` to convert.
-        formulas._date_formats = results._date_formats = set()
-        titles = [sheet.title for sheet in formulas.worksheets]
+        written, stored = (ExcelReader(file, read_only=True, data_only=x, keep_links=False) for x in (False, True))
+        written.read()
+        # Without the styles, openpyxl leaves each date as the number that is stored, and does not round it.
+        for read in (stored.read_manifest, stored.read_strings, stored.read_workbook, stored.read_worksheets):
+            read()
+        titles = [sheet.title for sheet in written.wb.worksheets]
         chosen = [title for title in titles if request.sheet is None or folded(title) == folded(request.sheet)]
         if request.sheet is not None and not chosen:
             raise DataError(f"{path} has no sheet {shown(request.sheet)}. Its sheets are: {listed(titles)}.")
         sources = {title: f"{path}, sheet {shown(title)}" for title in chosen}
-        rows = {title: _rows(sources[title], formulas[title], results[title], request) for title in chosen}
+        rows = {title: _rows(sources[title], written.wb[title], stored.wb[title], request) for title in chosen}
         if request.transpose:
             rows = {title: transposed(sources[title], _samples(rows[title], request.comment)) for title in chosen}
         heads = {title: list(islice(rows[title], MAX_HEADER_ROW)) for title in chosen}
 
         title, header = _choose_sheet(path, heads, request)
-        merged, comment = _merged(file, title, bool(request.transpose)), "" if request.transpose else request.comment
-        samples = _samples(chain(heads[title], rows[title]), comment)
+        merged = _merged(written, title, bool(request.transpose))
+        samples = _samples(chain(heads[title], rows[title]), "" if request.transpose else request.comment)
         # A header that is merged down fills the rows below it, which are then neither empty rows nor samples.
         covered = range(header.number + 1, max(merged.get(header.number, {}).values(), default=0) + 1)
         if not any(map(is_value, header.cells)):
             merged.pop(header.number, None)
             samples = (row for row in samples if row.cells or row.number not in covered)
-        body = _filled_down(samples, merged)
-        return collect_grid(sources[title], list(islice(body, MAX_HEADER_ROW)), body, header, request)
+        return collect_grid(sources[title], _filled_down(samples, merged), request, header)
 
 
-def _rows(source: str, formulas: Any, results: Any, request: Request) -> Iterator[Row]:
-    """Yield rows of values. A formula that was never computed stays text, so that it is not taken for an empty cell."""
+def _rows(source: str, written: Any, stored: Any, request: Request) -> Iterator[Row]:
+    """Yield rows of values, from a sheet with its formulas and formats, and the same with its bare stored values."""
     # The size that a sheet declares is often wrong, and would cut rows off.
-    formulas.reset_dimensions()
-    results.reset_dimensions()
-    computed, walked = enumerate(results.iter_rows(), 1), 0
-    for number, cells in enumerate(formulas.iter_rows(), 1):
-        walked += len(cells)
-        check_cells(source, walked)
+    written.reset_dimensions()
+    stored.reset_dimensions()
+    bare, walked = enumerate(stored.iter_rows(), 1), 0
+    for number, cells in enumerate(written.iter_rows(), 1):
+        check_cells(source, walked := walked + len(cells))
         if number > _MAX_SHEET_ROWS:
             raise DataError(f"{source} has more than the {_MAX_SHEET_ROWS:,} rows that a sheet can hold.")
-        if any(cell.data_type == "f" for cell in cells):
-            saved = zip(cells, next(row for at, row in computed if at == number), strict=True)
-            cells = [cell if result.value is None and result.data_type == "n" else result for cell, result in saved]
+        values = [cell.value for cell in cells]
+        if any(cell.data_type in "fd" for cell in cells):
+            saved = zip(cells, next(row for at, row in bare if at == number), strict=True)
+            values = [_value(*pair, written.parent.epoch) for pair in saved]
         if number not in request.skip_rows:
-            yield Row(number, [_value(cell, formulas.parent.epoch) for cell in cells])
+            yield Row(number, values)
 
 
-def _value(cell: Any, epoch: datetime.datetime) -> Any:
+def _value(cell: Any, stored: Any, epoch: datetime.datetime) -> Any:
     """Return the cell's value. A number of days that is formatted as a date or a time becomes one."""
-    days = cell.value
-    if cell.data_type != "n" or days is None or not (shows := _time_shown(cell.number_format)):
+    days = stored.value
+    if days is None and stored.data_type == "n":
+        return cell.value  # a formula that was never computed stays text, so that it is not taken for an empty cell
+    if stored.data_type != "n" or not (shows := _time_shown(cell.number_format)):
         return days
     try:
         if shows == "duration" or days < (1 if shows == "date" else _LEAST_HIDDEN_DATE):
@@ -120,7 +117,8 @@ def _time_shown(number_format: str) -> str | None:
 def _choose_sheet(path: Path, heads: dict[str, list[Row]], request: Request) -> tuple[str, Row]:
     """Return the sheet that has the columns, and its row that is most like their header."""
     names = request.names
-    headers = {title: header for title, head in heads.items() if (header := likeliest_header(head, names))}
+    filled = {title: [row for row in head if any(map(tidy, row.cells))] for title, head in heads.items()}
+    headers = {title: likeliest_header(head, names) for title, head in filled.items() if head}
     if not headers:
         raise DataError(f"{path} is empty. Expected a row for each sample.")
     if len(titles := [title for title, header in headers.items() if holds(header.cells, names)]) > 1:
@@ -142,26 +140,15 @@ def _samples(rows: Iterable[Row], comment: str | None) -> Iterator[Row]:
             yield row
 
 
-def _merged(file: IO[bytes], title: str, transpose: bool) -> dict[int, dict[int, int]]:
+def _merged(reader: Any, title: str, transpose: bool) -> dict[int, dict[int, int]]:
     """Map each merged cell's first row and column to its last row. openpyxl omits them in read-only mode."""
-    from openpyxl.utils import column_index_from_string
+    from openpyxl.utils import range_boundaries
 
-    with zipfile.ZipFile(file) as archive:
-
-        def linked(part: str, attribute: str, ending: str) -> str:
-            folder, name = posixpath.split(part)
-            links = ElementTree.fromstring(archive.read(posixpath.join(folder, "_rels", f"{name}.rels")))
-            target = next(link.attrib["Target"] for link in links if f"/{link.get(attribute)}".endswith(f"/{ending}"))
-            return posixpath.normpath(posixpath.join(folder, target)).lstrip("/")
-
-        book = linked("", "Type", "officeDocument")
-        sheets = ElementTree.fromstring(archive.read(book)).iterfind("{*}sheets/*")
-        link = next(v for sheet in sheets if sheet.get("name") == title for k, v in sheet.items() if k.endswith("}id"))
-        ranges = _MERGED.findall(archive.read(linked(book, "Id", link)))
+    part = next(link.target for sheet, link in reader.parser.find_sheets() if sheet.name == title)
     merged: dict[int, dict[int, int]] = {}
-    for left, top, right, bottom in ranges:
-        rows, columns = (int(top), int(bottom)), tuple(column_index_from_string(x.decode()) for x in (left, right))
-        (first, last), (column, _) = (columns, rows) if transpose else (rows, columns)
+    for cells in _MERGED.findall(reader.archive.read(part)):
+        left, top, right, bottom = range_boundaries(cells.decode())
+        first, last, column = (left, right, top) if transpose else (top, bottom, left)
         merged.setdefault(first, {})[column - 1] = last
     return merged
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any
 
@@ -45,19 +44,12 @@ def check_units(table: Table, request: Request) -> None:
     dropping = request.dropping([table.numbers[first]]) if table.numbers else table.dropping
     if words := _words(cells, request):
         cell = shown(tidy(cells[words[0]]))
-        raise table.error(
-            first,
-            words[0],
-            f"{cell} is not a number, and this looks like a row of units. Leave it out {dropping}."
-            + f" If it is a sample, pass missing=[{cell}]." * (request.time is None),
-        )
+        problem = f"{cell} is not a number, and this looks like a row of units. Leave it out {dropping}."
+        remedy = f" If it is a sample, pass missing=[{cell}]." * (request.time is None)
+        raise table.error(first, words[0], problem + remedy)
     if not request.missing and (dashed := [column for column, cell in cells.items() if folded(cell) in DASHES]):
-        raise table.error(
-            first,
-            dashed[0],
-            f"a first row of dashes could hold units or be a sample. Leave it out {dropping}, or "
-            "keep it with missing=['-'].",
-        )
+        problem = "a first row of dashes could hold units or be a sample."
+        raise table.error(first, dashed[0], f"{problem} Leave it out {dropping}, or keep it with missing=['-'].")
 
 
 def check_one_table(table: Table, request: Request) -> None:
@@ -74,23 +66,18 @@ def check_one_table(table: Table, request: Request) -> None:
             # The second table may have a title, in a column that is not read.
             titles = takewhile(lambda above: _valueless(table, request, filled[above]), range(at - 1, 0, -1))
             start = min((above for above in titles if table.empty[filled[above] - 1]), default=at)
-            rows = filled[start - 1], filled[start], filled[-1]
+            rows = [filled[start - 1], filled[start], filled[-1]]
             if table.numbers and not table.transposed:
-                raise two_tables(table.source, [table.numbers[each] for each in rows])
+                end, start, last = (table.numbers[row] for row in rows)
+                raise DataError(
+                    f"{table.source} holds two tables, one below the other: the first ends in row {end}, and the "
+                    f"second is in rows {start} to {last}. Pass skip_rows=range({start}, {last + 1}) to read the "
+                    f"first, or skip_rows=range(1, {start}) to read the second."
+                )
             raise DataError(
                 f"{table.source} holds two tables, one after the other: the first ends at {table.row_name(rows[0])}, "
                 f"and the second begins at {table.row_name(rows[1])}. Keep one of them."
             )
-
-
-def two_tables(source: str, rows: Sequence[int]) -> DataError:
-    """`rows` are the last of the first table, and the first and the last of the second."""
-    end, start, last = rows
-    return DataError(
-        f"{source} holds two tables, one below the other: the first ends in row {end}, and the second is in rows "
-        f"{start} to {last}. Pass skip_rows=range({start}, {last + 1}) to read the first, or "
-        f"skip_rows=range(1, {start}) to read the second."
-    )
 
 
 def _valueless(table: Table, request: Request, row: int) -> dict[Column, Any]:

@@ -5,26 +5,15 @@ from __future__ import annotations
 import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, dropwhile, islice
+from itertools import chain
 from pathlib import Path
 
 from ....dsl.exceptions import DataError
 from .columns import Table, shown
 from .numbers import is_missing, is_number
 from .request import Request
-from .rows import (
-    MAX_HEADER_ROW,
-    Row,
-    collect,
-    collect_grid,
-    filled_width,
-    is_comment,
-    is_value,
-    likeliest_header,
-    transposed,
-)
+from .rows import MAX_HEADER_ROW, Row, collect, collect_grid, filled_width, is_comment, is_value, transposed
 from .separators import ALIGNED, SPACE, WIDE_SPACE, Header, Line, find_header, fits, separator_of_samples, split
-from .strays import two_tables
 
 MAX_LINE = 10_000_000
 
@@ -51,10 +40,7 @@ def read_text(path: Path, request: Request) -> Table:
 
 def _read_down(source: str, head: list[Line], rest: Iterator[Line], request: Request) -> Table:
     header = find_header(source, [line for line in head if line[1].strip()], request)
-    below = [line for line in head if line[0] > header.last_row]
-    # With no header, the blank lines above the first sample are a margin.
-    below = below if any(header.names) else list(dropwhile(lambda line: not line[1].strip(), below))
-    lines: Iterator[Line] = chain(below, rest)
+    lines: Iterator[Line] = (line for line in chain(head, rest) if line[0] > header.number)
     # Each line ends twice when Python's csv module writes to a file that Windows translates.
     spacers = [text for number, text in head if number % 2 == 0]
     if request.dt is not None and len(spacers) > 1 and not "".join(spacers).strip():
@@ -64,25 +50,19 @@ def _read_down(source: str, head: list[Line], rest: Iterator[Line], request: Req
                 "those rows if they are samples, or else leave them out, as in skip_rows=range(2, 1000, 2)."
             )
         lines = (line for line in lines if line[1].strip() or line[0] % 2)
-    table = collect(source, Row(header.first_row, header.names), _rows(source, lines, header, request), request)
+    table = collect(source, Row(header.number, header.names), _rows(source, lines, header, request), request)
     table.semicolons = header.separator == ";"
     return table
 
 
 def _read_across(source: str, head: list[Line], rest: Iterator[Line], request: Request) -> Table:
-    mark = "#" if request.comment is None else request.comment
-    plain = [text for _, text in head if not is_comment(text.lstrip(), mark)]
-    separator, lines = separator_of_samples(plain, request.decimal), chain(head, rest)
-    across = (
-        Row(number, _cells(source, number, text, separator, lines))
-        for number, text in lines
-        if text.strip() and not is_comment(text.lstrip(), mark)
+    separator = separator_of_samples(
+        [line for line in head if not is_comment(line[1], request.comment)], request.decimal
     )
-    rows = transposed(source, across)
-    first = list(islice(rows, MAX_HEADER_ROW))
-    if not (header := likeliest_header(first, request.names)):
-        raise DataError(f"{source} is empty. Expected a column for each sample.")
-    table = collect_grid(source, first, rows, header, request)
+    lines = chain(head, rest)
+    filled = ((number, text) for number, text in lines if text.strip() and not is_comment(text, request.comment))
+    across = (Row(number, _cells(source, number, text, separator, lines)) for number, text in filled)
+    table = collect_grid(source, transposed(source, across), request)
     for column, cells in table.columns.items():
         if separator == SPACE and table.rows and cells[-1] is None:
             problem = "the row is short, and spaces do not show which cells are missing. Write NaN for each."
@@ -114,28 +94,23 @@ def _rows(source: str, lines: Iterator[Line], header: Header, request: Request) 
     separator = SPACE if aligned else header.separator
     padding = ' \t\n\xa0"' + separator
     first: list[str] = []
-    short_row, writes_empty_cells, last_row, after_gap = 0, False, 0, False
+    short_row, writes_empty_cells = 0, False
     for number, line in lines:
         text = line.lstrip()
-        if is_comment(text, "#" if request.comment is None else request.comment):
+        if is_comment(text, request.comment):
             if request.comment is None:
                 _check_comment(source, number, text, separator, header.width)
             continue
         if not text.strip(padding):
-            after_gap = True
             yield Row(number, [])
             continue
         cells = _cells(source, number, line, separator, lines)
         if aligned and len(cells) > header.width:
             cells = wide if len(wide := split(line, WIDE_SPACE, lines)) == header.width else cells
         first = first or cells
-        if not fits(cells, header.width) and (problem := _width_problem(cells, first, header)):
-            if last_row and after_gap and not any(map(is_value, cells)):
-                later = [(at, text) for at, text in lines if text.strip(padding)]
-                if any(is_value(cell) for _, text in later[:50] for cell in text.split(separator)):
-                    raise two_tables(source, [last_row, number, later[-1][0]])
-            full = f"the header in row {header.first_row}" if any(header.names) else "a full row"
-            raise DataError(
+        if not (request.fault or fits(cells, header.width)) and (problem := _width_problem(cells, first, header)):
+            full = f"the header in row {header.number}" if any(header.names) else "a full row"
+            request.fault = (
                 f"{source}, row {number} has {len(cells)} cell{'s' * (len(cells) != 1)}, but {full} has "
                 f"{header.width}. {problem}, or leave the row out with skip_rows=[{number}]."
             )
@@ -148,7 +123,6 @@ def _rows(source: str, lines: Iterator[Line], header: Header, request: Request) 
             )
         else:
             short_row = short_row or number
-        last_row, after_gap = number, False
         yield Row(number, cells)
     if short_row and writes_empty_cells:
         request.warnings.append(

@@ -43,9 +43,9 @@ def test_npz_trials(npz):
     ("arrays", "message"),
     [
         ({"x": np.array([{}]), "y": [1]}, "objects are never loaded"),
-        ({"x": [1, 2], "y": [1]}, r"'y' has shape \(1,\). Expected 2 samples"),
+        ({"x": [1, 2], "y": [1]}, r"'y' has shape \(1,\). Expected .* 2 samples"),
         ({"x": 1, "y": 1}, r"shape \(\)"),
-        ({"x": np.ones((2, 2, 2)), "y": np.ones((2, 2))}, "trials or samples"),
+        ({"x": np.ones((2, 2, 2)), "y": np.ones((2, 2))}, r"Expected \(trials, samples, units\)"),
         ({"x": [1], "z": [1]}, "columns are: 'x', 'z'"),
     ],
 )

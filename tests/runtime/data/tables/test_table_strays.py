@@ -49,6 +49,7 @@ def test_an_empty_row_is_no_sample_when_rows_have_times(source):
     ("text", "options"),
     [
         ("\n\n1,2\n3,4\n,\n\n", {}),
+        ("# note\n\n1,2\n3,4\n", {}),
         ("Pilot\n\n1,2\n3,4\n", {}),
         ("x,y\r\r\n1,2\r\r\n3,4\r\r\n", {}),
         ("x,y\n1,2\n,\n3,4\n", {"skip_rows": [3]}),
