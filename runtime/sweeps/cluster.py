@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import os
 import pickle
 import secrets
@@ -14,17 +15,15 @@ from typing import Any
 
 from ...dsl import values
 from ...dsl.exceptions import BuildError, DataError
-from ..model import Model
 from .dispatch import Dispatcher, Report
 from .fingerprints import is_users
-from .plan import Entry, Setup, error_text
-from .work import Outcome, Score, Start, scored, train_pack
+from .plan import Pack, Setup, error_text
+from .work import Deliver, Outcome, Score, scored, train_pack
 
 Answer = tuple[str, bytes | None, str | None]  # a worker's address, and its pickled outcomes or its fault
 
 _LARGE = 2**20  # a value of more bytes than this is sent once, for all the tasks that need it
-_MODELS_KEPT = 16
-_models: dict[str, Model] = {}  # a worker's cache, so that each pack does not derive the kernel again
+_model = functools.lru_cache(16)(pickle.loads)  # so that a worker does not derive the kernel again for each pack
 
 
 @contextlib.contextmanager
@@ -63,18 +62,13 @@ def connected(scheduler: Any) -> Iterator[Any]:
 
 
 def run_packs(
-    client: Any,
-    packs: list[list[Entry]],
-    running: dict[str, Any],
-    score: Score | None,
-    deliver: Callable[[list[Entry], dict[int, Outcome]], None],
+    client: Any, packs: list[Pack], running: dict[str, Any], score: Score | None, deliver: Deliver
 ) -> dict[str, str]:
     """Deliver an outcome for each run. Returns the faulty workers, with what went wrong on each."""
-    setups: dict[Any, None] = dict.fromkeys(pack[0].setup for pack in packs)
     with _pickling() as pickled:
         parts = {
             setup: [pickled(part) for part in (setup.model, setup.trials, score, *setup.training.values())]
-            for setup in setups
+            for setup in dict.fromkeys(pack.setup for pack in packs)
         }
     sent: dict[int, Any] = {}
     task = _task()
@@ -87,14 +81,11 @@ def run_packs(
             sent[id(content)] = client.submit(bytes, content, key=f"send-{secrets.token_hex(16)}")
         return sent[id(content)]
 
-    def submit(pack: list[Entry], worker: str | None) -> Any:
-        setup: Any = pack[0].setup
-        starts = pickle.dumps([(entry.seed, entry.params) for entry in pack])
-        order = (setup.key, tuple(setup.training), running, starts)
+    def submit(pack: Pack, worker: str | None) -> Any:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            key = f"train-{secrets.token_hex(16)}"
-            return client.submit(task, *order, *map(send, parts[setup]), key=key, workers=worker)
+            order = (tuple(pack.setup.training), running, pickle.dumps(pack.starts), *map(send, parts[pack.setup]))
+            return client.submit(task, *order, key=f"train-{secrets.token_hex(16)}", workers=worker)
 
     return Dispatcher(client, submit, _read, deliver).run(packs)
 
@@ -144,29 +135,27 @@ def _task() -> Callable[..., Answer]:
     return task
 
 
-def _work(key: str, names: tuple[str, ...], running: dict[str, Any], starts: bytes, *parts: bytes) -> bytes:
+def _work(names: tuple[str, ...], running: dict[str, Any], starts: bytes, model: bytes, *parts: bytes) -> bytes:
     """Train a pack. This raises only if the worker is at fault, as when it lacks a library or a compiler."""
-    model = _models.get(key) or pickle.loads(parts[0])
-    trials, score, *training = map(pickle.loads, parts[1:])
-    if len(_models) >= _MODELS_KEPT:
-        _models.clear()
-    _models[key] = model
-    members: list[Start] = pickle.loads(starts)
-    outcomes: dict[int, Outcome] = {}
-    train_pack(Setup(model, trials, dict(zip(names, training, strict=True)), key), members, running, outcomes.update)
+    trials, score, *training = map(pickle.loads, parts)
+    setup = Setup(_model(model), trials, dict(zip(names, training, strict=True)))
+    outcomes: dict[str, Outcome] = {}
+    train_pack(Pack(setup, pickle.loads(starts)), running, outcomes.update)
     if fault := next((outcome.failure for outcome in outcomes.values() if outcome.unbuilt), None):
         raise BuildError(fault)
-    # Do not send back what the client already has.
-    known = {"model": None} | ({} if callable(trials) else {"trials": None})
-    return pickle.dumps({index: _with(scored(outcome, score), known) for index, outcome in outcomes.items()})
+    known = dict.fromkeys(_known(setup))
+    return pickle.dumps({key: _with(scored(outcome, score), known) for key, outcome in outcomes.items()})
 
 
-def _read(pack: list[Entry], answer: Answer) -> Report:
-    setup: Any = pack[0].setup
+def _read(pack: Pack, answer: Answer) -> Report:
     worker, result, fault = answer
     outcomes = pickle.loads(result) if result else {}
-    known = {"model": setup.model} | ({} if callable(setup.trials) else {"trials": setup.trials})
-    return Report(worker, {index: _with(outcome, known) for index, outcome in outcomes.items()}, fault)
+    return Report(worker, {key: _with(outcome, _known(pack.setup)) for key, outcome in outcomes.items()}, fault)
+
+
+def _known(setup: Setup) -> dict[str, Any]:
+    """The parts of each fit that the client has already, and that a worker does not send back."""
+    return {"model": setup.model} | ({} if callable(setup.trials) else {"trials": setup.trials})
 
 
 def _with(outcome: Outcome, parts: dict[str, Any]) -> Outcome:

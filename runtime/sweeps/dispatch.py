@@ -18,8 +18,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...dsl.exceptions import DataError, DynamoldError
-from .plan import Entry, Setup, error_text
-from .work import Outcome
+from .plan import Pack, Setup, error_text
+from .work import Deliver, Outcome
 
 _POLL_SECONDS = 0.25
 _GRACE_SECONDS = 10  # how long to wait for a healthy worker once all the present ones have failed
@@ -30,16 +30,16 @@ _LOOK_AHEAD = 1000  # the most attempts that are matched to workers at a time
 
 @dataclass(frozen=True)
 class Report:
-    """A worker's answer: the outcomes by their index in the pack, or the `fault` that kept it from starting."""
+    """A worker's answer: the outcomes by their keys, or the `fault` that kept it from starting."""
 
     worker: str
-    outcomes: dict[int, Outcome]
+    outcomes: dict[str, Outcome]
     fault: str | None = None
 
 
 @dataclass(frozen=True)
 class _Attempt:
-    pack: list[Entry]
+    pack: Pack
     worker: str | None = None  # None leaves the choice to Dask
     deaths: int = 0  # how many workers died with it; after the first, the run gets a worker to itself
     failed_on: str | None = None  # the worker where this run failed, and how
@@ -49,24 +49,17 @@ class _Attempt:
 class Dispatcher:
     """Runs packs on a cluster. `submit(pack, worker)` returns a Dask future, and `read(pack, result)` a `Report`."""
 
-    def __init__(
-        self,
-        client: Any,
-        submit: Callable[[list[Entry], str | None], Any],
-        read: Callable[[list[Entry], Any], Report],
-        deliver: Callable[[list[Entry], dict[int, Outcome]], None],
-    ) -> None:
+    def __init__(self, client: Any, submit: Callable[..., Any], read: Callable[..., Report], deliver: Deliver) -> None:
         self._client, self._submit, self._read, self._deliver = client, submit, read, deliver
         self._tasks: dict[Any, _Attempt] = {}
-        self._placed: dict[Any, _Attempt] = {}  # the tasks whose worker was chosen here
         self._ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._waiting: collections.deque[_Attempt] = collections.deque()
-        self._unfit: dict[Setup | None, dict[str, str]] = collections.defaultdict(dict)
-        self._stranded: dict[Setup | None, float] = {}  # the time since which no worker could run each setup
+        self._unfit: dict[Setup, dict[str, str]] = collections.defaultdict(dict)
+        self._stranded: dict[Setup, float] = {}  # the time since which no worker could run each setup
         self._faulty: dict[str, str] = {}
         self._proven: set[str] = set()  # the workers that have finished a pack
 
-    def run(self, packs: list[list[Entry]]) -> dict[str, str]:
+    def run(self, packs: list[Pack]) -> dict[str, str]:
         """Deliver an outcome for each run. Returns the faulty workers, with what went wrong on each."""
         try:
             for pack in packs:
@@ -74,7 +67,7 @@ class Dispatcher:
             while self._tasks or self._waiting:
                 with contextlib.suppress(queue.Empty):
                     self._collect(self._ended.get(timeout=_POLL_SECONDS))
-                if (self._waiting or self._placed) and self._ended.empty():
+                if self._ended.empty():
                     self._place()
         finally:
             # Collect the results that finished while this process was stopped or busy.
@@ -89,14 +82,7 @@ class Dispatcher:
     def _start(self, attempt: _Attempt) -> None:
         task = self._submit(attempt.pack, attempt.worker)
         self._tasks[task] = attempt
-        if attempt.worker:
-            self._placed[task] = attempt
         task.add_done_callback(self._ended.put)
-
-    def _drop(self, task: Any) -> None:
-        del self._tasks[task]
-        self._placed.pop(task, None)
-        task.release()
 
     def _collect(self, task: Any) -> None:
         from distributed import KilledWorker
@@ -119,7 +105,8 @@ class Dispatcher:
                 self._take(attempt, report)
             else:
                 self._died(attempt)
-        self._drop(task)
+        del self._tasks[task]
+        task.release()
 
     def _fetch(self, task: Any, attempt: _Attempt) -> Report | None:
         """Fetch the report, or return None if the chosen worker died holding it, since Dask would wait for ever."""
@@ -135,29 +122,26 @@ class Dispatcher:
 
     def _take(self, attempt: _Attempt, report: Report) -> None:
         if report.fault:
-            self._unfit[attempt.pack[0].setup][report.worker] = report.fault
+            self._unfit[attempt.pack.setup][report.worker] = report.fault
             self._faulty.setdefault(report.worker, report.fault)
             self._waiting.append(attempt)
             return
         self._proven.add(report.worker)
-        final = {}
-        for index, outcome in report.outcomes.items():
-            if outcome.fit or attempt.failed_on:
-                final[index] = outcome
-            else:  # the error may be specific to that machine, such as a missing file
-                alone = [attempt.pack[index]]
+        final = {key: outcome for key, outcome in report.outcomes.items() if outcome.fit or attempt.failed_on}
+        for key, outcome in report.outcomes.items():
+            if key not in final:  # the error may be specific to that machine, such as a missing file
+                alone = attempt.pack.alone(key)
                 self._waiting.append(_Attempt(alone, None, attempt.deaths, report.worker, outcome.failure or ""))
-            if outcome.fit and attempt.failed_on:
+            elif outcome.fit and attempt.failed_on:
                 self._faulty.setdefault(attempt.failed_on, attempt.failure)
-        self._deliver(attempt.pack, final)
+        self._deliver(final)
 
     def _died(self, attempt: _Attempt) -> None:
         if attempt.deaths < _DEATHS_ALONE:
             if attempt.deaths:  # the run was alone on the worker, which is to blame if it succeeds elsewhere
                 attempt = dataclasses.replace(attempt, failed_on=attempt.worker, failure="The worker died.")
-            self._waiting += (
-                dataclasses.replace(attempt, pack=[entry], deaths=attempt.deaths + 1) for entry in attempt.pack
-            )
+            alone = map(attempt.pack.alone, attempt.pack.starts)
+            self._waiting += (dataclasses.replace(attempt, pack=pack, deaths=attempt.deaths + 1) for pack in alone)
         else:
             self._fail(
                 attempt,
@@ -166,25 +150,22 @@ class Dispatcher:
             )
 
     def _fail(self, attempt: _Attempt, failure: str) -> None:
-        self._deliver(attempt.pack, dict.fromkeys(range(len(attempt.pack)), Outcome(None, failure)))
+        self._deliver(dict.fromkeys(attempt.pack.starts, Outcome(None, failure)))
 
     def _place(self) -> None:
-        threads = self._workers()
-        for task, attempt in list(self._placed.items()):
-            if attempt.worker not in threads:
-                self._drop(task)
-                self._died(attempt)
-        load = collections.Counter(attempt.worker for attempt in self._placed.values())
-        reserved = {attempt.worker for attempt in self._placed.values() if attempt.deaths}
+        placed = {task: attempt for task, attempt in self._tasks.items() if attempt.worker}
         # While Dask is still placing tasks, no worker can be reserved for one run.
-        quiet = len(self._tasks) == len(self._placed)
-        for _ in range(min(len(self._waiting), _LOOK_AHEAD)):
+        quiet = len(self._tasks) == len(placed)
+        threads = self._workers() if placed or self._waiting else {}
+        for task in [task for task in placed if placed[task].worker not in threads]:
+            self._died(self._tasks.pop(task))
+            task.release()
+        load = collections.Counter(attempt.worker for attempt in placed.values())
+        reserved = {attempt.worker for attempt in placed.values() if attempt.deaths}
+        for _ in range(min(len(self._waiting), _LOOK_AHEAD) if threads else 0):
             attempt = self._waiting.popleft()
-            if (
-                not (eligible := self._eligible_workers(attempt, threads))
-                and threads
-                and self._gives_up(attempt, threads)
-            ):
+            if not (eligible := self._eligible_workers(attempt, threads)):
+                self._wait_or_fail(attempt, min(threads))
                 continue
             # Two tasks for each thread keep it busy while a result is being transferred.
             room = {worker: int(quiet) if attempt.deaths else 2 * threads[worker] for worker in eligible}
@@ -197,7 +178,7 @@ class Dispatcher:
                 self._waiting.append(attempt)
 
     def _eligible_workers(self, attempt: _Attempt, threads: dict[str, int]) -> list[str]:
-        setup = attempt.pack[0].setup
+        setup = attempt.pack.setup
         eligible = [worker for worker in threads if worker not in self._unfit[setup] and worker != attempt.failed_on]
         if eligible:
             self._stranded.pop(setup, None)
@@ -205,16 +186,15 @@ class Dispatcher:
             return [worker for worker in eligible if worker in self._proven] or eligible
         return eligible
 
-    def _gives_up(self, attempt: _Attempt, threads: dict[str, int]) -> bool:
+    def _wait_or_fail(self, attempt: _Attempt, worker: str) -> None:
         """Fail an attempt that no worker can run, unless a new worker may still join."""
-        setup, worker = attempt.pack[0].setup, min(threads)
+        setup = attempt.pack.setup
         if attempt.failed_on:
             self._fail(attempt, attempt.failure)
         elif time.monotonic() - self._stranded.setdefault(setup, time.monotonic()) >= _GRACE_SECONDS:
             self._fail(attempt, f"No worker could begin it. On {worker}: {self._unfit[setup][worker]}")
         else:
-            return False
-        return True
+            self._waiting.append(attempt)
 
     def _workers(self) -> dict[str, int]:
         """Return the number of threads of each connected worker, by its address."""

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import functools
 import inspect
 import itertools
 import math
 import secrets
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...dsl import values
+from ...dsl.callers import warn
 from ...dsl.declaration import Declaration
 from ...dsl.dependencies import warn_of_unused
 from ...dsl.description import Description
-from ...dsl.exceptions import DataError, DynamoldError, DynamoldWarning
+from ...dsl.exceptions import DataError, DynamoldError
 from ...dsl.records import from_record, to_record
 from ..arguments import listed
 from ..data.rows import TRIAL, labelled, labels_of
@@ -28,7 +29,6 @@ from ..execution.planning import SMALL
 from ..execution.recipes import CONTROL, DEFAULTS, overridden
 from ..model import Model
 from ..training.monitoring import Monitor
-from ..training.optimizers import LBFGS
 from ..training.settings import FIRST_ORDER, Settings, default_optimizer
 from ..training.sources import Source, draw
 from .fingerprints import Fingerprints, Opaque
@@ -36,7 +36,10 @@ from .fingerprints import Fingerprints, Opaque
 MOST_RUNS = 100_000
 RESULTS = ("seed", "status", "epochs_done", "loss", "validation_loss", "met", "score", "failure", "file")
 _COMPILING = DEFAULTS | dict.fromkeys(CONTROL)
+_CHOICE = ("only", "fixed")
 _WIDEST = 16  # the most lanes that a CPU may have, since a worker's CPU is not known here
+
+Start = tuple[int, dict[str, Any]]  # a seed, and the parameters that replace its initial values
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,14 +49,13 @@ class Setup:
     model: Model
     trials: Source
     training: dict[str, Any]  # keyword arguments of train_many
-    key: str
 
     def pack_size(self, threads: int) -> int:
         """Return just enough runs to fill the lanes and threads, since no result arrives until its pack ends."""
         if callable(self.trials):
             return 1
         batch = min(self.training["batch"] or self.trials.count, self.trials.count)
-        weights = sum(math.prod(parameter.shape) for parameter in self.model._executor.network.parameters.values())
+        weights = sum(math.prod(parameter.shape) for parameter in self.model._description.parameters.values())
         return threads * (max(_WIDEST // batch, 1) if weights <= SMALL else 1)
 
 
@@ -67,6 +69,16 @@ class Entry:
     params: dict[str, Any]
     key: str
     failure: str | None = None
+
+
+class Pack(NamedTuple):
+    """Runs that are trained together, by their keys."""
+
+    setup: Setup
+    starts: dict[str, Start]
+
+    def alone(self, key: str) -> Pack:
+        return Pack(self.setup, {key: self.starts[key]})
 
 
 def error_text(problem: BaseException) -> str:
@@ -101,26 +113,17 @@ class SweepPlanner:
     """Routes each setting to the part that takes it, and refuses a wrong name or value before anything runs."""
 
     def __init__(
-        self,
-        model: Any,
-        training: dict[str, Any],
-        params: Any,
-        compiling: dict[str, Any],
-        choice: dict[str, Any],
-        saved: bool,
+        self, model: Any, training: dict[str, Any], params: Any, compiling: dict[str, Any], saved: bool
     ) -> None:
-        """`choice` holds only= and fixed=, which can be resolved only once the model is known."""
         if not (isinstance(model, Model | Declaration) or callable(model)):
             raise DataError(
                 f"The model is {values.shown(model)}. Pass a model, a network, or a function that returns either."
             )
         if not isinstance(params, Mapping | None):
             raise DataError(f"params is {values.shown(params)}. Use a dict of values that replace model.init(seed)'s.")
-        self._model, self._training, self._params, self._compiling = model, training, dict(params or {}), compiling
-        self._choice = {
-            name: listed(given, name, "a list of parameters' names") if isinstance(given, Iterator) else given
-            for name, given in choice.items()
-        }
+        self._model, self._params, self._compiling = model, dict(params or {}), compiling
+        once = [name for name in _CHOICE if isinstance(training[name], Iterator)]
+        self._training = training | {name: listed(training[name], name, "a list of parameters' names") for name in once}
         self._saved, self._fingerprints = saved, Fingerprints()
         self._built: dict[str, Any] = {}
         self._models: dict[str, Model] = {}
@@ -138,39 +141,20 @@ class SweepPlanner:
         building = {name: settings[name] for name in _keywords(self._model, 0) if name in settings}
         drawing = {name: settings[name] for name in _keywords(trials, 1) if name in settings}
         trials = functools.partial(trials, **drawing) if drawing else trials
-        rest = {name: value for name, value in settings.items() if name not in building | drawing}
-        training = {
-            name: rest.get(f"train.{name}", rest.get(name, value))
-            for name, value in self._training.items()
-            if name != "trials"
-        }
-        if training["optimizer"] is None and any(f"optimizer.{name}" in settings for name in vars(FIRST_ORDER)):
-            training["optimizer"] = FIRST_ORDER
-        _check(trials, training)
-        if training["optimizer"] is not None:
-            training["optimizer"] = _varied_optimizer(training["optimizer"], settings)
-
         built = self._build(building)
         if isinstance(built, Exception):
             return [Entry(settings, seed, None, {}, secrets.token_hex(), error_text(built)) for seed in seeds]
-        varied = {name: rest[name] for name in _compile_settings(built) if name in rest}
-        model = self._compiled(built, overridden(self._compiling, varied))
-        params = self._params | self._parameter_values(model, rest)
-        params = _checked_params(model, params)
-        training["fixed"] = self._fixed_parameters(model, rest)
-        if training["optimizer"] is None:
-            how = (training[name] for name in ("method", "batch", "window", "fixed", "shooting"))
-            training["optimizer"] = _varied_optimizer(default_optimizer(model, trials, *how), settings)
+        network = built._description if isinstance(built, Model) else Description(built)
+        varied = self._routed({name: settings[name] for name in settings if name not in building | drawing}, network)
+        model = self._compiled(built, overridden(self._compiling, varied["compile"]))
+        params = _checked_params(network, self._params | varied["params"])
+        training = self._checked_training(model, trials, varied["train"], varied["optimizer"])
         # Unused settings stay out of the key, so that runs saved by earlier versions are still found.
-        parts = [
-            model,
-            trials,
-            *(value for name, value in training.items() if name not in ("fixed", "shooting") or value),
-        ]
-        if not callable(trials) and _has_rows_by_trial(model):
+        parts = [model, trials, *(x for name, x in training.items() if name not in ("fixed", "shooting") or x)]
+        if not callable(trials) and any(parameter.by == TRIAL for parameter in network.parameters.values()):
             parts.append(trials._record(numbered=True).get("by"))
         key = self._key([self._key(part) for part in parts])
-        setup = self._setups.setdefault(key, Setup(model, trials, training, key))
+        setup = self._setups.setdefault(key, Setup(model, trials, training))
         run_key = self._key([key, params])
         return [
             Entry(settings, seed, setup, params, self._key([run_key, seed, self._first_draw(trials, seed)]))
@@ -201,41 +185,54 @@ class SweepPlanner:
         if (key := self._key([record, recipe])) not in self._models:
             model = Model(record, **recipe)
             if not isinstance(built, Model):
-                warn_of_unused(model._executor.network)
+                warn_of_unused(model._description)
             self._models[key] = built if isinstance(built, Model) and model._recipe == built._recipe else model
         return self._models[key]
 
-    def _fixed_parameters(self, model: Model, settings: dict[str, Any]) -> tuple[str, ...]:
-        """Resolve only= and fixed=. Varying either overrides both. A parameter of the same name hides the setting."""
-        network = model._executor.network
-        varied = {name: settings[name] for name in self._choice if name in settings and name not in network.parameters}
-        varied |= {name: settings[f"train.{name}"] for name in self._choice if f"train.{name}" in settings}
-        choice = varied or self._choice
-        return fixed_parameters(network, choice.get("only"), choice.get("fixed"))
-
-    def _parameter_values(self, model: Model, settings: dict[str, Any]) -> dict[str, Any]:
-        parameters, chosen = model._executor.network.parameters, {}
-        own = [*self._training, *_compile_settings(model), *(name for name in self._choice if name not in parameters)]
-        of_training = {*self._training, *self._choice} - {"trials"}
+    def _routed(self, settings: dict[str, Any], network: Description) -> dict[str, dict[str, Any]]:
+        """Sort the settings into those of "train", "compile", the "optimizer" and the "params"."""
+        known = {"params": [*network.parameters], "train": [*self._training], "compile": [*_COMPILING]}
+        routed: dict[str, dict[str, Any]] = collections.defaultdict(dict)
         for name, value in settings.items():
             prefix, _, rest = name.partition(".")
-            if (prefix == "train" and rest in of_training) or (prefix == "optimizer" and rest):
-                continue
-            if name in own and name in parameters:
+            parts = [part for part, names in known.items() if name in names]
+            if len(parts) > 1 and name not in (*_CHOICE, *CONTROL):  # a parameter hides one of these settings
                 raise DataError(
                     f"{name!r} is both a parameter and a setting. Vary 'params.{name}' for the parameter, or "
                     f"'train.{name}' for a setting of training."
                 )
-            if name in parameters or (prefix == "params" and rest in parameters):
-                chosen[name if name in parameters else rest] = value
-            elif name not in own:
-                known = [*_keywords(self._model, 0), *_keywords(self._training["trials"], 1), *parameters]
-                known += [*own, "optimizer.rate"]
+            if parts:
+                routed[parts[0]].setdefault(name, value)
+            elif prefix == "optimizer" or (prefix != "compile" and rest in known.get(prefix, ()) and rest != "trials"):
+                routed[prefix][rest] = value
+            else:
+                names = [*_keywords(self._model, 0), *_keywords(self._training["trials"], 1)]
+                names += [*itertools.chain(*known.values()), "optimizer.rate"]
                 raise DataError(
                     f"vary names {values.shown(name)}, which is not a setting, a parameter or an argument. The known "
-                    f"names are {values.listed(known)}." + values.suggestion(name, known)
+                    f"names are {values.listed(names)}." + values.suggestion(name, names)
                 )
-        return chosen
+        return routed
+
+    def _checked_training(
+        self, model: Model, trials: Any, varied: dict[str, Any], constants: dict[str, Any]
+    ) -> dict[str, Any]:
+        """Return the keyword arguments of `train_many`, with the optimiser's varied `constants`."""
+        if not callable(trials):
+            draw(trials, 0, 0)
+        training = {name: varied.get(name, value) for name, value in self._training.items() if name != "trials"}
+        choice = varied if varied.keys() & _CHOICE else training  # varying either overrides both
+        training["fixed"] = fixed_parameters(model._description, *map(choice.get, _CHOICE))
+        del training["only"]
+        Monitor(training["until"], training["validation"], training["patience"], None, training["every"])
+        how = [training[name] for name in ("method", "batch", "window", "fixed", "shooting")]
+        if (optimizer := training["optimizer"]) is None:
+            optimizer = FIRST_ORDER if constants.keys() & vars(FIRST_ORDER) else default_optimizer(model, trials, *how)
+        training |= vars(Settings(optimizer, training["epochs"], *how))
+        fields = [field.name for field in dataclasses.fields(optimizer)]
+        if unknown := [f"optimizer.{name}" for name in constants if name not in fields]:
+            raise DataError(f"vary names {values.listed(unknown)}, and {optimizer} has only {values.listed(fields)}.")
+        return training | {"optimizer": dataclasses.replace(optimizer, **constants)}
 
     def _first_draw(self, trials: Source, seed: int) -> str | None:
         """Digest the first trials that a function draws, since it may read a file that its code does not show."""
@@ -253,24 +250,12 @@ class SweepPlanner:
             return self._fingerprints(value)
         except Opaque as problem:
             if self._saved:
-                warnings.warn(
+                warn(
                     f"A function of the sweep reads a value whose content cannot be fingerprinted ({problem}). Its "
                     "runs are saved, but will be trained again if the sweep is repeated. To avoid that, let it read "
-                    "only data and other functions.",
-                    DynamoldWarning,
-                    stacklevel=2,
+                    "only data and other functions."
                 )
             return self._opaque.setdefault(id(value), (value, secrets.token_hex()))[1]
-
-
-def _compile_settings(built: Model | Declaration) -> list[str]:
-    """List the settings of compiling. A parameter named rtol, atol or max_step hides that setting."""
-    network = built._executor.network if isinstance(built, Model) else Description(built)
-    return [name for name in _COMPILING if name not in CONTROL or name not in network.parameters]
-
-
-def _has_rows_by_trial(model: Model) -> bool:
-    return any(parameter.by == TRIAL for parameter in model._executor.network.parameters.values())
 
 
 def _keywords(function: Callable[..., Any] | Any, skipped: int) -> list[str]:
@@ -282,28 +267,9 @@ def _keywords(function: Callable[..., Any] | Any, skipped: int) -> list[str]:
     return [each.name for each in arguments if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
 
 
-def _check(trials: Any, training: dict[str, Any]) -> None:
-    if not callable(trials):
-        draw(trials, 0, 0)
-    if (optimizer := training["optimizer"]) is None:  # the default needs the model, so check with one that may serve
-        optimizer = FIRST_ORDER if training["shooting"] is None else LBFGS()
-    given: dict[str, Any] = {name: training[name] for name in ("epochs", "method", "batch", "window", "shooting")}
-    settings = Settings(optimizer, **given)
-    Monitor(training["until"], training["validation"], training["patience"], None, training["every"])
-    training.update(vars(settings), optimizer=training["optimizer"])
-
-
-def _varied_optimizer(optimizer: Any, settings: dict[str, Any]) -> Any:
-    fields = [f"optimizer.{field.name}" for field in dataclasses.fields(optimizer)]
-    changes = {name: value for name, value in settings.items() if name.startswith("optimizer.")}
-    if unknown := changes.keys() - fields:
-        raise DataError(f"vary names {values.listed(unknown)}, and {optimizer} has only {values.listed(fields)}.")
-    return dataclasses.replace(optimizer, **{name.partition(".")[2]: value for name, value in changes.items()})
-
-
-def _checked_params(model: Model, params: dict[str, Any]) -> dict[str, Any]:
+def _checked_params(network: Description, params: dict[str, Any]) -> dict[str, Any]:
     """Check the values. One number may stand for all of a parameter's entries, and one row for all its rows."""
-    parameters, checked = model._executor.network.parameters, {}
+    parameters, checked = network.parameters, {}
     for name in sorted(params, key=str):
         parameter = parameters[values.one_of(name, parameters, "A name in params")]
         value, shape = np.asarray(values.real_array(params[name], f"The parameter {name!r}")), parameter.shape
@@ -317,10 +283,11 @@ def _checked_params(model: Model, params: dict[str, Any]) -> dict[str, Any]:
     return checked
 
 
-def packs(entries: Iterable[Entry], threads: int) -> list[list[Entry]]:
-    alike: dict[Setup, list[Entry]] = {}
+def packs(entries: Iterable[Entry], threads: int) -> Iterator[Pack]:
+    alike: dict[Setup, list[tuple[str, Start]]] = collections.defaultdict(list)
     for entry in entries:
         if entry.setup:
-            alike.setdefault(entry.setup, []).append(entry)
-    sized = ((members, setup.pack_size(threads)) for setup, members in alike.items())
-    return [members[at : at + size] for members, size in sized for at in range(0, len(members), size)]
+            alike[entry.setup].append((entry.key, (entry.seed, entry.params)))
+    for setup, starts in alike.items():
+        size = setup.pack_size(threads)
+        yield from (Pack(setup, dict(starts[at : at + size])) for at in range(0, len(starts), size))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 import numbers
 import os
 import time
@@ -41,6 +40,9 @@ if TYPE_CHECKING:
 
 TABLE = "results.csv"
 _TABLE_SECONDS = 30  # how often the table is written while the sweep runs
+# The types of the table's columns before the scores, and after them.
+_NUMBERS = {"epochs_done": "Int64", "loss": "float64", "validation_loss": "float64", "met": "Int64"}
+_TEXTS = {"failure": "string", "file": "string"}
 _ENDED = ("finished", "met", "converged", "stopped early", "diverged")
 
 
@@ -178,11 +180,11 @@ def sweep(
     training = {
         "trials": trials, "optimizer": optimizer, "epochs": epochs, "method": method,
         "batch": batch, "window": window, "until": until, "validation": validation, "patience": patience,
-        "every": every, "shooting": shooting,
+        "every": every, "shooting": shooting, "only": only, "fixed": fixed,
     }  # fmt: skip
     given = {"solver": solver, "substeps": substeps, "dtype": dtype, "rtol": rtol, "atol": atol, "max_step": max_step}
     compiling = {name: value for name, value in given.items() if value is not None}
-    planner = SweepPlanner(model, training, params, compiling, {"only": only, "fixed": fixed}, saved=out is not None)
+    planner = SweepPlanner(model, training, params, compiling, saved=out is not None)
     entries = [entry for settings in combinations(vary, len(seeds)) for entry in planner.entries(settings, seeds)]
 
     faulty: dict[str, str] = {}
@@ -201,12 +203,10 @@ def sweep(
             running = {"threads": threads, "memory": memory, "check_step": check_step}
             if client is None:
                 for pack in packs(waiting, here):
-                    assert pack[0].setup
-                    starts = [(entry.seed, entry.params) for entry in pack]
-                    train_pack(pack[0].setup, starts, running, functools.partial(collected.receive, pack))
+                    train_pack(pack, running, collected.receive)
             else:
                 running["threads"] = threads or 1  # Dask gives a task one thread
-                faulty = cluster.run_packs(client, packs(waiting, threads or 1), running, score, collected.receive)
+                faulty = cluster.run_packs(client, [*packs(waiting, threads or 1)], running, score, collected.receive)
             collected.write_table()
         except BaseException as interruption:
             interruption.sweep = collected.sweep()  # type: ignore[attr-defined]
@@ -243,7 +243,6 @@ class _Results:
         self.bar: Any = None
         self.step_errors: dict[str, float | None] = {}
         self._results: dict[str, dict[str, Any]] = {}
-        self._scores: dict[str, dict[str, Any]] = {}
         self._fits: dict[str, Fit | Path] = {}
         self._reused: set[str] = set()
         self._written = time.monotonic()
@@ -251,46 +250,38 @@ class _Results:
 
     def unfinished(self) -> list[Entry]:
         """Record the runs that are already saved or have already failed, and return the rest."""
-        for entry in self.distinct.values():
+        for key, entry in self.distinct.items():
             if entry.failure:
-                self._note(entry, Outcome(None, entry.failure))
+                self._note(key, Outcome(None, entry.failure))
             elif fit := self._saved(entry):
-                self._fits[entry.key] = self._path(entry)
-                self._reused.add(entry.key)
-                self._note(entry, scored(Outcome(fit, fit.failure), self._score))
+                self._fits[key] = self._path(key)
+                self._reused.add(key)
+                self._note(key, scored(Outcome(fit, fit.failure), self._score))
         return [entry for key, entry in self.distinct.items() if key not in self._results]
 
-    def receive(self, pack: list[Entry], outcomes: dict[int, Outcome]) -> None:
-        arrived = [(pack[index], outcome) for index, outcome in outcomes.items()]
+    def receive(self, outcomes: dict[str, Outcome]) -> None:
         with checkpoints.signals_deferred():
-            for entry, outcome in arrived:
-                self._fits.update({entry.key: outcome.fit} if outcome.fit else {})
-                self._note(entry, outcome)
-            for entry, outcome in arrived:
+            for key, outcome in outcomes.items():
+                self._note(key, outcome)
+            for key, outcome in outcomes.items():
                 if outcome.fit and self._folder:
-                    outcome.fit.save(self._path(entry), trials=self._save_trials)
-                    self._fits[entry.key] = self._path(entry)
-        for entry, outcome in arrived:
-            self._note(entry, scored(outcome, self._score))
+                    outcome.fit.save(self._path(key), trials=self._save_trials)
+                    self._fits[key] = self._path(key)
+        for key, outcome in outcomes.items():
+            self._note(key, scored(outcome, self._score))
         if time.monotonic() - self._written > _TABLE_SECONDS:
             self.write_table()
 
     def sweep(self) -> Sweep:
         import pandas as pd
 
-        def columns(rows: list[dict[str, Any]], *first: str) -> pd.DataFrame:
-            names = dict.fromkeys([*first, *(name for row in rows for name in row)])
-            return pd.DataFrame({name: [row.get(name) for row in rows] for name in names}, index=range(len(rows)))
-
         entries, fits = self._entries, [self._fits.get(entry.key) for entry in self._entries]
-        settings = columns([{name: _cell(entry.settings, name) for name in entry.settings} for entry in entries])
-        kinds = {"epochs_done": "Int64", "loss": float, "validation_loss": float, "met": "Int64", "failure": "string"}
-        rows = [{"seed": entry.seed, "status": "waiting"} | self._results.get(entry.key, {}) for entry in entries]
-        results = columns(rows, "seed", "status", *kinds).astype(kinds)
-        results["file"] = pd.array([fit.name if isinstance(fit, Path) else None for fit in fits], "string")
-        scores = columns([self._scores.get(entry.key, {}) for entry in entries])
-        scores = scores.rename(columns={name: f"score.{name}" for name in settings})
-        table = pd.concat([settings, results.iloc[:, :-2], scores, results.iloc[:, -2:]], axis="columns")
+        settings = pd.DataFrame([{name: _cell(entry.settings, name) for name in entry.settings} for entry in entries])
+        rows = pd.DataFrame([{"seed": x.seed, "status": "waiting"} | self._results.get(x.key, {}) for x in entries])
+        rows["file"] = [fit.name if isinstance(fit, Path) else None for fit in fits]
+        columns = [*dict.fromkeys(["seed", "status", *_NUMBERS, *(x for x in rows if x not in _TEXTS)]), *_TEXTS]
+        results = rows.reindex(columns=columns).astype(_NUMBERS | _TEXTS)
+        table = settings.join(results.rename(columns={name: f"score.{name}" for name in settings}))
         return Sweep(table, fits, sum(entry.key in self._reused for entry in entries))
 
     def write_table(self) -> None:
@@ -299,41 +290,37 @@ class _Results:
                 self.sweep().to_csv(self._folder / TABLE)
         self._written = time.monotonic()
 
-    def _path(self, entry: Entry) -> Path:
+    def _path(self, key: str) -> Path:
         assert self._folder
-        return self._folder / f"{entry.key[:24]}.dynamold"
+        return self._folder / f"{key[:24]}.dynamold"
 
     def _saved(self, entry: Entry) -> Fit | None:
         if not (self._folder and entry.setup):
             return None
         try:
-            fit = load(self._path(entry))
+            fit = load(self._path(entry.key))
         except DataError:
             return None
         model, trials, training = entry.setup.model, entry.setup.trials, entry.setup.training
-        found = (
-            fit.seed,
-            compatibility.network_record(fit.model._record),
-            fit.model._recipe,
-            vars(fit._progress.settings),
-        )
-        settings = {name: training[name] for name in found[3]}
-        wanted = (entry.seed, compatibility.network_record(model._record), model._recipe, settings)
-        if fit.status not in _ENDED or not archive.same(found, wanted):
+        used = vars(fit._progress.settings)
+        records = [compatibility.network_record(each._record) for each in (fit.model, model)]
+        same = (fit.seed, fit.model._recipe) == (entry.seed, model._recipe) and archive.same(*records)
+        if not (fit.status in _ENDED and same and all(used[name] == training[name] for name in used)):
             return None
         # The sweep's model has its kernel already, and the score may need trials that were left out of the file.
         return dataclasses.replace(fit, model=model, trials=fit.trials or draw(trials, entry.seed, 0))
 
-    def _note(self, entry: Entry, outcome: Outcome) -> None:
+    def _note(self, key: str, outcome: Outcome) -> None:
         row: dict[str, Any] = {"status": "failed", "failure": outcome.failure}
         if fit := outcome.fit:
             row |= {"status": fit.status, "epochs_done": fit.epochs, "met": fit.met}
-            self.step_errors[entry.key] = fit.step_error
+            self._fits.setdefault(key, fit)
+            self.step_errors[key] = fit.step_error
             if len(fit.losses) and not fit.failure:
                 row["loss"] = fit.losses[-1]
             if (held_out := list(fit.validation.values())) and not fit.failure:
                 row["validation_loss"] = held_out[-1] if fit._chosen_epoch is None else min(held_out)
-        self._results[entry.key], self._scores[entry.key] = row, outcome.scores or {}
+        self._results[key] = row | (outcome.scores or {})
         if self.bar is not None:
             self.bar.update(len(self._results) - self.bar.n)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import numbers
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,10 +16,9 @@ from ...dsl.exceptions import AccuracyWarning, BuildError, DataError, DynamoldEr
 from ..training.fit import Fit
 from ..training.sources import draw
 from ..training.train import train_many
-from .plan import RESULTS, Setup, error_text
+from .plan import RESULTS, Pack, Setup, error_text
 
 Score = Callable[[Fit], Any]
-Start = tuple[int, dict[str, Any]]  # a seed, and the parameters that replace its initial values
 
 
 @dataclass(frozen=True)
@@ -32,39 +31,36 @@ class Outcome:
     unbuilt: bool = field(default=False, kw_only=True)  # this machine could not build the kernel
 
 
-def train_pack(
-    setup: Setup, starts: Sequence[Start], running: dict[str, Any], deliver: Callable[[dict[int, Outcome]], None]
-) -> None:
-    """Deliver an outcome for each start, by its index. On Ctrl-C, runs that have ended are still delivered."""
-    model, training = setup.model, dict(setup.training)
-    training["fixed"] = training["fixed"] or None
+Deliver = Callable[[dict[str, Outcome]], None]
+
+
+def train_pack(pack: Pack, running: dict[str, Any], deliver: Deliver) -> None:
+    """Deliver an outcome for each run, by its key. On Ctrl-C, runs that have ended are still delivered."""
+    setup, starts = pack
+    training = setup.training | running | {"fixed": setup.training["fixed"] or None, "progress": False}
     try:
-        params = [_initial_values(setup, *start) for start in starts]
+        params = [_initial_values(setup, *start) for start in starts.values()]
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", r"\d+ of \d+ fits diverged")
             warnings.filterwarnings("ignore", category=AccuracyWarning)  # the sweep warns once for all its runs
-            seeds = [seed for seed, _ in starts]
-            fits = train_many(model, setup.trials, seeds=seeds, params=params, progress=False, **training, **running)
+            seeds = [seed for seed, _ in starts.values()]
+            fits = train_many(setup.model, setup.trials, seeds=seeds, params=params, **training)
     except Exception as problem:
-        # One member may be at fault, through its initial values or the user's function. If so, retry each alone.
-        shared = isinstance(problem, DynamoldError) and not isinstance(problem, DataError)
-        if shared or len(starts) == 1:
-            failed = Outcome(None, error_text(problem), unbuilt=isinstance(problem, BuildError))
-            deliver(dict.fromkeys(range(len(starts)), failed))
-            return
+        if len(starts) == 1 or (isinstance(problem, DynamoldError) and not isinstance(problem, DataError)):
+            deliver(dict.fromkeys(starts, Outcome(None, error_text(problem), unbuilt=isinstance(problem, BuildError))))
+        else:  # one run may be at fault, through its initial values or the user's function
+            for key in starts:
+                train_pack(pack.alone(key), running, deliver)
     except BaseException as interruption:
-        so_far = enumerate(getattr(interruption, "fits", ()))
-        deliver({index: _outcome(fit) for index, fit in so_far if fit.status != "interrupted"})
+        so_far = zip(starts, getattr(interruption, "fits", ()), strict=False)
+        deliver({key: _outcome(fit) for key, fit in so_far if fit.status != "interrupted"})
         raise
     else:
-        deliver(dict(enumerate(map(_outcome, fits))))
-        return
-    for index, start in enumerate(starts):
-        train_pack(setup, [start], running, lambda alone: deliver({index: alone[0]} if alone else {}))  # noqa: B023
+        deliver(dict(zip(starts, map(_outcome, fits), strict=True)))
 
 
 def _initial_values(setup: Setup, seed: int, given: dict[str, Any]) -> dict[str, np.ndarray]:
-    parameters = setup.model._executor.network.parameters
+    parameters = setup.model._description.parameters
     has_rows = any(parameter.by for parameter in parameters.values())
     first = setup.model.init(seed, draw(setup.trials, seed, 0) if has_rows else None)
     for name, value in given.items():

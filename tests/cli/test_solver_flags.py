@@ -6,7 +6,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import dynamold as dm
-from dynamold.cli import main
+from dynamold.cli import _parser, main
+from dynamold.cli.sources import load_source, model_of
 
 MODEL_FILE = """\
 import dynamold as dm
@@ -16,6 +17,7 @@ y = net.units("y", 1, bias=False)
 y.dynamics, y.start = -net.parameter("k", 0.5) * y.a, 1
 net.error = dm.sum((y.a - 0.5) ** 2)
 trials, epochs = dm.Trials(times=[1, 2, 4]), 2
+optimizer, check_step = dm.SGD(0.01), False
 """
 
 
@@ -42,13 +44,15 @@ def file(tmp_path, monkeypatch):
     ],
 )
 def test_flags_override_the_file(file, settings, flags, recipe):
-    assert not main(["train", file(settings), "--out", "out", *flags.split()])
-    assert dm.load("out/fit.dynamold").model._recipe == recipe
+    words = ["train", file(settings), "--out", "out", *flags.split()]
+    arguments = _parser(words).parse_args(words)
+    assert model_of(load_source(arguments.file), arguments)._recipe == recipe
 
 
 @pytest.mark.filterwarnings("default::dynamold.DynamoldWarning")
 def test_with_fixed_steps_a_files_tolerance_warns_and_a_flag_is_refused(file, capsys):
     assert not main(["train", file("solver, atol = 'rk4', 1e-3"), "--out", "out"])
+    assert dm.load("out/fit.dynamold").model._recipe == ("rk4", 1, "float64", None, None, None)
     assert "`atol` of decay.py is not used" in capsys.readouterr().err
     assert main(["simulate", "out", "--rtol", "1e-3"])
     assert "takes fixed steps" in capsys.readouterr().err

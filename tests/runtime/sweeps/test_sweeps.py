@@ -184,9 +184,10 @@ def test_a_sweep_that_starts_again_trains_only_what_it_lacks(xor_model, xor_tria
     y.data("target")
     redrawn.error, redrawn.goal = xor_model.network.error, xor_model.network.goal
     for change in (
-        {"model": redrawn}, {"trials": xor_trials[::-1]}, {"epochs": 6}, {"optimizer": dm.Adam(0.0100001)},
+        {"model": redrawn, "solver": "euler"}, {"trials": xor_trials[::-1]}, {"optimizer": dm.Adam(0.0100001)},
         {"params": {"v": 0.1}}, {"params": {"v": 0.2}}, {"batch": 2}, {"until": 0.1}, {"validation": xor_trials},
         {"validation": xor_trials[:2]}, {"until": lambda fit: fit.epochs > 1}, {"until": lambda fit: fit.epochs > 2},
+        {"epochs": 6},
     ):  # fmt: skip
         assert again(seeds=[0], **change).reused == 0 and trained == [0], change
 
@@ -305,5 +306,6 @@ def test_a_parameter_may_have_the_name_of_a_tolerance():
     net = dm.Network("limited")
     x = net.units("x", 1, bias=False)
     x.dynamics, net.error = net.parameter("max_step", 1.0), dm.sum(x.a)
-    sweep = dm.sweep(net, dm.Trials(dt=1, samples=2), epochs=0, vary={"max_step": [2.0, 3.0]}, solver="euler")
+    settings = {"epochs": 0, "vary": {"max_step": [2.0, 3.0]}, "solver": "euler", "check_step": False}
+    sweep = dm.sweep(net, dm.Trials(dt=1, samples=2), dm.SGD(), **settings)
     assert [sweep.fit(row).params["max_step"] for row in range(2)] == [2, 3]
