@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import os
-import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ....dsl.exceptions import DataError, DynamoldWarning
+from ....dsl.callers import warn
+from ....dsl.exceptions import DataError
 from .arrays import read_frame
 from .columns import Column, Table, named, shown, tidy
 from .files import read_file
@@ -44,7 +44,7 @@ def read_table(source: str | os.PathLike[str] | pd.DataFrame, data: Any = None, 
         check_one_table(table, request)  # a second table fails in many ways, none of which shows the cause
         raise
     for message in request.warnings:
-        warnings.warn(message, DynamoldWarning, stacklevel=3)
+        warn(message)
     return arguments
 
 

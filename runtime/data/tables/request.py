@@ -48,7 +48,7 @@ class Request:
     transpose: bool | None = None
     # The columns that together give the time. If there are several, `time` is the name of their joined text.
     timing: list[Column] = field(default_factory=list, init=False)
-    # Warnings about what was read. They are issued together at the end, so that each points at the user's line.
+    # Warnings about what was read. They are issued at the end, unless the table is refused.
     warnings: list[str] = field(default_factory=list, init=False)
     # The first row that does not match the header. It is reported once the rows below have shown why.
     fault: str = field(default="", init=False)

@@ -118,6 +118,9 @@ def _choose_sheet(path: Path, heads: dict[str, list[Row]], request: Request) -> 
     """Return the sheet that has the columns, and its row that is most like their header."""
     names = request.names
     filled = {title: [row for row in head if any(map(tidy, row.cells))] for title, head in heads.items()}
+    if not names:  # every sheet has the positions, but a sheet of notes has no values
+        valued = [title for title, head in filled.items() if any(is_value(x) for row in head for x in row.cells)]
+        filled = {title: filled[title] for title in valued or filled}
     headers = {title: likeliest_header(head, names) for title, head in filled.items() if head}
     if not headers:
         raise DataError(f"{path} is empty. Expected a row for each sample.")

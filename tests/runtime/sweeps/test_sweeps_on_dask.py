@@ -120,6 +120,7 @@ def test_a_cluster_gives_the_local_results(cluster, xor_model, xor_trials):
 
 def test_rows_labels_and_sparse_masks_reach_the_workers(cluster):
     settings = {"epochs": 2, "seeds": [0, 1], "params": {"drive": cohort.fit().params["drive"]}, "fixed": ["drive"]}
+    settings |= {"optimizer": dm.Adam(0.01), "check_step": False}  # each further kernel is built on both workers
     here, there = (
         dm.sweep(cohort.model(), cohort.trials()[[3, 0]], **settings, scheduler=scheduler)
         for scheduler in (None, cluster.client)
@@ -147,7 +148,7 @@ def test_a_standard_library_behind_a_link_is_not_sent_to_the_workers(
         file = vars(module).get("__file__") if type(module) is type(sys) else None
         if file and Path(file).is_relative_to(library):
             monkeypatch.setattr(module, "__file__", str(tmp_path / "linked" / Path(file).relative_to(library)))
-    settings = {"epochs": 2, "score": lambda fit: statistics.fmean(fit.losses)}
+    settings = {"epochs": 2, "score": lambda fit: statistics.fmean(fit.losses), "optimizer": dm.Adam(0.01)}
     here, there = (dm.sweep(xor_model, xor_trials, **settings, scheduler=where) for where in (None, cluster.client))
     assert_same_sweep(there, here)
 

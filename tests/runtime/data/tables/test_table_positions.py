@@ -173,6 +173,7 @@ def test_samples_with_words_are_not_taken_for_a_description(saved):
 def test_positions_in_workbooks_frames_and_arrays(workbook, npz):
     for rows in (ROWS, ROWS[1:], [["Pilot"], [], *ROWS], [["Pilot"], *ROWS[1:]]):
         assert_clean(read_table(workbook(s=rows), **BY_POSITION))
+    assert_clean(read_table(workbook(notes=[["About y"]], s=ROWS), **BY_POSITION))
     path = workbook(one=ROWS[:2], two=ROWS)
     with pytest.raises(dm.DataError, match="several sheets"):
         read_table(path, **BY_POSITION)
