@@ -37,7 +37,7 @@ Deliver = Callable[[dict[str, Outcome]], None]
 def train_pack(pack: Pack, running: dict[str, Any], deliver: Deliver) -> None:
     """Deliver an outcome for each run, by its key. On Ctrl-C, runs that have ended are still delivered."""
     setup, starts = pack
-    training = setup.training | running | {"fixed": setup.training["fixed"] or None, "progress": False}
+    training: dict[str, Any] = setup.training | running | {"fixed": setup.training["fixed"] or None, "progress": False}
     try:
         params = [_initial_values(setup, *start) for start in starts.values()]
         with warnings.catch_warnings():

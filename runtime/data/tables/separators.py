@@ -84,11 +84,10 @@ def _by_name(places: Sequence[Sequence[Line]], likely: str, request: Request) ->
     for lines, separator in product(places, separators):
         rows = _split_head(lines, separator)
         # Split at its spaces, a formula in a description would seem to name its variables.
-        header = likeliest_header(
-            [row for row in rows[:depth] if separator != SPACE or "=" not in row.cells], request.names
-        )
+        whole = (row for row in rows[:depth] if holds(row.cells, request.names))
+        header = next((row for row in whole if separator != SPACE or "=" not in row.cells), Row(0, []))
         # A single name shows no separator, so assume a comma unless the samples have another.
-        if holds(header.cells, request.names) and (len(header.cells) > 1 or separator in (",", likely)):
+        if len(header.cells) > 1 or (header.cells and separator in (",", likely)):
             break
     else:
         rows = [row for lines in places[:2] for row in _split_head(lines, likely)[:depth]]

@@ -195,7 +195,7 @@ def test_ctrl_c_cancels_what_the_cluster_has_left(cluster, xor_model, xor_trials
 @pytest.mark.soak
 def test_a_worker_killed_half_way(own_cluster, xor_model, xor_trials, tmp_path):
     cluster = own_cluster([{}, {}])
-    settings = {"epochs": 100, "seeds": range(40), "score": held_from(20, tmp_path)}
+    settings = {"optimizer": dm.Adam(0.01), "epochs": 100, "seeds": range(40), "score": held_from(20, tmp_path)}
     victim = cluster.workers[0]
 
     def kill():
