@@ -22,7 +22,7 @@ _PUBLIC: dict[str, tuple[str, str | None]] = {
         name: (module, name)
         for module, names in {
             "codegen.display.derivation": "Derivatives",
-            "dsl.expressions": "delay expm1 frozen grad log1p named over_time unit",
+            "dsl.expressions": "at_trigger delay expm1 frozen grad log1p named over_time unit",
             "dsl.exceptions": "AccuracyWarning BuildError DataError DeclarationError DivergenceError DynamoldError "
             "DynamoldWarning UnsettledError",
             "dsl.measurements.distributions": "Categorical Laplace LogNormal LogUniform NegativeBinomial Normal "
@@ -58,6 +58,7 @@ if _typing.TYPE_CHECKING:
     from .dsl.exceptions import DynamoldError as DynamoldError
     from .dsl.exceptions import DynamoldWarning as DynamoldWarning
     from .dsl.exceptions import UnsettledError as UnsettledError
+    from .dsl.expressions import at_trigger as at_trigger
     from .dsl.expressions import delay as delay
     from .dsl.expressions import expm1 as expm1
     from .dsl.expressions import frozen as frozen

@@ -8,10 +8,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 import sympy as sp
+from sympy.logic.boolalg import BooleanAtom
 
 from . import limits, parameters, values
 from .connections import Connection, SynapticState, Transpose
-from .events import Event
+from .events import Event, Schedule
 from .exceptions import DeclarationError
 from .expressions import condition, expression, survey
 from .extents import Extent, Extents
@@ -308,9 +309,22 @@ class Declaration(Part):
         self._order.append(self._observations[name])
 
     def event(
-        self, name: str, when: Any, reset: Mapping[Variable, Any] | None = None, *, surrogate: float | None = None
+        self,
+        name: str,
+        when: Any,
+        reset: Mapping[Variable, Any] | None = None,
+        *,
+        surrogate: float | None = None,
+        delay: Any = None,
+        priority: Any = None,
+        persistent: bool = True,
+        at_start: bool = False,
+        pending: int = limits.USUAL_PENDING,
     ) -> Event:
         """Declare an event, which fires for each unit whose condition changes from false to true.
+
+        With `delay`, `priority` or `at_start`, the event is scheduled, as in SBML. Scheduled events take effect one at
+        a time, and before a sample that has the same time. They need a scalar condition, and error control.
 
         Args:
             name: A Python identifier that is not yet used in the network. It is the event's key in `run.events`.
@@ -319,6 +333,12 @@ class Declaration(Part):
             surrogate: The width of the surrogate gradient for fixed-step solvers. A spike is given the slope of
                 logistic(margin / surrogate), where the margin is the amount by which the condition holds. The solvers
                 "adaptive" and "stiff" ignore it, and "auto" refuses it.
+            delay: The time from the trigger until the event takes effect, computed at the trigger. The reset is
+                computed when it takes effect, except for its parts in `dm.at_trigger`.
+            priority: An expression. Of the events that are due at one moment, the highest takes effect first.
+            persistent: If False, an event is dropped if its condition becomes false before it has taken effect.
+            at_start: If True, a condition that holds at the start triggers the event.
+            pending: How many triggers may wait at a time. A run that needs more fails.
 
         Returns:
             The event. Use it as the source in `connect` to send spikes.
@@ -326,10 +346,14 @@ class Declaration(Part):
         Raises:
             DeclarationError: If the name is invalid or taken; `when` is not an inequality, or reads a velocity,
                 `dm.over_time` or a quantity on connections; `reset` names anything but a state variable of matching
-                size; or `surrogate` is not positive.
+                size; `surrogate` is not positive; or a scheduled event is not a scalar.
         """
         name, what = self._fresh_name(name, "an event"), f"The condition of {name!r}"
-        when = condition(when, what)
+        schedule = Schedule(delay, priority, persistent, at_start, pending).checked(self, name)
+        if schedule and sum(bool(event._schedule) for event in self._events.values()) >= limits.SCHEDULED:
+            raise DeclarationError(f"A network can have at most {limits.SCHEDULED:,} scheduled events.")
+        if not (schedule and isinstance(when, BooleanAtom)):
+            when = condition(when, what)
         extent = self._extents.of(when, what)
         _refuse_means(when, what)
         if isinstance(extent, Connection) or survey(when, what).velocity is not None:
@@ -337,7 +361,8 @@ class Declaration(Part):
                 f"{what} reads a velocity, or a quantity on connections. Use only quantities of units, and write "
                 "g.dynamics instead of g.d."
             )
-        self._events[name] = event = Event(self, name, when, extent.size if extent else 1, reset, surrogate)
+        self._events[name] = event = Event(self, name, when, extent.size if extent else 1, reset, surrogate, schedule)
+        self._groups.update((variable.name, variable) for variable in event._queue.values())
         self._order.append(event)
         return event
 

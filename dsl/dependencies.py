@@ -26,7 +26,7 @@ def warn_of_unused(network: Description) -> None:
     sources = _sources(network)
     shown = [group.out for group in network.groups.values() if not isinstance(group, Inputs)]
     shown += [group.a for group in network.groups.values() if not isinstance(group, Inputs)]
-    shown += [*(event.when for event in network.events.values()), *network.outputs.values()]
+    shown += [*(expr for event in network.events.values() for expr in event._timing), *network.outputs.values()]
     read = scored = _reached([*shown, network.error, network.goal], sources)
     if network.error is not None:
         by_length = network.integrate in ("length", "frozen-length")
@@ -73,7 +73,7 @@ def _sources(network: Description) -> dict[sp.Basic, list[sp.Basic]]:
             sources[group.a] = [net]
     for name, connection in network.connections.items():
         if event := network.events.get(connection.sources[0].name):
-            sources[connection.target.a] += [connection.term, event.when]
+            sources[connection.target.a] += [connection.term, *event._timing]
         else:
             sources[connection.target.net].append(connection.term)
         structure = network.structures[name]
@@ -81,7 +81,7 @@ def _sources(network: Description) -> dict[sp.Basic, list[sp.Basic]]:
         sources[connection.w] = list(map(ParameterSymbol, holders))
     for event in network.events.values():
         for name, value in event.reset.items():
-            sources[network.groups[name].a] += [value, event.when]
+            sources[network.groups[name].a] += [value, *event._timing]
     return sources
 
 

@@ -58,7 +58,7 @@ class Description:
         """Every node of every equation and measure. A group's `out` is among them only if one of those reads it."""
         found = [self.error, self.goal, *self.outputs.values(), *(c.term for c in self.connections.values())]
         found += [expr for v in self.variables for expr in (v.dynamics, v.start, v.noise, v.impulse)]
-        found += [expr for event in self.events.values() for expr in (event.when, *event.reset.values())]
+        found += [expr for event in self.events.values() for expr in event._formulas]
         return frozenset(nodes(sp.Tuple(*(expr for expr in found if expr is not None))))
 
     @functools.cached_property

@@ -4,15 +4,43 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import sympy as sp
 
-from . import values
+from . import limits, values
 from .connections import SynapticState
 from .exceptions import DeclarationError
 from .expressions import nodes
 from .groups import Group, Owner, Variable
+from .symbols import AtTrigger
+
+
+class Schedule(NamedTuple):
+    """When an event takes effect, and in what order. Its fields are the arguments of `net.event`."""
+
+    delay: Any
+    priority: Any
+    persistent: bool
+    at_start: bool
+    pending: int
+
+    def checked(self, network: Owner, name: str) -> Schedule | None:
+        """Return the schedule with valid fields, or None for an event that needs none."""
+        persistent, at_start = (
+            values.flag(getattr(self, field), f"{field}= of {name!r}", DeclarationError)
+            for field in ("persistent", "at_start")
+        )
+        pending = values.whole(self.pending, f"pending= of {name!r}", 1, limits.PENDING, DeclarationError)
+        if self.delay is None and self.priority is None and not at_start:
+            if not persistent or pending != limits.USUAL_PENDING:
+                raise DeclarationError(f"{name!r} never waits, so persistent= and pending= need delay= or priority=.")
+            return None
+        delay = network._checked(0 if self.delay is None else self.delay, f"The delay of {name!r}", None)
+        if delay.is_negative:
+            raise DeclarationError(f"The delay of {name!r} is {delay}, which is negative. Use a delay of 0 or more.")
+        priority = None if self.priority is None else network._checked(self.priority, f"The priority of {name!r}", None)
+        return Schedule(delay, priority, persistent, at_start, pending)
 
 
 class Event(Group):
@@ -28,9 +56,24 @@ class Event(Group):
 
     _spikes = True
 
-    def __init__(self, network: Owner, name: str, when: sp.Basic, size: int, reset: Any, surrogate: Any) -> None:
+    def __init__(
+        self,
+        network: Owner,
+        name: str,
+        when: sp.Basic,
+        size: int,
+        reset: Any,
+        surrogate: Any,
+        schedule: Schedule | None,
+    ) -> None:
         self.name, self.size, self._network, self._when = name, size, network, when
-        if any(isinstance(node, sp.Eq | sp.Ne) for node in nodes(when)):
+        self._schedule = schedule
+        if schedule and (size > 1 or surrogate is not None):
+            raise DeclarationError(
+                f"The event {name!r} has delay=, priority= or at_start=, so its condition must be a scalar, and it "
+                "cannot have surrogate=."
+            )
+        if not schedule and any(isinstance(node, sp.Eq | sp.Ne) for node in nodes(when)):
             raise DeclarationError(
                 f"The event {name!r} tests for equality, which a moving state never meets exactly. Use < or >."
             )
@@ -57,6 +100,32 @@ class Event(Group):
                     "net.connect."
                 )
             self._reset[variable.name] = network._checked(value, f"The reset of {variable.name!r}", variable)
+        kept = [node for node in nodes(sp.Tuple(*self._reset.values())) if isinstance(node, AtTrigger)]
+        self._kept = {node: f"kept{number}" for number, node in enumerate(kept, 1)}
+        for node in kept:
+            network._checked(node, f"The argument of dm.at_trigger in {name!r}", None)
+        self._queue = self._new_queue(schedule) if schedule else {}
+
+    def _new_queue(self, schedule: Schedule) -> dict[str, Variable]:
+        """The state variables in which triggers wait."""
+        parts = [*["due"] * (not schedule.delay.is_zero), *self._kept.values()]
+        slots = schedule.pending if schedule.persistent else 1
+        what = f"what has the name that the queue of {self.name!r} needs"
+        names = {part: self._network._fresh_name(f"{self.name}__{part}", what) for part in ["age", *parts] if parts}
+        queue = {part: Variable(self._network, name, slots) for part, name in names.items()}
+        for variable in queue.values():
+            variable._dynamics = sp.S.Zero
+        return queue
+
+    @property
+    def _timing(self) -> list[sp.Basic]:
+        """The formulas that decide when it takes effect."""
+        waiting = (self._schedule.delay, self._schedule.priority) if self._schedule else ()
+        return [self._when, *(expr for expr in waiting if expr is not None)]
+
+    @property
+    def _formulas(self) -> list[sp.Basic]:
+        return [*self._timing, *self._reset.values()]
 
     @property
     def when(self) -> sp.Basic:

@@ -18,12 +18,14 @@ from . import limits, values
 from .exceptions import DeclarationError
 from .symbols import (
     AtEnd,
+    AtTrigger,
     DataSymbol,
     Delay,
     Frozen,
     Gradient,
     Named,
     NegLogDensity,
+    NotFinite,
     OverTime,
     ParameterSymbol,
     Quantity,
@@ -46,7 +48,7 @@ FUNCTIONS = (
 CONDITIONS = (sp.Lt, sp.Le, sp.Gt, sp.Ge, sp.Eq, sp.Ne, sp.And, sp.Or, sp.Not, sp.ITE)
 OPERATIONS = (
     *(sp.Add, sp.Mul, sp.Pow, ExprCondPair),
-    *(Total, Frozen, Gradient, Named, Unit, AtEnd, OverTime, Delay, NegLogDensity),
+    *(Total, Frozen, Gradient, Named, Unit, AtEnd, OverTime, Delay, NegLogDensity, AtTrigger),
 )
 BRANCHES = FUNCTIONS + CONDITIONS + OPERATIONS
 SYMBOLS = (Quantity, ParameterSymbol, DataSymbol, Time)
@@ -196,7 +198,7 @@ def check_node(node: Any, what: str) -> None:
             )
     elif isinstance(node, sp.NDimArray | sp.MatrixBase):
         raise DeclarationError(f"{what} contains an array. {_FOR_ARRAYS}")
-    elif type(node) not in BRANCHES + SYMBOLS and not isinstance(node, Str | sp.logic.boolalg.BooleanAtom):
+    elif type(node) not in BRANCHES + SYMBOLS and not isinstance(node, Str | NotFinite | sp.logic.boolalg.BooleanAtom):
         hint = " For a derivative, use dm.grad." if isinstance(node, sp.Derivative) else ""
         raise DeclarationError(
             f"{what} uses {type(node).__name__}, which the DSL does not support. Write it with powers, sqrt, "
@@ -281,6 +283,25 @@ def delay(expr: Any, lag: Any) -> sp.Expr:
     """
     expr, lag = expression(expr, "The argument of dm.delay"), expression(lag, "The lag of dm.delay")
     return expr if expr.is_number or lag.is_zero else expression(Delay(expr, lag), "dm.delay")
+
+
+def at_trigger(expr: Any) -> sp.Expr:
+    """In the reset of an event with `delay=` or `priority=`, read an expression as it was when the event was triggered.
+
+    The rest of the reset is computed when the event takes effect.
+
+    Args:
+        expr: A scalar expression.
+
+    Returns:
+        An expression for that earlier value.
+
+    Raises:
+        DeclarationError: If `expr` is not a valid expression.
+    """
+    expr = expression(expr, "The argument of dm.at_trigger")
+    varies = any(isinstance(node, Quantity | DataSymbol | Time) for node in nodes(expr))
+    return AtTrigger(expr) if varies else expr
 
 
 def frozen(expr: Any) -> sp.Expr:

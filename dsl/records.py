@@ -30,7 +30,10 @@ from .measurements.observations import Observation
 from .measurements.outputs import Output
 from .parameters import Init, Parameter
 from .symbols import (
+    INFINITY,
+    NOT_A_NUMBER,
     AtEnd,
+    AtTrigger,
     DataSymbol,
     Delay,
     Frozen,
@@ -61,6 +64,8 @@ _CONSTANTS = {
         sp.GoldenRatio,
         sp.Catalan,
         sp.TribonacciConstant,
+        INFINITY,
+        NOT_A_NUMBER,
     )
 }
 # The argument types of each node; unlisted nodes take expressions. SymPy alone would accept a symbol as a condition.
@@ -68,6 +73,7 @@ _CONDITION = (*CONDITIONS, BooleanAtom)
 _SIGNATURES: dict[type, tuple[Any, ...]] = {
     Total: (sp.Expr,),
     Frozen: (sp.Expr,),
+    AtTrigger: (sp.Expr,),
     OverTime: (sp.Expr,),
     Delay: (sp.Expr, sp.Expr),
     Gradient: (sp.Expr, Quantity | DataSymbol),
@@ -99,7 +105,8 @@ def to_record(network: Declaration) -> Record:
         "equations": {
             variable.name: {role: tree(getattr(variable, role)) for role in ("dynamics", "start", "noise")}
             | _used(impulse=tree(variable.impulse) if variable.impulse != 0 else None)
-            for variable in network._variables()
+            for variable in network._order
+            if isinstance(variable, Variable)  # an event declares its own queue again
         },
         "terms": {name: tree(connection.term) for name, connection in network._connections.items()},
         "error": tree(network.error),
@@ -155,7 +162,7 @@ def _part(network: Declaration, part: Any, tree: Callable[[Any], Any]) -> Record
             "when": tree(part.when),
             "reset": reset,
             "surrogate": part.surrogate,
-        }
+        } | _used(schedule=part._schedule and _schedule(part._schedule._asdict(), tree))
     if isinstance(part, Observation):
         arguments = list(map(tree, part._distribution._arguments))
         given = (
@@ -176,6 +183,11 @@ def _part(network: Declaration, part: Any, tree: Callable[[Any], Any]) -> Record
     if isinstance(part, Units):
         return {"kind": "units", **record, "decay": tree(part.decay)}
     return {"kind": "layer", **record}
+
+
+def _schedule(fields: Record, convert: Callable[[Any], Any]) -> Record:
+    """The fields of an event's schedule, with its expressions converted to trees or from them."""
+    return {name: convert(value) if name in ("delay", "priority") else value for name, value in fields.items()}
 
 
 def _connection(connection: Connection) -> Record:
@@ -225,7 +237,8 @@ def _declare(
         _connect(network, name, **settings)
     elif kind == "event":
         reset: Any = {network._groups[variable]: read(value) for variable, value in settings["reset"].items()}
-        network.event(name, read(settings["when"]), reset, surrogate=settings["surrogate"])
+        schedule = _schedule(settings.get("schedule", {}), read)
+        network.event(name, read(settings["when"]), reset, surrogate=settings["surrogate"], **schedule)
     elif kind == "observation" and "mean" in settings:
         network.observe(name, read(settings["mean"]))
     elif kind == "observation":

@@ -7,7 +7,7 @@ SymPy's cache can never leak information from one network into another's express
 from __future__ import annotations
 
 import numbers
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 import sympy as sp
@@ -172,6 +172,36 @@ class Delay(_NoArray, Node):
 
     def _sympystr(self, printer: Any) -> str:
         return f"delay({printer._print(self.args[0])}, {printer._print(self.args[1])})"
+
+
+class AtTrigger(_NoArray, Node):
+    """AtTrigger(expr): in an event's reset, the value that `expr` had when the event was triggered."""
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"at_trigger({printer._print(self.args[0])})"
+
+
+class NotFinite(Node):
+    """A constant that imported formulas may have. SymPy's own would swallow the rest of a formula, or raise in it."""
+
+    value: ClassVar[float]
+
+    def _eval_derivative(self, symbol: sp.Symbol) -> sp.Expr:
+        return sp.S.Zero
+
+    def _sympystr(self, printer: Any) -> str:
+        return str(self.value)
+
+
+class Infinite(NotFinite):
+    value = np.inf
+
+
+class NotANumber(NotFinite):
+    value = np.nan
+
+
+INFINITY, NOT_A_NUMBER = Infinite(), NotANumber()
 
 
 class Gradient(_NoArray, Node):

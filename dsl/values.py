@@ -37,9 +37,9 @@ def suggestion(name: object, known: Iterable[str]) -> str:
 
 
 def identifier(name: object, what: str) -> str:
-    if not (isinstance(name, str) and name.isidentifier() and len(name) <= limits.NAME_LENGTH):
+    if not (isinstance(name, str) and name.isidentifier() and len(name) <= limits.ID_LENGTH):
         raise DeclarationError(
-            f"The name of {what} is {shown(name)}. Use up to {limits.NAME_LENGTH} letters, digits and "
+            f"The name of {what} is {shown(name)}. Use up to {limits.ID_LENGTH:,} letters, digits and "
             "underscores, starting with a letter."
         )
     return str(name)

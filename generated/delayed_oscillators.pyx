@@ -374,6 +374,9 @@ cdef enum:
     DELAYS_FORCING = 0
     OBSERVES = 1
     EVENTS = 0
+    SCHEDULED = 0
+    QUEUES = 0
+    AT_START = 0
     WRAPPING = 0
     IMPULSES = 0
     SURROGATES = 0
@@ -401,4 +404,5 @@ cdef enum:
 
 include "explicit_stages.pxi"
 include "fixed_steps.pxi"
+include "no_schedule.pxi"
 include "operations_adjoint.pxi"

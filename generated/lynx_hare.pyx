@@ -759,6 +759,9 @@ cdef enum:
     DELAYS_FORCING = 0
     OBSERVES = 1
     EVENTS = 0
+    SCHEDULED = 0
+    QUEUES = 0
+    AT_START = 0
     WRAPPING = 0
     IMPULSES = 0
     SURROGATES = 0
@@ -786,5 +789,6 @@ cdef enum:
 
 include "explicit_stages.pxi"
 include "error_control.pxi"
+include "no_schedule.pxi"
 include "operation_tangents.pxi"
 include "operations_adjoint.pxi"

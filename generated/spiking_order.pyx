@@ -435,6 +435,9 @@ cdef enum:
     DELAYS_FORCING = 0
     OBSERVES = 1
     EVENTS = 24
+    SCHEDULED = 0
+    QUEUES = 0
+    AT_START = 0
     WRAPPING = 0
     IMPULSES = 0
     SURROGATES = 1
@@ -462,4 +465,5 @@ cdef enum:
 
 include "explicit_stages.pxi"
 include "fixed_steps.pxi"
+include "no_schedule.pxi"
 include "operations_adjoint.pxi"

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import sympy as sp
 
-from ...dsl.symbols import Frozen, OverTime
+from ...dsl.symbols import Frozen, NotFinite, OverTime
 from ..emit.printer import FUNCTION_NAMES
 from ..ir.arrays import Ref, Role
 from ..ir.functions import Absolute, Choose, Power, written_out
@@ -61,6 +61,8 @@ class Notation(abc.ABC):
                 return (self.marks["-"] + self.held(rest, OPEN), SUM) if negative else rest
             case sp.NumberSymbol():
                 return (self.marks["pi"] if expr is sp.pi else self.number(expr)), ATOM
+            case NotFinite():
+                return self.symbol(str(expr.value), []), ATOM
             case Summed():
                 letters = []
                 while isinstance(expr, Summed):

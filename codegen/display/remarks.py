@@ -86,4 +86,9 @@ def remarks(network: Description, composer: Composer, names: Names, definitions:
             "after the spikes arrive. fired is the value of spike that the targets receive. With error control, "
             "spike equals firing, and the gradient includes the shift in the time of firing."
         )
+    if any(event._queue for event in network.events.values()):
+        found.append(
+            "A trigger waits in a slot of its event's queue. age is 0 in a free slot, and otherwise counts the "
+            "triggers from its own on. due is when it takes effect, and kept holds a value from the trigger."
+        )
     return found

@@ -10,7 +10,7 @@ import sympy as sp
 from sympy.codegen.cfunctions import expm1, log1p
 
 from ...dsl.exceptions import DeclarationError
-from ...dsl.symbols import Frozen, logistic, softplus
+from ...dsl.symbols import Frozen, NotFinite, logistic, softplus
 from ..ir import functions
 from ..ir.arrays import Ref
 from ..ir.functions import Absolute, Choose, Exprel, Given, Larger, Power, Rectified, Sign, Smaller, Times
@@ -76,6 +76,8 @@ class Printer:
                 return self.add(expr.args), SUM
             case sp.Mul() | sp.Pow() | Power():
                 return self.multiply(sp.Mul.make_args(expr))
+            case NotFinite():
+                return self.not_finite(expr.value), ATOM
             case Frozen():
                 return self.node(expr.args[0])
             case Hill(args=(x, k, n)) if not n.is_Integer:
@@ -150,6 +152,9 @@ class Printer:
     def function(self, name: str, *args: sp.Basic) -> str:
         return self.call(name, *args)
 
+    def not_finite(self, value: float) -> str:
+        return str(value)
+
     def number(self, value: sp.Expr) -> str:
         """Print the nearest float64 in full, always with a point or an exponent, so that C never divides integers."""
         exact = value if value.is_Number else value.evalf(30)
@@ -182,6 +187,9 @@ class KernelPrinter(Printer):
 
     def quotient(self, above: str, below: list[str]) -> str:
         return f"divide({above}, {' * '.join(below)})"
+
+    def not_finite(self, value: float) -> str:
+        return "REAL_NAN" if np.isnan(value) else "REAL_INFINITY"
 
     def number(self, value: sp.Expr) -> str:
         text = super().number(value)

@@ -83,7 +83,7 @@ def write_c(
         "locates": controlled and bool(system.switches or system.events),
         "delays": bool(system.delays),
         "impulses": bool(system.impulses),
-        "events": _events(system) if kernel.logged else [],
+        "events": _events(system)[: len(network.events)] if kernel.logged else [],
         "data": [arrays[array] for array in system.data.values() if array in read],
         "ahead": [arrays[array] for array in system.ahead.values()],
         "curvatures": [arrays[array] for pair in system.curvatures.values() for array in pair],

@@ -12,7 +12,7 @@ from typing import Any
 import sympy as sp
 from sympy.codegen.cfunctions import expm1, log1p
 
-from ...dsl.symbols import Frozen, Node, exprel, relu
+from ...dsl.symbols import Frozen, Node, NotFinite, exprel, relu
 
 
 class Choose(Node):
@@ -217,7 +217,7 @@ def _exprel_derivative(power: int, z: sp.Expr, order: sp.Integer) -> sp.Expr:
 # The functions that can be infinite or NaN at a finite argument.
 UNBOUNDED = (
     *(Power, sp.log, sp.exp, sp.tan, Exponential, Exprel, ExprelSlope, Formula),
-    *(sp.sinh, sp.cosh, expm1, log1p, Arcsine, Arccosine, sp.loggamma, sp.polygamma),
+    *(sp.sinh, sp.cosh, expm1, log1p, Arcsine, Arccosine, sp.loggamma, sp.polygamma, NotFinite),
 )
 # The functions whose values are worth storing if a derivative needs them again.
 COSTLY = (sp.Function, Power, Exponential, Exprel, ReciprocalExprel, Formula, Arcsine, Arccosine, Angle, Erfc)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import itertools
 import unicodedata
 from collections.abc import Container, Iterable, Sequence
@@ -39,6 +40,28 @@ class HeldSwitch:
     margin: str
     held: str  # the sign or floor of the margin, which the solver holds constant during a step
     floors: bool
+    equality: bool = False  # whether a scheduled event asks if the margin is 0
+
+
+class Fault(enum.IntEnum):
+    """Why a trigger cannot join its queue, in the numbers that schedule.pxi knows."""
+
+    NEGATIVE_DELAY = 1
+    QUEUE_FULL = 2
+
+
+@dataclass(frozen=True)
+class Order:
+    """What decides a scheduled event's turn."""
+
+    rank: str  # the array with its priority
+    persistent: bool  # whether it still takes its turn if `holds` has fallen to 0
+    writes: frozenset[str]  # these two are empty if it has no priority
+    reads: frozenset[str]
+
+    def clashes(self, other: Order) -> bool:
+        """Whether the result could depend on how a tie between the two is broken."""
+        return self is not other and bool(self.writes & (other.reads | other.writes) or other.writes & self.reads)
 
 
 @dataclass(frozen=True)
@@ -54,6 +77,13 @@ class EventArrays:
     surrogate: bool
     repeats: bool  # it fires after every step at which its condition holds
     wraps: dict[str, str]  # how often each Mod in the condition has wrapped round, and that count at the last test
+    order: Order | None = None  # of a scheduled event
+    fault: str | None = None  # of a trigger that joins a queue: the Fault that it would be, or 0
+    at_start: bool = False  # it fires if its condition holds at the start
+
+    @property
+    def results(self) -> list[str]:
+        return list(filter(None, [self.holds, self.spike, self.order and self.order.rank, self.fault]))
 
 
 @dataclass(frozen=True)
@@ -223,7 +253,7 @@ class System:
     @property
     def jumps(self) -> list[str]:
         """The results of impulses and events."""
-        events = (array for event in self.events.values() for array in (event.holds, event.spike))
+        events = (array for event in self.events.values() for array in event.results)
         return [*events, *self.impulses.values(), *self.resets.values(), *self.spikes.values()]
 
     @property

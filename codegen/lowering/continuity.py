@@ -16,7 +16,7 @@ from sympy.codegen.cfunctions import expm1, log1p
 from sympy.core.relational import Relational
 
 from ...dsl.expressions import nodes
-from ...dsl.symbols import Frozen, exprel, logistic, softplus
+from ...dsl.symbols import Frozen, Infinite, NotANumber, exprel, logistic, softplus
 from ..ir import functions
 from ..ir.arrays import refs
 from ..ir.functions import Absolute, Choose, Exprel, Given, Larger, Power, Rectified, Sign, Smaller, Times
@@ -68,6 +68,8 @@ _NUMPY: dict[type, Callable[..., Any]] = {
     functions.ReciprocalExprelSlope: _through_sympy(functions.ReciprocalExprelSlope),
     Given: lambda value, *data: value,
     Frozen: lambda value: value,
+    Infinite: lambda: np.float64(np.inf),
+    NotANumber: lambda: np.float64(np.nan),
 }
 
 

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
+from dataclasses import replace
 from typing import Any
 
 import sympy as sp
 
-from ...dsl.events import Event
+from ...dsl.events import Event, Schedule
 from ...dsl.expressions import nodes
-from ...dsl.symbols import Frozen, Named, logistic
-from ..ir.arrays import Role, loops_over, refs
+from ...dsl.symbols import INFINITY, Frozen, Named, logistic
+from ..ir.arrays import Loops, Ref, Role, loops_over, refs
 from ..ir.functions import Choose, Floor, Larger, Smaller, Times
 from ..ir.program import Term
-from ..ir.system import ELAPSED, TIME, EventArrays
+from ..ir.system import ELAPSED, TIME, EventArrays, Order
+from .queues import Queue
 from .translation import Translator, units
 
 
@@ -32,30 +35,39 @@ def lower_jumps(translate: Translator, located: bool) -> None:
 
     blended: dict[str, sp.Expr] = {}
     for name, event in network.events.items():
-        loops = loops_over(units(event))
-        firing, armed, fired = (
-            builder.array(f"{w}_{name}", f"{name}.{w}", Role.SUPPLIED, loops) for w in ("firing", "armed", "fired")
-        )
-        condition, spike = translate(event.when), firing
-        at_wrap, wraps = _holds_at_a_wrap(translate, event)
-        holds = builder.value(f"holds_{name}", f"{name}.holds", Choose(condition | at_wrap, 1, 0), loops, hoist=False)
-        if event.surrogate is not None and not located:
-            soft = logistic(_margin(condition) / event.surrogate)
-            spike += armed * (soft - Frozen(soft))
-        spike = builder.value(f"spike_{name}", f"{name}.spike", spike, loops, hoist=False)
-        resets, earlier = {}, dict(blended) if network.events_in_order else {}
+        if event._schedule:
+            continue
+        condition, holds, wraps = _condition(translate, event)
+        soft = logistic(_margin(condition) / event.surrogate) if event.surrogate is not None and not located else None
+        arrays = _event_arrays(translate, name, loops_over(units(event)), holds, soft)
+        spike, earlier = system.arrays[arrays.spike].ref, dict(blended) if network.events_in_order else {}
         for target, value in event.reset.items():
-            resets[target] = after("reset", target, translate(value))
+            arrays.resets[target] = after("reset", target, translate(value))
             before = blended.get(target, translate(network.groups[target].a))
-            read = system.sources([resets[target]])
+            read = system.sources([arrays.resets[target]])
             changed = {a: after("partly", n, x) for n, x in earlier.items() if (a := system.activations[n]) in read}
-            new = system.arrays[builder.reading(resets[target], changed, ".later")].ref
+            new = system.arrays[builder.reading(arrays.resets[target], changed, ".later")].ref
             blended[target] = Times(1 - spike, before) + Times(spike, new)
             if changed:  # a chain of events would otherwise copy each formula into all the later ones
                 blended[target] = system.arrays[after("partly", target, blended[target])].ref
-        repeats = not located and any(system.activations[n] in system.sources([holds.array]) for n in resets)
-        arrays = (ref.array for ref in (holds, firing, armed, spike, fired))
-        system.events[name] = EventArrays(*arrays, resets, event.surrogate is not None and not located, repeats, wraps)  # type: ignore[call-arg, arg-type]
+        tested = system.sources([arrays.holds])
+        repeats = not located and any(system.activations[target] in tested for target in arrays.resets)
+        system.events[name] = replace(arrays, repeats=repeats, wraps=wraps)
+
+    # A scheduled event never fires together with another, and a trigger changes only its own queue.
+    alone: dict[str, tuple[EventArrays, dict[str, sp.Expr]]] = {}
+    for event in network.events.values():
+        alone |= _scheduled(translate, event, event._schedule) if event._schedule else {}
+    choices: dict[str, list[tuple[Ref, Ref]]] = {}
+    for name, (arrays, values) in alone.items():
+        system.events[name] = replace(arrays, resets={n: after("reset", n, value) for n, value in values.items()})
+        for target, array in system.events[name].resets.items():
+            choices.setdefault(target, []).append((Ref(arrays.spike), system.arrays[array].ref))
+    for target, own in choices.items():
+        kept = Times(1 - sp.Add(*(spike for spike, _ in own)), blended.get(target, translate(network.groups[target].a)))
+        blended[target] = sp.Add(kept, *itertools.starmap(Times, own))
+    # A run reports the first units, which are those of the network's own events.
+    system.events = {name: system.events[name] for name in network.events} | system.events
     system.resets = {name: after("jumped", name, expr) for name, expr in blended.items()}
 
     for variable in network.variables:
@@ -70,6 +82,52 @@ def lower_jumps(translate: Translator, located: bool) -> None:
                 fired = system.arrays[system.events[connection.sources[0].name].fired].ref.renamed({"i": "j"})
                 terms.append(Term(result, translate(connection.term) * fired, *translate.connections(connection)))
             system.spikes[variable.name] = builder.define(result, terms).array
+
+
+def _condition(translate: Translator, event: Event) -> tuple[Any, sp.Expr, dict[str, str]]:
+    """The event's condition, an expression that is 1 where it holds or held at a wrap, and the arrays of the wraps."""
+    condition = translate(event.when)
+    at_wrap, wraps = _holds_at_a_wrap(translate, event)
+    return condition, Choose(condition | at_wrap, 1, 0), wraps
+
+
+def _event_arrays(translate: Translator, name: str, loops: Loops, holds: sp.Expr, soft: Any = None) -> EventArrays:
+    """The arrays of an event without resets. `soft` is the function whose slope is its surrogate gradient."""
+    builder = translate.builder
+    firing, armed, fired = (
+        builder.array(f"{w}_{name}", f"{name}.{w}", Role.SUPPLIED, loops) for w in ("firing", "armed", "fired")
+    )
+    held = builder.value(f"holds_{name}", f"{name}.holds", holds, loops, hoist=False)
+    spike = firing if soft is None else firing + armed * (soft - Frozen(soft))
+    spike = builder.value(f"spike_{name}", f"{name}.spike", spike, loops, hoist=False)
+    return EventArrays(held.array, firing.array, armed.array, spike.array, fired.array, {}, soft is not None, False, {})
+
+
+def _scheduled(
+    translate: Translator, event: Event, schedule: Schedule
+) -> dict[str, tuple[EventArrays, dict[str, sp.Expr]]]:
+    """The arrays and resets of a scheduled event. With a queue, its trigger is a second event, which fills that."""
+    builder, system, name, found = translate.builder, translate.system, event.name, {}
+    _, holds, wraps = _condition(translate, event)
+    if event._queue:
+        queue, trigger = Queue(translate, event, schedule), _event_arrays(translate, f"{name}:trigger", {}, holds)
+        fault = builder.value(f"fault_{name}", f"{name}.fault", queue.fault, {}, hoist=False).array
+        found[f"{name}:trigger"] = replace(trigger, wraps=wraps, fault=fault, at_start=schedule.at_start), queue.pushed
+        ready = queue.ready * (1 if schedule.persistent else Ref(trigger.holds))
+        arrays = replace(_event_arrays(translate, name, {}, ready), repeats=True)
+        values = {target: queue.recalling(value) for target, value in event.reset.items()} | queue.popped
+    else:
+        arrays = replace(_event_arrays(translate, name, {}, holds), wraps=wraps, at_start=schedule.at_start)
+        values = {target: translate(value) for target, value in event.reset.items()}
+    priority = -INFINITY if schedule.priority is None else translate(schedule.priority)
+    rank = builder.value(f"priority_{name}", f"{name}.priority", priority, {}, hoist=False).array
+    writes = reads = frozenset[str]()
+    if schedule.priority is not None:
+        writes = frozenset(system.activations[target] for target in values)
+        read = [ref.array for ref in refs(sp.Tuple(*values.values()))] + [arrays.holds] * (not schedule.persistent)
+        reads = frozenset(system.sources(read))
+    order = Order(rank, schedule.persistent and not event._queue, writes, reads)
+    return found | {name: (replace(arrays, order=order), values)}
 
 
 def _holds_at_a_wrap(translate: Translator, event: Event) -> tuple[Any, dict[str, str]]:
@@ -105,7 +163,7 @@ def _without_floor(translate: Translator, when: Any, floor: sp.floor) -> Any:
     """
     system, cancelled = translate.system, {}
     for test in nodes(when):
-        if isinstance(test, sp.Lt | sp.Le | sp.Gt | sp.Ge) and floor in nodes(test):
+        if isinstance(test, sp.Rel) and floor in nodes(test):
             margin = (test.lhs - test.rhs).xreplace({floor: floor.args[0]}).replace(Named, lambda _, inner: inner)
             parts = sp.Add.make_args(sp.expand_mul(margin))
             # 1.7 * (t / 1.7) may leave a rounding error of t.

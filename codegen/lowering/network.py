@@ -120,7 +120,7 @@ def _driving_data(network: Description) -> set[str]:
     equations += [
         expr for variable in network.variables for expr in (variable.dynamics, variable.noise, variable.impulse)
     ]
-    equations += [expr for event in network.events.values() for expr in (event.when, *event.reset.values())]
+    equations += [expr for event in network.events.values() for expr in event._formulas]
     equations += map(symbols.DataSymbol, network.interpolated)
     return {node.name for node in nodes(sp.Tuple(*equations)) if isinstance(node, symbols.DataSymbol)}
 

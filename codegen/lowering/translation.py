@@ -15,6 +15,7 @@ from ...dsl.groups import Group, Layer
 from ...dsl.measurements.distributions import distribution_of
 from ...dsl.symbols import (
     AtEnd,
+    AtTrigger,
     DataSymbol,
     Delay,
     Gradient,
@@ -138,6 +139,11 @@ class Translator:
                 return mean
             case NegLogDensity():
                 return self(distribution_of(expr)._formula(expr.observed))
+            case AtTrigger():
+                raise DeclarationError(
+                    f"{expr} is not in the reset of an event with delay= or priority=, so there is no trigger to take "
+                    "its value from. Remove dm.at_trigger."
+                )
             case Delay():
                 return self._delayed(expr)
             case AtEnd() if expr.args[2] and (name := expr.args[1].name) in self.network.lags:

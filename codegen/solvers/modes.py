@@ -7,6 +7,7 @@ Where the solver supplies NaN, the mode is computed from the margin.
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -24,8 +25,12 @@ _COMPARISONS = (sp.Lt, sp.Le, sp.Gt, sp.Ge)
 def hold_modes(system: System) -> None:
     moving = system.dependents({TIME, ELAPSED, *system.states})
     stepping = system.continuous
+    # A scheduled event may ask for equality, which holds for an instant as its margin passes 0.
+    scheduled = system.sources(event.holds for event in system.events.values() if event.order or event.fault)
+    equalities: set[str] = set()
     definitions: dict[str, list[Term]] = {}
     modes: dict[tuple[Any, ...], Ref] = {}
+    margins: dict[Ref, str] = {}  # by mode
 
     def mode(function: Any, margin: sp.Expr, term: Term) -> sp.Expr:
         if function is Sign and margin.could_extract_minus_sign():  # x < 1 and x >= 1 are one switch
@@ -43,16 +48,20 @@ def hold_modes(system: System) -> None:
             definitions[used.array] = [Term(used, Choose(_is_number(held), held, function(value)), loops, mask)]
             system.switches.append(HeldSwitch(value.array, held.array, function is Floor))
             moving.add(used.array)
-            modes[function, margin, mask] = used
+            modes[function, margin, mask], margins[used] = used, value.array
         return modes[function, margin, mask]
 
     def smooth(term: Term) -> Term:
         @functools.cache
         def held(node: Any) -> Any:
             args = tuple(map(held, node.args))
-            if isinstance(node, (*_COMPARISONS, Sign, Floor)) and any(ref.array in moving for ref in refs(node)):
-                if isinstance(node, _COMPARISONS):
-                    return node.func(mode(Sign, args[0] - args[1], term), 0)
+            equality = isinstance(node, sp.Eq | sp.Ne) and term.result.array in scheduled
+            switches = equality or isinstance(node, (*_COMPARISONS, Sign, Floor))
+            if switches and any(ref.array in moving for ref in refs(node)):
+                if isinstance(node, sp.Rel):
+                    sign = mode(Sign, args[0] - args[1], term)
+                    equalities.update(margins[ref] for ref in refs(sign) if equality)
+                    return node.func(sign, 0)
                 return mode(type(node), args[0], term)
             if args == node.args:
                 return node
@@ -66,7 +75,8 @@ def hold_modes(system: System) -> None:
     for name, terms in system.definitions.items():
         definitions[name] = list(map(smooth, terms)) if name in stepping and name in moving else terms
     system.definitions = definitions
-    system.switches.sort(key=lambda switch: switch.floors)
+    switches = (dataclasses.replace(switch, equality=switch.margin in equalities) for switch in system.switches)
+    system.switches = sorted(switches, key=lambda switch: switch.floors)
 
 
 def _is_number(value: sp.Expr) -> sp.Basic:

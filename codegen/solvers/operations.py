@@ -17,6 +17,7 @@ from ..ir.functions import Times
 from ..ir.program import Evaluation, Program, Statement, Term, whole
 from ..ir.system import ACTIVATIONS, ELAPSED, NEXT_SHIFT, SHIFT, STEP, TIME, VELOCITIES, System
 from .landmarks import find_landmarks
+from .schedule import FAULTS, RANKS, add_schedule
 from .step import NEXT, combination, stages, update
 from .tableaux import Solver
 from .taps import tap_tables
@@ -48,6 +49,7 @@ def add_operation_vectors(system: System, solver: Solver) -> None:
     system.tables["firsts"] = np.cumsum([0, *(arrays[state].size for state in system.states)])
     sizes = [arrays[event.holds].size for event in events]
     system.tables["event_repeats"] = np.repeat([event.repeats for event in events], sizes)
+    add_schedule(system, solver)
 
     def vector(name: str, label: str, role: Role, like: Iterable[str]) -> None:
         parts = [system.add(f"{label}_{n}", f"{arrays[n].label}.{label}", role, arrays[n].axes).name for n in like]
@@ -113,6 +115,7 @@ def operation_programs(system: System, solver: Solver, fixed: list[str], dynamic
     leaving = (Term(following, a - Times(Frozen(d), Ref(SHIFT)), loops),)
     fired = [copy(part, event.spike) for part, event in zip(system.parts(NEXT_FIRED), events, strict=True)]
     observed = _observed(system) or set()
+    tested = [part for name in (MARGINS, HOLDS, WRAPS, RANKS, FAULTS) for part in system.parts(name)]
     programs: dict[str, tuple[Iterable[Statement], list[str]]] = {
         "step": ((), []) if solver.diagonal else stepping(solver),
         "implicit_step": stepping(solver.implicit) if solver.implicit else ((), []),
@@ -125,7 +128,7 @@ def operation_programs(system: System, solver: Solver, fixed: list[str], dynamic
         "observe": (system.program(name for name in dynamics if name in observed).statements, []),
         "lags": (computing(system.parts(LAGS)), [LAGS]),
         "landmarks": (computing(system.parts(ARGUMENTS)), [ARGUMENTS]),
-        "conditions": (computing([*system.parts(MARGINS), *system.parts(HOLDS), *system.parts(WRAPS)]), []),
+        "conditions": (computing(tested), []),
     }
     return {name: Program(tuple(own), _READS, whole(results)) for name, (own, results) in programs.items()}
 
@@ -158,6 +161,9 @@ def operation_facts(system: System, solver: Solver) -> dict[str, int]:
         "DELAYS_FORCING": int(not delayed.isdisjoint(forcing)),
         "OBSERVES": int(_observed(system) is not None),
         "EVENTS": arrays[HOLDS].size,
+        "SCHEDULED": arrays[RANKS].size,
+        "QUEUES": arrays[FAULTS].size,
+        "AT_START": int(any(event.at_start for event in system.events.values())),
         "WRAPPING": arrays[WRAPS].size,
         "IMPULSES": int(bool(system.impulses)),
         "SURROGATES": int(any(event.surrogate for event in system.events.values())),
@@ -199,7 +205,7 @@ def _order_matters(system: System) -> bool:
             touched |= system.sources(ref.array for ref in refs(total - own))
         return touched
 
-    used = [system.sources([event.holds]) | effects(event.resets) for event in events]
+    used = [system.sources([event.holds, event.order and event.order.rank]) | effects(event.resets) for event in events]
     return bool(spiked & effects(system.spikes).union(*used)) or any(
         one & other for n, one in enumerate(changed) for m, other in enumerate(used) if n != m
     )

@@ -13,15 +13,15 @@ from .places import Place
 
 
 def read_model(path: Path) -> Model:
-    document = load(path)  # it owns the memory of all its elements
-    return _Extraction(document.getModel(), path).model
+    document, has_lines = load(path)  # it owns the memory of all its elements
+    return _Extraction(document.getModel(), path, has_lines).model
 
 
 class _Extraction:
-    def __init__(self, source: Any, path: Path) -> None:
+    def __init__(self, source: Any, path: Path, has_lines: bool) -> None:
         name = " ".join((source.getId() or source.getName() or path.stem).split())[:100]
         self.model = Model(name if name and name.isprintable() else "model")
-        self._source, self._file = source, str(path)
+        self._source, self._file = source, Place(str(path), 0 if has_lines else None)
         self._take_ids()
         for element in source.getListOfFunctionDefinitions():
             self._function(element)
@@ -48,7 +48,7 @@ class _Extraction:
     def _place(self, element: Any, what: str = "") -> Place:
         name = element.getIdAttribute()
         what = what or f"the {element.getElementName()}" + f" {values.shown(name)}" * bool(name)
-        return Place(self._file, element.getLine(), what)
+        return self._file._replace(what=what).at(element)
 
     def _take_ids(self) -> None:
         source = self._source
@@ -63,7 +63,7 @@ class _Extraction:
             with self._place(element).blamed():
                 self.model.ids.add(values.identifier(element.getId(), "this element"))
         if len(self.model.ids) > limits.DECLARATIONS:
-            raise Place(self._file).error(f"A model can have at most {limits.DECLARATIONS:,} ids.")
+            raise self._file.error(f"A model can have at most {limits.DECLARATIONS:,} ids.")
 
     def _add(self, element: Any, entity: Entity) -> None:
         self.model.entities[element.getId()] = entity
@@ -128,7 +128,7 @@ class _Extraction:
             self.model.entities[key] = self._parameter(parameter, True)
         for sign, references in ((-1, element.getListOfReactants()), (1, element.getListOfProducts())):
             for reference in references:
-                where = place._replace(line=reference.getLine())
+                where = place.at(reference)
                 stoichiometry = self._stoichiometry(reference, where)
                 if not self._find(reference.getSpecies(), where, "species").boundary:
                     reaction.changes.append((reference.getSpecies(), sign, stoichiometry))
@@ -171,7 +171,7 @@ class _Extraction:
     def _event(self, element: Any, number: int) -> None:
         place, trigger, assignments = self._place(element), element.getTrigger(), {}
         for assignment in element.getListOfEventAssignments():
-            name, where = assignment.getVariable(), place._replace(line=assignment.getLine())
+            name, where = assignment.getVariable(), place.at(assignment)
             entity = self._find(name, where)
             if value := formula(assignment, place):
                 self._require_variable(entity, where)

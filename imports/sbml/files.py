@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import codecs
 import functools
+import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import unquote
 from xml.parsers import expat
 
 from ...dsl import values
@@ -29,33 +31,39 @@ class _Outline:
 
 
 @dataclass
-class _File:
-    text: str
+class File:
+    path: Path
+    text: str  # in UTF-8, with a declaration that says so, as libSBML wants; its lines keep their numbers
     main: _Outline = field(default_factory=_Outline)
     models: dict[str, _Outline] = field(default_factory=dict)
     external: dict[str, tuple[Path, str | None]] = field(default_factory=dict)  # the file, and the model in it
 
 
-def checked_text(path: Path) -> str:
-    """Return the file as libSBML wants it: UTF-8, with a declaration that says so. Its lines keep their numbers."""
-    files: dict[Path, _File] = {}
+def checked_files(path: Path) -> dict[Path, File]:
+    """Return the file, and then those that it refers to, by their resolved paths."""
+    files: dict[Path, File] = {}
     waiting, room = [path], limits.BYTES
     while waiting:
-        if (key := (current := waiting.pop()).resolve()) not in files:
+        if (key := _require_file(current := waiting.pop()).resolve()) not in files:
             if len(files) >= limits.FILES:
                 raise Place(str(path)).error(f"It refers to over {limits.FILES} files. Flatten the model.")
             files[key] = file = _Scanner(current, _text(current, room)).scan()
             room -= len(file.text)
             waiting += [other for other, _ in file.external.values()]
     _check_composition(files, path.resolve())
-    return files[path.resolve()].text
+    return files
+
+
+def _require_file(path: Path) -> Path:
+    if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
+        problem = "This is not a file." if os.path.exists(path) else "There is no such file."  # noqa: PTH110
+        raise Place(str(path) if len(str(path)) < 500 else values.shown(str(path))).error(problem)
+    return path
 
 
 def _text(path: Path, room: int) -> str:
     place = Place(str(path))
     try:
-        if not path.is_file():
-            raise place.error("This is not a file." if path.exists() else "There is no such file.")
         with path.open("rb") as stream:
             raw = stream.read(room + 1)
     except OSError as problem:
@@ -75,12 +83,12 @@ class _Scanner:
     """One pass over a file's XML."""
 
     def __init__(self, path: Path, text: str) -> None:
-        self._path, self._file, self._parser = path, _File(text), expat.ParserCreate(namespace_separator=" ")
+        self._path, self._file, self._parser = path, File(path, text), expat.ParserCreate(namespace_separator=" ")
         self._children: list[int] = []  # of each open element
         self._names: list[str] = []
         self._elements, self._outline = 0, _Outline()
 
-    def scan(self) -> _File:
+    def scan(self) -> File:
         parser = self._parser
         parser.StartElementHandler, parser.EndElementHandler = self._open, self._close
         parser.EntityDeclHandler = self._entity
@@ -110,7 +118,7 @@ class _Scanner:
         if len(self._names) >= limits.DEPTH:
             raise self._place.error(f"Its elements are nested over {limits.DEPTH:,} deep. Split the formula.")
         if self._names and self._names[-1] in ("apply", "piecewise", "lambda"):
-            # libSBML nests the operands of a sum, so those of the enclosing sums add to the depth.
+            # libSBML nests the operands of a sum, so they add up along a chain of sums.
             self._children[-1] += 1
             if self._children[-1] > limits.OPERANDS:
                 raise self._place.error(f"A formula has over {limits.OPERANDS:,} operands. Split it with rules.")
@@ -145,10 +153,10 @@ class _Scanner:
                 f"It refers to the model at {values.shown(source)}, and only local files are read. Save that model "
                 "beside this one, and give its file's name as the source."
             )
-        return self._path.parent / name
+        return self._path.parent / unquote(name)
 
 
-def _check_composition(files: dict[Path, _File], first: Path) -> None:
+def _check_composition(files: dict[Path, File], first: Path) -> None:
     """Refuse submodels that contain themselves, or whose flattening would be too large."""
 
     @functools.cache

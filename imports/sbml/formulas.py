@@ -31,11 +31,11 @@ class Formula(NamedTuple):
     place: Place
 
     def names(self) -> Iterator[str]:
-        """The ids that it reads."""
+        """The ids whose values it reads."""
         waiting = [self.tree]
         while waiting:
             tree = waiting.pop()
-            waiting += tree.args
+            waiting += () if tree.kind == "rate_of" else tree.args
             if tree.kind == "name":
                 yield tree.value
 
@@ -44,7 +44,7 @@ def formula(holder: Any, place: Place) -> Formula | None:
     """The formula of a libSBML element. From level 3 version 2 on, it may have none."""
     if holder is None or not holder.isSetMath():
         return None
-    place = place._replace(line=holder.getLine() or place.line)
+    place = place.at(holder)
     return Formula(_tree(holder.getMath(), place, 0), place)
 
 

@@ -13,21 +13,23 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import sympy as sp
 from sympy.logic.boolalg import BooleanAtom
 
 from ...dsl import limits
 from ...dsl.exceptions import DeclarationError
 from ...dsl.expressions import CONDITIONS, expression, log1p, named, nodes, survey
-from ...dsl.symbols import t
+from ...dsl.symbols import INFINITY, NOT_A_NUMBER, t
 
 _WHAT = "The formula"
+_NOT_FINITE = {INFINITY: sp.oo, -INFINITY: -sp.oo, NOT_A_NUMBER: sp.nan}  # SymPy's own, for folding constants
 _BRANCHES = 8  # a longer choice is halved, since each branch counts as a level of nesting
 
 
 def number(value: float) -> sp.Expr:
     if not math.isfinite(value):
-        raise DeclarationError(f"{_WHAT} has the value {value}. Use finite numbers.")
+        return NOT_A_NUMBER if math.isnan(value) else INFINITY if value > 0 else -INFINITY
     return sp.Integer(int(value)) if value in (-1, 0, 1) else sp.Float(value)
 
 
@@ -46,16 +48,23 @@ def apply(kind: str, args: list[Any]) -> Any:
     least, most, convert, function = _OPERATORS[kind]
     if not least <= len(args) <= most:
         raise DeclarationError(f"{_WHAT} gives {kind!r} {len(args)} operand(s), and it takes {least}.")
-    result = function(*map(convert, args))
+    args = list(map(convert, args))
+    if convert is as_number and all(arg.is_Number or arg in _NOT_FINITE for arg in args):
+        args = [_NOT_FINITE.get(arg, arg) for arg in args]
+    if sp.nan in args and kind not in _RELATIONS:
+        return NOT_A_NUMBER
+    result = function(*args)
     if not isinstance(result, sp.Expr):
         survey(result, _WHAT)
         return result
-    return _folded(result) if result.is_number else expression(result, _WHAT)
+    if result.is_number or isinstance(result, sp.AccumBounds):
+        return _folded(result)
+    return expression(result, _WHAT)
 
 
 def _folded(constant: sp.Expr) -> sp.Expr:
     value = constant.evalf(17)
-    return number(float(value) if value.is_extended_real else math.nan)
+    return number(float(value) if value.is_Number else math.nan)
 
 
 def _power(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
@@ -69,11 +78,13 @@ def _power(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
 
 
 def _over(above: sp.Expr, below: sp.Expr) -> sp.Expr:
-    return above * number(math.inf) if below.is_Number and below.is_zero else above / below
+    if below.is_Number and below.is_zero:
+        return above * (sp.oo if above.is_Number else INFINITY)
+    return above / below
 
 
 def _inverse(x: sp.Expr) -> sp.Expr:
-    return _over(sp.S.One, x)
+    return apply("divide", [sp.S.One, x])
 
 
 def _ln(x: sp.Expr) -> sp.Expr:
@@ -86,7 +97,7 @@ def _log(*args: sp.Expr) -> sp.Expr:
     base, x = (sp.Float(10), *args)[-2:]
     if x.is_Number and base.is_Number and x > 0 and float(base) in (2, 10):  # exact at the powers of the base
         return number((math.log2 if float(base) == 2 else math.log10)(float(x)))
-    return _over(_ln(x), _ln(base))
+    return apply("divide", [_ln(x), _ln(base)])
 
 
 def _plain(function: Any) -> Callable[..., sp.Expr]:
@@ -94,7 +105,7 @@ def _plain(function: Any) -> Callable[..., sp.Expr]:
 
 
 def _floor(x: sp.Expr) -> sp.Expr:
-    return number(float(math.floor(float(x)))) if x.is_Number else sp.floor(x, evaluate=False)
+    return number(np.floor(float(x))) if x.is_Number else sp.floor(x, evaluate=False)
 
 
 def _odd(function: Callable[[sp.Expr], sp.Expr]) -> Callable[[sp.Expr], sp.Expr]:
@@ -103,7 +114,15 @@ def _odd(function: Callable[[sp.Expr], sp.Expr]) -> Callable[[sp.Expr], sp.Expr]
 
 
 def _quotient(x: sp.Expr, y: sp.Expr) -> sp.Expr:
-    return _odd(_floor)(_over(x, y))
+    return _odd(lambda part: apply("floor", [part]))(apply("divide", [x, y]))
+
+
+def _remainder(x: sp.Expr, y: sp.Expr) -> sp.Expr:
+    if x.is_Number and y.is_Number:
+        return number(math.fmod(x, y) if x.is_finite and not y.is_zero else math.nan)
+    if y.is_Number and y.is_zero:
+        return NOT_A_NUMBER
+    return _odd(lambda part: sp.Mod(part, _plain(sp.Abs)(y), evaluate=False))(x)
 
 
 def _factorial(x: sp.Expr) -> sp.Expr:
@@ -117,7 +136,7 @@ def _arccosh(x: sp.Expr) -> sp.Expr:
 
 
 def _arctanh(x: sp.Expr) -> sp.Expr:
-    return (_ln(1 + x) - _ln(1 - x) if x.is_Number else log1p(x) - log1p(-x)) / 2
+    return sp.atanh(x) if x.is_Number else (log1p(x) - log1p(-x)) / 2
 
 
 _arcsinh = _odd(lambda x: log1p(x + x**2 / (1 + sp.sqrt(1 + x**2))))
@@ -125,8 +144,10 @@ _arcsinh = _odd(lambda x: log1p(x + x**2 / (1 + sp.sqrt(1 + x**2))))
 
 def _compare(on_floats: Any, relation: Any, *args: sp.Expr) -> Any:
     def pair(left: sp.Expr, right: sp.Expr) -> Any:
-        if left == right or (left.is_Number and right.is_Number):
-            return sp.S(on_floats(*((0, 0) if left == right else (float(left), float(right)))))
+        if left.is_Number and right.is_Number:
+            return sp.S(on_floats(float(left), float(right)))
+        if left == right:
+            return sp.S(on_floats(0, 0))
         return relation(_closed(left), _closed(right), evaluate=False)
 
     return sp.And(*itertools.starmap(pair, itertools.pairwise(args)))
@@ -205,7 +226,7 @@ _OPERATORS: dict[str, tuple[int, float, Callable[[Any], Any], Callable[..., Any]
     "root": (1, 2, as_number, lambda *args: _power(args[-1], _inverse(args[0]) if args[1:] else sp.S.Half)),
     "log": (1, 2, as_number, _log),
     "quotient": (2, 2, as_number, _quotient),
-    "rem": (2, 2, as_number, lambda x, y: x - y * _quotient(x, y)),
+    "rem": (2, 2, as_number, _remainder),
     "min": (1, math.inf, as_number, _plain(sp.Min)),
     "max": (1, math.inf, as_number, _plain(sp.Max)),
     "piecewise": (0, math.inf, lambda operand: operand, _piecewise),

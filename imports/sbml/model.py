@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import graphlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -37,6 +38,9 @@ class Reaction:
     law: Formula | None
     local: dict[str, str]  # from the ids of its own parameters to their keys in `entities`
     changes: list[tuple[str, int, Formula]]  # a species, −1 for a reactant or +1 for a product, and the stoichiometry
+
+    def names(self) -> Iterator[str]:
+        return (self.local.get(name, name) for name in (self.law.names() if self.law else ()))
 
 
 @dataclass
@@ -74,6 +78,20 @@ class Model:
         self.ids.add(name)
         return name
 
+    def in_order(self) -> list[str]:
+        """The ids that formulas define, at all times or at the start. Each follows those that it reads."""
+        formulas = {name: entity.rule or entity.initial for name, entity in self.entities.items()}
+        reads = {name: [*formula.names()] for name, formula in formulas.items() if formula}
+        reads |= {name: [*reaction.names()] for name, reaction in self.reactions.items() if reaction.law}
+        try:
+            return [name for name in graphlib.TopologicalSorter(reads).static_order() if name in reads]
+        except graphlib.CycleError as cycle:
+            loop = cycle.args[1][::-1]
+            raise self.place(loop[0]).error(f"Its value depends on itself ({' → '.join(loop)}).") from None
+
+    def place(self, name: str) -> Place:
+        return (self.entities.get(name) or self.reactions[name]).place
+
     def names_read(self) -> Iterator[str]:
         """The keys of all that some formula reads."""
         formulas: list[Formula | None] = [*self.constraints.values()]
@@ -83,5 +101,5 @@ class Model:
             formulas += [event.trigger, event.delay, event.priority, *event.assignments.values()]
         for reaction in self.reactions.values():
             formulas += [stoichiometry for _, _, stoichiometry in reaction.changes]
-            yield from (reaction.local.get(name, name) for name in (reaction.law.names() if reaction.law else ()))
+            yield from reaction.names()
         yield from (name for formula in formulas if formula for name in formula.names())

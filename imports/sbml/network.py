@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+from ...dsl import limits
 from ...dsl.callers import warn
-from ...dsl.symbols import t
+from ...dsl.symbols import ParameterSymbol, Quantity, t
 from . import mathml
+from .events import declare_events
 from .quantities import Quantities
 
 
-def declare_equations(quantities: Quantities) -> None:
+def declare_equations(quantities: Quantities, pending: int = limits.USUAL_PENDING) -> None:
     """Declare all that decides how the state moves: the parameters, the equations and the events."""
     quantities.declare()
-    for event in quantities.model.events.values():
-        raise event.place.error("Events are not supported.")
+    declare_events(quantities, pending)
 
 
 def declare_outputs(quantities: Quantities) -> None:
@@ -21,7 +22,7 @@ def declare_outputs(quantities: Quantities) -> None:
     for name, part in (model.entities | model.reactions).items():
         if quantities.has_value(name):
             value = quantities.value(name)
-            if not network._taken(name):
+            if value not in (ParameterSymbol(name), Quantity(f"{name}.a")):
                 with part.place.blamed():
                     network.output(name, value)
     if not network.groups and not network._outputs:  # a run must have something to record
@@ -30,6 +31,6 @@ def declare_outputs(quantities: Quantities) -> None:
         with holds.place.blamed():
             network.output(name, mathml.as_number(quantities.condition(holds)))
         warn(
-            f"{holds.place.file}, line {holds.place.line}: A run does not stop where this constraint fails. "
+            f"{holds.place}: A run does not stop where this constraint fails. "
             f"run[{name!r}] is 1 where it holds, and 0 elsewhere."
         )

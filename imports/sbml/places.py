@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...dsl.exceptions import DataError, DeclarationError
 
 
 class Place(NamedTuple):
     file: str
-    line: int = 0
+    line: int | None = 0  # None in a model that is put together from several files
     what: str = ""  # such as "the reaction 'r1'"
 
+    def __str__(self) -> str:
+        return ", ".join(filter(None, [self.file, f"line {self.line}" if self.line else "", self.what]))
+
+    def at(self, element: Any) -> Place:
+        """The same place, at the line of a libSBML element."""
+        return self if self.line is None else self._replace(line=element.getLine() or self.line)
+
     def error(self, problem: str) -> DataError:
-        where = [self.file, f"line {self.line}" if self.line else "", self.what]
-        return DataError(f"{', '.join(filter(None, where))}: {problem}")
+        return DataError(f"{self}: {problem}")
 
     @contextlib.contextmanager
     def blamed(self) -> Iterator[None]:

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import sympy as sp
 
 from ...dsl.declaration import Declaration
-from ...dsl.expressions import expression, named, nodes
+from ...dsl.expressions import expression
 from ...dsl.groups import Variable
 from ...dsl.symbols import Quantity, Time
 from . import mathml
 from .evaluation import Evaluator, Scope
 from .formulas import Formula
 from .model import Entity, Model, Species
-from .places import Place
+from .sharing import Sharing
 
 
 class Quantities:
@@ -50,7 +51,10 @@ class Quantities:
     ) -> None:
         self.model, self.network = model, network
         self._given, self._settings = given or {}, settings or {}
-        self._trained = set(model.names_read()) if trainable else set()
+        uses = collections.Counter(model.names_read())
+        self._trained = set(uses) if trainable else set()
+        uses.update({name: len(reaction.changes) for name, reaction in model.reactions.items()})
+        self._shared = Sharing(model, network, uses)
         self._evaluate = Evaluator(model)
         self._known: dict[tuple[str, str], sp.Expr] = {}
         self._open: list[tuple[str, str]] = []
@@ -68,9 +72,10 @@ class Quantities:
 
     def declare(self) -> None:
         """Declare all parameters and equations."""
-        for name in self.model.entities:
-            if self.has_value(name):
-                self.value(name)
+        # Plain parameters keep the file's order. In the order of the others, no chain of rules recurses deeply.
+        plain = [name for name, entity in self.model.entities.items() if not (entity.initial or entity.rule)]
+        for name in filter(self.has_value, [*plain, *self.model.in_order()]):
+            self.value(name)
         for name, variable in list(self.variables.items()):
             entity = self.model.entities[name]
             with entity.place.blamed():
@@ -110,11 +115,15 @@ class Quantities:
     def condition(self, formula: Formula) -> Any:
         return mathml.as_condition(self._evaluate(formula, Scope(self.value, self._rate)))
 
+    def reads(self, expr: sp.Basic) -> set[sp.Basic]:
+        """The symbols that an expression depends on."""
+        return self._shared.reads(expr)
+
     def resets(self, assignments: Mapping[str, sp.Expr]) -> dict[Variable, sp.Expr]:
         """The resets that give these ids these values. A change of a compartment's size keeps the amounts in it."""
         resets = {self.variables[name]: value * self._stored_per_unit(name) for name, value in assignments.items()}
         after = {variable.a: value for variable, value in resets.items()}
-        for name, variable in self.variables.items():
+        for name, variable in list(self.variables.items()):
             entity = self.model.entities[name]
             if (
                 isinstance(entity, Species)
@@ -123,7 +132,7 @@ class Quantities:
                 and self._varies(entity.compartment)
             ):
                 size = self.value(entity.compartment)
-                if (new := size.xreplace(after)) != size:
+                if (new := self._shared.substituted(size, after)) != size:
                     resets[variable] = resets.get(variable, variable.a) * size / new
         return resets
 
@@ -137,22 +146,19 @@ class Quantities:
         return self._varies(entity.compartment)
 
     def _add_variable(self, name: str) -> Variable:
-        with self._place(name).blamed():
+        with self.model.place(name).blamed():
             own = self.model.fresh(f"{name}_amount") if name in self.amounts else name
             self.variables[name] = self.network.state(own)
         return self.variables[name]
-
-    def _place(self, name: str) -> Place:
-        return (self.model.entities.get(name) or self.model.reactions[name]).place
 
     def _once(self, aspect: str, name: str, make: Callable[[], sp.Expr]) -> sp.Expr:
         key = (aspect, name)
         if key not in self._known:
             if key in self._open:
                 loop = dict.fromkeys(each for _, each in self._open[self._open.index(key) :])
-                raise self._place(name).error(f"Its {aspect} depends on itself ({' → '.join([*loop, name])}).")
+                raise self.model.place(name).error(f"Its {aspect} depends on itself ({' → '.join([*loop, name])}).")
             self._open.append(key)
-            with self._place(name).blamed():
+            with self.model.place(name).blamed():
                 self._known[key] = make()
             self._open.pop()
         return self._known[key]
@@ -161,14 +167,14 @@ class Quantities:
         if name in self.variables:
             return self.variables[name].a / self._stored_per_unit(name)
         if name in self.model.reactions or self.model.entities[name].rule:
-            return _shared(name, self._defined(name, at_start=False))
+            return self._shared(name, self._defined(name, at_start=False))
         return self._constant(name)
 
     def _defined(self, name: str, at_start: bool) -> sp.Expr:
         reaction = self.model.reactions.get(name)
         formula = reaction.law if reaction else self.model.entities[name].rule
         if formula is None:
-            raise self._place(name).error("It has no kinetic law, so its rate is unknown. Give it one.")
+            raise self.model.place(name).error("It has no kinetic law, so its rate is unknown. Give it one.")
         return self.number(formula, at_start, reaction.local if reaction else None)
 
     def _constant(self, name: str) -> sp.Expr:
@@ -177,11 +183,13 @@ class Quantities:
         if initial.is_Number and name not in self._given:
             trainable = bool(settings) or (entity.kind == "parameter" and name in self._trained)
             return self.network.parameter(name, **{"init": float(initial), "trainable": trainable, **settings})
-        if any(isinstance(node, Quantity | Time) for node in nodes(initial)):  # it keeps the value from the start
+        if any(
+            isinstance(symbol, Quantity | Time) for symbol in self.reads(initial)
+        ):  # it keeps the value from the start
             variable = self._add_variable(name)
             variable.start, variable.dynamics = initial, 0
             return variable.a
-        return _shared(name, initial)
+        return self._shared(name, initial)
 
     def _initial(self, name: str) -> sp.Expr:
         def make() -> sp.Expr:
@@ -199,7 +207,7 @@ class Quantities:
         if name in self.amounts:
             return self._initial(name)
         if self.amounts and (name in self.model.reactions or self.model.entities[name].rule):
-            return self._once("start", name, lambda: _shared(f"{name}_0", self._defined(name, at_start=True)))
+            return self._once("start", name, lambda: self._shared(name, self._defined(name, at_start=True), "_0"))
         return self.value(name)
 
     def _stored_per_unit(self, name: str, at_start: bool = False) -> sp.Expr:
@@ -222,7 +230,9 @@ class Quantities:
             if not isinstance(entity, Species) or name not in self._reactions:
                 return sp.S.Zero
             flows = (sign * self.number(count) * self.value(by) for by, sign, count in self._reactions[name])
-            change = sp.Add(*flows) * (self.value(entity.conversion_factor) if entity.conversion_factor else 1)
+            change = self._shared.total(name, flows) * (
+                self.value(entity.conversion_factor) if entity.conversion_factor else 1
+            )
             is_amount = entity.is_amount or name in self.amounts
             return change if is_amount else mathml.apply("divide", [change, self.value(entity.compartment)])
 
@@ -231,12 +241,8 @@ class Quantities:
     def _rate(self, name: str) -> sp.Expr:
         """SBML's rateOf."""
         if name in self.model.reactions or self.model.entities[name].rule:
-            raise self._place(name).error("A formula gives its value, so SBML does not allow its rateOf.")
+            raise self.model.place(name).error("A formula gives its value, so SBML does not allow its rateOf.")
         if name not in self.amounts:
             return self._velocity(name)
         compartment = self._compartment(name)
         return (self._velocity(name) - self.value(name) * self._rate(compartment)) / self.value(compartment)
-
-
-def _shared(name: str, value: sp.Expr) -> sp.Expr:
-    return named(name, value) if value.args else value

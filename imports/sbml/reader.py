@@ -8,14 +8,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ...dsl import values
+from ...dsl import limits, values
 from ...dsl.exceptions import DataError
 from ...runtime.model import Network
 
 _SETTINGS = ("init", "trainable", "bounds", "by", "scale")
 
 
-def read_sbml(path: str | os.PathLike[str], *, parameters: Mapping[str, Mapping[str, Any]] | None = None) -> Network:
+def read_sbml(
+    path: str | os.PathLike[str],
+    *,
+    parameters: Mapping[str, Mapping[str, Any]] | None = None,
+    pending: int = limits.USUAL_PENDING,
+) -> Network:
     """Read a model in SBML level 2 or 3. This needs the extra `sbml`.
 
     Each id is a key of `params` if it is a plain constant, and otherwise of the run. It has the value that SBML's own
@@ -24,13 +29,14 @@ def read_sbml(path: str | os.PathLike[str], *, parameters: Mapping[str, Mapping[
     Args:
         path: The SBML file.
         parameters: For the ids of constants, arguments of `net.parameter`, as in `{"k1": {"scale": "log"}}`.
+        pending: How many times one delayed event may have been triggered without having taken effect.
 
     Returns:
         A `Network`, which can be extended and compiled like any other.
 
     Raises:
-        DataError: If the file is not valid SBML, exceeds a limit, or uses algebraic rules, fast reactions, `delay()`
-            or flux balance; or if libSBML is not installed.
+        DataError: If the file is not valid SBML, exceeds a limit, or uses algebraic rules, fast reactions, `delay()`,
+            a random order of events or flux balance; or if libSBML is not installed.
     """
     if not isinstance(path, str | os.PathLike) or not isinstance(name := os.fspath(path), str) or "\0" in name:
         raise DataError(f"The path is {values.shown(path)}. Pass the name of an SBML file.")
@@ -43,7 +49,7 @@ def read_sbml(path: str | os.PathLike[str], *, parameters: Mapping[str, Mapping[
     model = read_model(Path(path))
     settings = _checked(parameters)
     quantities = Quantities(model, Network(model.name), settings=settings)
-    declare_equations(quantities)
+    declare_equations(quantities, values.whole(pending, "pending", 1, limits.PENDING))
     network: Any = quantities.network
     if others := [key for key in settings if key not in network._parameters]:
         raise DataError(

@@ -20,6 +20,7 @@ cdef void sample_adjoint(void* work, int32_t requests) noexcept nogil:
         error_adjoint(&w.p, &w.now, v, w.derivatives, &w.g)
     arrive_adjoint(w, v, requests)
     if requests & ARRIVE:
+        opening_adjoint(w, v)
         hold(w, flat(w.derivatives) + ACTIVATIONS)
 
 

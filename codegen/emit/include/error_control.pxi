@@ -84,6 +84,8 @@ cdef void attempt(Work* w, mask lanes, bint implicit, vec attempts) noexcept nog
         to_switch = time_to_switch(w, c.curvatures)
         pad = switch_tolerance(w, to_switch, lanes)
         h = vmin(h, to_switch + pad)
+        if SCHEDULED > 0:  # the switch may lie at a sample, and must then be crossed before it
+            h = choose(less_equal(to_switch, h + pad), vmin(h, to_sample), h)
     h = vmin(h, left)
     if REMEMBERED > 0:
         h = to_delayed_knot(w, h)
@@ -142,7 +144,7 @@ cdef vec take_steps(Work* w, mask fresh) noexcept nogil:
     while not is_stopped(w):
         lanes = onward(w) & c.pending & less(c.reach, before_sample)
         if SWITCHES > 0 and any_lane(lanes):
-            cross(w, lanes)
+            cross(w, lanes, False)
             continue
         lanes = onward(w) & ~c.pending & less(c.reach, clock.h)
         if not any_lane(lanes):
@@ -154,6 +156,7 @@ cdef vec take_steps(Work* w, mask fresh) noexcept nogil:
             attempt(w, stiff, True, attempts)
         attempts += choose(lanes, 1, 0)
         fail(w, less(MOST_ATTEMPTS + divide(2 * clock.h, <real>w.context.max_step), attempts), TOO_MANY_STEPS)
+    cross_before_sample(w)
     theta = choose(less(clock.h, c.reach), 1 - divide(c.reach - clock.h, c.last), 1)
     c.reach_lost = choose(c.at_horizon, 0, c.reach_lost)
     add(&c.reach, &c.reach_lost, -clock.h)  # a step may span thousands of samples

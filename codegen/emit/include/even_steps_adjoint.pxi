@@ -25,4 +25,5 @@ cdef inline void arrive_adjoint(Work* w, const Values* v, int32_t requests) noex
 
 
 cdef inline void before_arrive_adjoint(Work* w, const Values* v, int32_t requests) noexcept nogil: pass
+cdef inline void opening_adjoint(Work* w, const Values* v) noexcept nogil: pass
 cdef inline void begin_sweep_back(Work* w) noexcept nogil: pass

@@ -87,6 +87,7 @@ cdef extern from "support.h" nogil:
 
 cdef extern from "reals.h" nogil:
     const real REAL_NAN
+    const real REAL_INFINITY
     vec at_least(vec, vec)  # a quick maximum, which keeps a NaN only from its first argument
     vec at_most(vec, vec)
 

@@ -80,6 +80,7 @@ cdef struct Control:  # everything that a checkpoint must hold, apart from the a
     vec headings[SWITCHES]  # the direction in which each mode last changed
     vec turned_at[SWITCHES]
     vec held[EVENTS]  # 1 where an event's condition held when last tested
+    vec turns[SCHEDULED]  # how often each scheduled event is still to take effect at this instant
     vec wraps[WRAPPING]  # how often each Mod in a condition had wrapped round by then
     vec slots  # the slot of the ring that will receive each lane's next step
     mask at_horizon
@@ -90,6 +91,7 @@ cdef struct Control:  # everything that a checkpoint must hold, apart from the a
     mask stiff  # the steps are implicit
     mask at_knot  # a delayed quantity may bend at `reach`
     mask pending  # a switch lies at `reach`
+    int64_t opened  # the events of the start have fired
     int64_t started
     int64_t stored[LANES]  # the number of steps stored for delays
     int64_t shared_steps  # how many of those steps were identical in all lanes, before the lanes parted
@@ -109,6 +111,8 @@ cdef struct Stepper:
     vec margins[SWITCHES]  # of the step just tried
     vec curvatures[SWITCHES]
     mask waiting[SWITCHES]
+    mask touching[SWITCHES]  # these two belong to schedule.pxi
+    vec late
     Node node
     mask moving
     mask diverged
@@ -133,6 +137,7 @@ cdef struct Stepper:
     void* memory  # allocated if the log outgrows the buffer that the driver supplied
     int64_t top
     int64_t end
+    int64_t opening  # where the entries of the events at the start end
     Control c
 
 include "sample.pxi"
@@ -197,7 +202,9 @@ cdef inline void clear_modes(Work* w) noexcept nogil:
 cdef inline void arrive(Work* w, int32_t requests) noexcept nogil:
     """Evaluate the network at a sample."""
     if FORWARD:  # the tangent replays one sample at a time, so the log can be emptied
-        w.stepper.end = 0
+        w.stepper.end = w.stepper.opening = 0
+    if AT_START and not w.stepper.c.opened:
+        open_trial(w)
     set_time(w, w.v, wide(0))
     clear_modes(w)
     if only_observes(requests):
@@ -239,6 +246,8 @@ cdef void stand(Work* w, Values* frame) noexcept nogil:
 cdef void jump(Work* w, long operation, mask lanes) noexcept nogil:
     """Apply an instantaneous operation."""
     stand(w, w.v)
+    if SCHEDULED > 0:
+        set_time(w, w.v, w.stepper.c.reach - w.stepper.late)
     if operation == ENTER or operation == LEAVE:
         velocity(w, w.v)
     if operation == IMPULSE:
@@ -318,6 +327,8 @@ cdef mask note_firing(Work* w, mask lanes) noexcept nogil:
         v[FIRING + n] = v[ARMED + n] * v[HOLDS + n]
         c.held[n] = choose(lanes, v[HOLDS + n], c.held[n])
         firing = firing | less(0, v[FIRING + n])
+    if SCHEDULED > 0:
+        firing = take_turns(w, lanes)
     note_wraps(w, lanes)
     if EVENTS > 0 and any_lane(firing):
         report(w, v + FIRING)
@@ -343,7 +354,7 @@ cdef void rearm(Work* w, mask lanes) noexcept nogil:
 cdef void begin_stepping(Work* w) noexcept nogil:
     memset(&w.stepper.c, 0, sizeof(Control))
     w.stepper.c.restarting = ~no_lanes()
-    w.stepper.end = 0
+    w.stepper.end, w.stepper.late = 0, wide(0)
     lags(&w.p, &w.now, w.v + STAGES)  # the lags stay in this spare frame for the whole run
     begin_control(w)
 

@@ -138,6 +138,11 @@ cdef void advance_adjoint(Work* w, const Values* v) noexcept nogil:
     copy(flat(w.derivatives) + TERMS, w.seeds, SUMS)
 
 
+cdef inline void opening_adjoint(Work* w, const Values* v) noexcept nogil:
+    if AT_START and w.context.sample == 0:
+        advance_adjoint(w, v)
+
+
 cdef inline void begin_sweep_back(Work* w) noexcept nogil:
     clear(flat(&w.stepper.derivative), CARRIED)
     clear(w.now.taps.derivatives, WINDOW)

@@ -15,6 +15,8 @@ cdef void arrive_tangent(Work* w, const Values* v, vec* vectors, int32_t request
         if entry.operation == REMEMBER:
             wind(w, entry.lanes, <Node*>(entry + 1), True)
         at = entry.previous
+    if AT_START and w.stepper.opening:
+        replay(w, vectors, 0, w.stepper.opening)
     if only_observes(requests):
         observe_tangent(&w.p, &w.now, v, &w.p_dot, w.derivatives)
     else:
@@ -23,15 +25,18 @@ cdef void arrive_tangent(Work* w, const Values* v, vec* vectors, int32_t request
         velocity_tangent(w, v, w.derivatives)
 
 
-cdef void advance_tangent(Work* w, const Values* v, vec* vectors) noexcept nogil:
+cdef inline void advance_tangent(Work* w, const Values* v, vec* vectors) noexcept nogil:
+    replay(w, vectors, w.stepper.opening, w.stepper.end)
+
+
+cdef void replay(Work* w, vec* vectors, int64_t at, int64_t end) noexcept nogil:
     cdef Stepper* s = &w.stepper
     cdef Carried* carried = <Carried*>vectors
     cdef vec* activations = flat(w.derivatives) + ACTIVATIONS
     cdef const Entry* entry
     cdef Node* node
-    cdef int64_t at = 0
     s.direction, s.stride, s.remembered, s.replaying = &w.p_dot, KEPT, vectors + CARRIED, True
-    while at < s.end and not is_stopped(w):
+    while at < end and not is_stopped(w):
         entry = <const Entry*>(w.context.log + at)
         if entry.operation == RESTART:
             restart(carried, activations, entry.lanes)

@@ -5,7 +5,7 @@
 # near side.
 
 cdef enum:
-    MOST_ROUNDS = 100 + EVENTS  # the limit on rounds of events that trigger each other at one instant
+    MOST_ROUNDS = 100 + EVENTS + 10000 * (SCHEDULED > 0)  # the limit on rounds of events that trigger each other at one instant
 
 
 cdef inline vec true_mode(long n, vec margin) noexcept nogil:
@@ -24,6 +24,7 @@ cdef const vec* look(Work* w, Values* frame) noexcept nogil:
     copy(flat(dot) + ACTIVATIONS, flat(frame) + VELOCITIES, STATE)
     dot.t = dot.elapsed = wide(1)
     margin_rates(&w.p, &w.now, frame, dot)
+    round_margins(w, flat(frame) + MARGINS, flat(dot) + MARGINS)
     return flat(dot) + MARGINS
 
 
@@ -131,7 +132,7 @@ cdef mask overshoots(Work* w, vec h, vec reached, vec pad, mask lanes) noexcept 
     return too_far | unsure
 
 
-cdef void cross(Work* w, mask lanes) noexcept nogil:
+cdef void cross(Work* w, mask lanes, bint only_prompt) noexcept nogil:
     """Cross the switches that these lanes have reached.
 
     By the implicit function theorem, a switch's time shifts by −δmargin / rate. Simultaneous switches each have their
@@ -149,15 +150,22 @@ cdef void cross(Work* w, mask lanes) noexcept nogil:
     for n in range(SWITCHES):
         switched = lanes & has_switched(w, n, v[MARGINS + n])
         chosen = switched if TOGETHER else switched & equal(count, 0)
+        if SCHEDULED > 0 and only_prompt and not is_prompt(w, n):
+            chosen = no_lanes()
         s.waiting[n] = switched & ~chosen
         v[PULLS + n] = choose(chosen & unequal(rates[n], 0), divide(1, rates[n]), 0)
         count, left = count + choose(chosen, 1, 0), left | s.waiting[n]
     for n in range(SWITCHES):
         v[PULLS + n] = divide(v[PULLS + n], vmax(count, 1))
+    if SCHEDULED > 0:
+        blend(c.margins, v + MARGINS, SWITCHES, lanes)
     jump(w, ENTER, lanes)
     for n in range(SWITCHES):
         note_turn(w, n, lanes & ~s.waiting[n] & has_switched(w, n, v[MARGINS + n]))
-    settle(w, lanes)
+    if SCHEDULED > 0:
+        settle_at_switch(w, lanes)
+    else:
+        settle(w, lanes)
     jump(w, LEAVE, lanes)
     for n in range(SWITCHES):
         s.waiting[n] = no_lanes()
