@@ -134,7 +134,8 @@ def _emit(
 ) -> Kernel:
     """Write the source. The tape keeps what the `derived` programs read."""
     logged, programs, lu_tables = needs_operations(system, solver), values | derived, {}
-    operations = operation_facts(system, solver) if logged else {}
+    rests = bool(solver.fallback or solver.diagonal) and not (system.delays or exported)
+    operations = operation_facts(system, solver) | {"RESTS": int(rests)} if logged else {}
     if logged and solver.controlled:
         programs |= examining_programs(system, values)
     if logged and solver.implicit:

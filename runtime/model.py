@@ -531,8 +531,10 @@ class Model:
         has_targets(executor.network, trials)
         if method == "equilibrium":
             result = at_equilibrium(executor, packed, bound, options)
+        elif method:
+            result = executor.perform(_GRADIENT, method, bound, options, packed)
         else:
-            result = executor.perform(_GRADIENT if method else _SCORE, method or "adjoint", bound, options, packed)
+            result = executor.perform(_SCORE, "adjoint", bound, options, packed, values_only=True)
         if not result.finite:
             raise simulation.diagnose(executor, packed, bound, options, result.gradient)
         return result.scores[0][0], bound.packing.unpack_gradient(result.gradients[0]) if method else {}

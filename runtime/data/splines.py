@@ -19,7 +19,7 @@ class Spline:
         from scipy.sparse import diags_array, linalg
 
         self._inside = np.arange(trials.samples) < trials.lengths[:, None]
-        gaps = np.diff(np.where(self._inside, trials.times, np.nan), append=np.nan).ravel()
+        gaps = np.diff(np.where(self._inside & np.isfinite(trials.times), trials.times, np.nan), append=np.nan).ravel()
         after = np.nan_to_num(gaps)
         before, interior = np.roll(after, 1), (after > 0) & (np.roll(after, 1) > 0)
         # Between its ends, the spline's slope is continuous. Each row is scaled to a size near 1.

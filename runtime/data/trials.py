@@ -19,7 +19,8 @@ from .rows import TRIAL, Rows, checked_rows
 
 MOST_SAMPLES = MOST_TRIALS = 10**9
 Shape = tuple[int, ...]
-_KINDS = ("data", "clamp", "start")
+_KINDS = ("data", "clamp", "start", "equilibrate")
+_UNTIMED = ("start", "equilibrate")
 _SHAPES = "Arrays are (trials, samples, units), (trials, units) if constant in time, or (samples,) for one recording."
 # Trials with the same dt= and samples share one read-only array of times.
 _even_times: weakref.WeakValueDictionary[tuple[int, float], np.ndarray] = weakref.WeakValueDictionary()
@@ -63,7 +64,7 @@ class Trials:
 
     Args:
         times: The sample times, of shape `(samples,)` or `(trials, samples)`. They may repeat, but not decrease. Give
-            either `times` or `dt`.
+            either `times` or `dt`. A last time of `np.inf` is a sample at the final steady state.
         dt: The interval between evenly spaced samples, starting at time 0.
         samples: The number of samples. It is needed only if no array shows it.
         data: Inputs and targets by name, each of shape `(trials, samples, units)`, or `(trials, units)` if it is
@@ -83,6 +84,9 @@ class Trials:
             labels as text, or row numbers from 0.
         t0: The time of the start, if that is before the first sample: one number, or one for each trial. Until the
             first sample, the data has its first values.
+        equilibrate: Begin at the steady state that the network reaches under these inputs, each of shape
+            `(trials, units)` or a number. Other inputs have their first values, so `{}` serves too. `start` then
+            overrides that state, except where it is NaN. A trial whose values are all NaN begins as usual.
 
     Raises:
         DataError: If the arrays disagree on the number of trials or samples, the times decrease, a value is infinite,
@@ -105,12 +109,16 @@ class Trials:
         step_distance: float | None = None,
         by: Mapping[str, Any] | None = None,
         t0: Any = None,
+        equilibrate: Mapping[str, Any] | None = None,
     ) -> None:
         if (times is None) == (dt is None):
             raise DataError("Trials need either times= or dt=, and not both.")
         given = [*_arrays("data", data), *_arrays("clamp", clamp), *_arrays("start", start)]
+        given += _arrays("equilibrate", equilibrate)
         times = None if times is None else _times(times)
         lengths = None if lengths is None else _lengths(lengths)
+        if t0 is None and times is not None and (times[..., 0] == np.inf).any():
+            t0 = np.where(times[..., 0] == np.inf, 0, times[..., 0])
         rows = {} if by is None else checked_rows(by)
         t0 = None if t0 is None else values.frozen_copy(values.real_array(t0, "t0").astype(np.float64).ravel())
         by_trial = [
@@ -136,19 +144,23 @@ class Trials:
         if lengths is not None and (lengths < self._samples).any():
             self._lengths = values.frozen_copy(np.broadcast_to(lengths, self._count).astype(np.int64))
         self._times = self._checked_times(times, dt)
-        self._shapes: dict[str, dict[str, Shape]] = {"data": {}, "clamp": {}, "start": {}}
-        self._arrays: dict[str, dict[str, np.ndarray]] = {"data": {}, "clamp": {}, "start": {}}
+        self._shapes: dict[str, dict[str, Shape]] = {kind: {} for kind in _KINDS}
+        self._arrays: dict[str, dict[str, np.ndarray]] = {kind: {} for kind in _KINDS}
         self._gaps: dict[tuple[str, str], bool] = {}
         self._largest: dict[tuple[str, str], float] = {}
         self._blank: set[str] = set()  # the data that is NaN throughout
         self._blank_at_end: set[str] = set()  # the data that is NaN at each trial's last sample
+        self._equilibrates = equilibrate is not None
         for kind, name, array in given:
             self._shapes[kind][name] = shape = _full_shape(kind, array.shape, self._count)
-            self._arrays[kind][name] = copy = _compact(array.reshape((shape[0], -1) if kind == "start" else shape))
+            self._arrays[kind][name] = copy = _compact(array.reshape((shape[0], -1) if kind in _UNTIMED else shape))
             self._check_values(kind, name, copy)
         self._labels = _labels(labels, self._count)
         self._end, self._step_distance = end, step_distance
         self._t0, self._leads_in = t0, t0 is not None and self._starts_early(t0)
+        self._rests = self._equilibrates or (times is not None and bool(self._first(np.atleast_2d(times) == np.inf)))
+        if self._equilibrates:
+            self._equilibrated()
         if end is not None or step_distance is not None:
             self._check_ending()
 
@@ -248,6 +260,11 @@ class Trials:
         return {name: view[:, 0] for name, view in self._views("start").items()}
 
     @property
+    def equilibrate(self) -> dict[str, np.ndarray] | None:
+        """The inputs under which the trials come to rest before they start, of shape `(trials, units)`, or None."""
+        return {name: view[:, 0] for name, view in self._views("equilibrate").items()} if self._equilibrates else None
+
+    @property
     def by(self) -> dict[str, np.ndarray]:
         """For each `by=` name, an array with each trial's label or row number."""
         given = {name: rows for name, rows in self._rows.items() if not rows.implicit}
@@ -316,7 +333,7 @@ class Trials:
         if not len(chosen):
             raise DataError(f"{values.shown(which)} chooses none of the {self._count} trials. Choose one or more.")
         arguments: dict[str, Any] = self._arguments() | {"count": len(chosen)}
-        for kind in _KINDS:
+        for kind in filter(arguments.get, _KINDS):
             arguments[kind] = {name: x if len(x) == 1 else x[chosen] for name, x in arguments[kind].items()}
         arguments["times"] = self._times if self._times.ndim == 1 else self._times[chosen]
         arguments["t0"] = self._t0 if self._t0 is None or len(self._t0) == 1 else self._t0[chosen]
@@ -338,7 +355,7 @@ class Trials:
         """Let `other` remember which unchanged arrays were given without a samples axis, or as a matrix of starts."""
         for kind in (kind for kind in _KINDS if kind not in changes):
             for name, shape in self._shapes[kind].items():
-                if kind == "start" or len(shape) == 2:
+                if kind in _UNTIMED or len(shape) == 2:
                     other._shapes[kind][name] = (other._shapes[kind][name][0], *shape[1:])
         return other
 
@@ -368,14 +385,18 @@ class Trials:
             "step_distance": self._step_distance,
             "by": self._rows,
             "t0": self._t0,
+            "equilibrate": {name: x[:, 0] for name, x in self._arrays["equilibrate"].items()}
+            if self._equilibrates
+            else None,
         }
 
     def _record(self, numbered: bool = False) -> dict[str, Any]:
         """Convert to plain data. With `numbered`, a subset keeps its original trial numbers, for `by="trial"`."""
         record: dict[str, Any] = self._arguments() | {"end": self._end and dataclasses.asdict(self._end)}
         by = {name: rows.record() for name, rows in record.pop("by").items() if numbered or not rows.implicit}
-        if self._t0 is None:
-            del record["t0"]
+        for name in ("t0", "equilibrate"):
+            if record[name] is None:
+                del record[name]
         return record | ({"by": by} if by else {})
 
     @classmethod
@@ -390,7 +411,7 @@ class Trials:
         """Everything but the arrays' values and the labels, to compare with that of other trials."""
         clock = [None if x is None else (x.shape, x.tobytes()) for x in (self._times, self._lengths, self._t0)]
         arrays = [(kind, name, x.shape, x.itemsize) for kind, own in self._arrays.items() for name, x in own.items()]
-        return [self._count, self._end, self._step_distance, clock, arrays]
+        return [self._count, self._end, self._step_distance, self._equilibrates, clock, arrays]
 
     def _views(self, kind: str) -> dict[str, np.ndarray]:
         shape = (self._count, self._samples)
@@ -416,12 +437,12 @@ class Trials:
         else:
             times = np.array(times[0] if times.ndim == 2 and len(times) == 1 else times, np.float64, order="C")
             rows = np.atleast_2d(times)
-            wrong = ~np.isfinite(rows)
+            wrong = ~(rows > -np.inf)
             wrong[:, 1:] |= rows[:, 1:] < rows[:, :-1]
             if place := self._first(wrong):
                 trial, sample = place
                 raise DataError(
-                    f"Times must be finite and never decrease, but sample {sample} of trial {trial} is at {rows[place]}"
+                    f"Times must rise or repeat, but sample {sample} of trial {trial} is at {rows[place]}"
                     + (f", after {rows[trial, sample - 1]}" if sample else "")
                     + ". Sort the samples; for a shorter trial, pass lengths=."
                 )
@@ -432,7 +453,7 @@ class Trials:
         largest = max(float(np.maximum.reduce(array, None)), -float(np.minimum.reduce(array, None)))
         self._gaps[kind, name] = False
         if not largest < np.inf:
-            if place := self._first(~np.isfinite(array) if kind == "start" else np.isinf(array)):
+            if place := self._first(np.isinf(array) if kind != "start" or self._equilibrates else ~np.isfinite(array)):
                 raise DataError(
                     f"The {kind} {name!r} is {array[place]} in trial {place[0]}, sample {place[1]}, unit {place[2]}. "
                     + (
@@ -457,6 +478,19 @@ class Trials:
         if not at_end.any():
             self._blank_at_end.add(name)
 
+    def _equilibrated(self) -> np.ndarray:
+        """For each trial, whether it begins at a steady state."""
+        known = [
+            np.broadcast_to(~np.isnan(x[:, 0]), (self._count, x.shape[2])) for x in self._arrays["equilibrate"].values()
+        ]
+        whole = np.concatenate(known or [np.ones((self._count, 1), bool)], axis=1)
+        for trial in np.flatnonzero(whole.any(axis=1) != whole.all(axis=1)):
+            raise DataError(
+                f"Some values of equilibrate= are NaN in trial {trial}, and some are not. Give them all, or make them "
+                "all NaN for a trial that does not begin at a steady state."
+            )
+        return whole[:, 0]
+
     def _starts_early(self, t0: np.ndarray) -> bool:
         starts, firsts = np.broadcast_arrays(t0, np.atleast_2d(self._times)[:, 0])
         if not len(t0) or not (sound := np.isfinite(starts) & (starts <= firsts)).all():
@@ -470,6 +504,8 @@ class Trials:
         return bool((starts < firsts).any())
 
     def _check_ending(self) -> None:
+        if self._rests:
+            raise DataError("Steady states do not go with end= or step_distance=. Drop one or the other.")
         if self._leads_in:
             raise DataError(
                 "A t0 before the first sample does not go with end= or step_distance=. Add a sample at t0 instead."
@@ -500,13 +536,13 @@ def _arrays(kind: str, given: Any) -> list[tuple[str, str, np.ndarray]]:
         if not (isinstance(name, str) and name.isidentifier()):
             raise DataError(f"{kind} is {values.shown(given)}. Use a dict from names to arrays.")
         array = values.real_array(value, f"The {kind} {name!r}")
-        if kind == "start" and array.ndim == 1 and array.size > 1:
+        if kind in _UNTIMED and array.ndim == 1 and array.size > 1:
             raise DataError(
-                f"The start {name!r} has shape {array.shape}. It needs shape (trials, units): pass array[None] for "
+                f"The {kind} {name!r} has shape {array.shape}. It needs shape (trials, units): pass array[None] for "
                 "the units of one trial, or array[:, None] for one unit in several trials."
             )
-        if array.ndim > (4 if kind == "start" else 3) or not array.size:
-            wanted = "It needs shape (trials, units)." if kind == "start" else _SHAPES
+        if array.ndim > {"start": 4, "equilibrate": 2}.get(kind, 3) or not array.size:
+            wanted = "It needs shape (trials, units)." if kind in _UNTIMED else _SHAPES
             raise DataError(f"The {kind} {name!r} has shape {array.shape}. {wanted}")
         arrays.append((kind, name, array))
     return arrays
@@ -514,11 +550,11 @@ def _arrays(kind: str, given: Any) -> list[tuple[str, str, np.ndarray]]:
 
 def _full_shape(kind: str, shape: Shape, count: int | None) -> Shape:
     """Add the axes that a number or a single recording leaves out."""
-    if not shape or (len(shape) == 1 and kind == "start"):
+    if not shape or (len(shape) == 1 and kind in _UNTIMED):
         return 1, 1
     if len(shape) == 1:
         return 1, *shape, 1
-    is_recording = kind != "start" and len(shape) == 2 and shape[0] > 1 and count == 1
+    is_recording = kind not in _UNTIMED and len(shape) == 2 and shape[0] > 1 and count == 1
     return (1, *shape) if is_recording else shape
 
 
@@ -568,8 +604,8 @@ def _sizes(
     for kind, name, given in arrays:
         source, shape = f"the {kind} {name!r} of shape {given}", _full_shape(kind, given, count)
         if shape[0] > 1:
-            (constant if kind != "start" and len(shape) == 2 else counts).append((shape[0], source))
-        if kind != "start" and len(shape) == 3 and shape[1] > 1:
+            (constant if kind not in _UNTIMED and len(shape) == 2 else counts).append((shape[0], source))
+        if kind not in _UNTIMED and len(shape) == 3 and shape[1] > 1:
             durations.append((shape[1], source))
     if not durations:
         raise DataError(

@@ -17,7 +17,7 @@ from ...dsl.exceptions import DataError
 from ..data.splines import Spline
 from ..data.targets import refuse_impossible
 from ..data.trials import Trials
-from . import slots
+from . import resting, slots
 from .interface import Bound, Stream, array_of, changed, fill
 from .packing import Packing, Params
 
@@ -45,9 +45,11 @@ class BoundTrials(NamedTuple):
         return self._replace(struct=changed(self.struct, **members), form=(self.form, *members))
 
     def first_sample(self) -> BoundTrials:
+        if self.trials._equilibrates:
+            raise DataError("This needs the trials' own starts. Drop equilibrate=, and pass run.a as start=.")
         alone = {"samples": 1, "lengths": None, "trial_weights": None, "self_ending": False, "step_distance": 0}
         times = {"times": self.trials.times, "times_step": self.trials.samples * (self.trials.times.ndim - 1)}
-        return self.changed(**alone, **times, lead_in=0, breaks=None)
+        return self.changed(**alone, **times, lead_in=0, breaks=None, rests=None)
 
     def with_streams(self, more: list[np.ndarray]) -> BoundTrials:
         """A copy with more streams inserted after the data."""
@@ -78,6 +80,7 @@ class Inputs:
         self._discrete, self._largest, self._substeps = network.discrete, float(np.finfo(dtype).max), substeps
         self._network, self._synaptic = network, network.synaptic
         self._sizes = {"data": {name: group.size for name, group in network.data.items()}}
+        self._sizes["equilibrate"], self._kernel, self._solver = self._sizes["data"], kernel, solver
         self._sizes["clamp"] = self._sizes["start"] = {v.name: v.size for v in network.variables}
 
         def read_by(*results: Any) -> set[str]:
@@ -156,8 +159,14 @@ class Inputs:
     def _describe(self, trials: Trials, scoring: bool, seeking: bool) -> tuple[Any, object]:
         """Check the trials. Return the Bound of a Job, and what a plan depends on."""
         arrays, key = trials._arrays, trials.count * trials.samples <= _MOST_REMEMBERED and trials._outline()
-        if self._network.cubic:
+        early: dict[tuple[str, str], np.ndarray] = {}
+        if self._network.cubic or trials._rests:
+            self._check_shapes(trials)
             self._check_data(trials, scoring, seeking)
+        if trials._rests:
+            resting.require_support(trials, self._kernel, self._solver)
+            arrays, early = resting.streams(trials, arrays) if trials._equilibrates else (arrays, early)
+        if self._network.cubic:
             spline = Spline(trials)
             arrays = arrays | {
                 "curvature": {name: spline.curvatures(trials.data[name]) for name in self._network.cubic}
@@ -174,18 +183,22 @@ class Inputs:
             refuse_impossible(self._network, trials)
         struct, form, given = last[1]
         streams = type(blank := struct._arrays["streams"]).from_buffer_copy(blank)
-        streams.items = arrays
+        streams.items = arrays, early
         for at, kind, name in given:
             streams[at].values = arrays[kind][name].ctypes.data
-        return changed(struct, streams=streams, **self._breaks(trials, struct.samples, arrays)), form
+            if (kind, name) in early:
+                streams[at].early, streams[at].early_at = early[kind, name].ctypes.data, kind == "clamp"
+        return changed(struct, streams=streams, **self._breaks(trials, struct, arrays)), form
 
     def _outline(self, trials: Trials, arrays: dict[str, Params]) -> tuple[Any, object, list[tuple[int, str, str]]]:
         """A Bound that lacks only the arrays' values, what a plan depends on, and the streams that the trials give."""
         streams = [_stream(arrays[kind].get(name), units, ahead) for kind, name, units, ahead in self._sources]
-        limits, times, lead_in = vars(trials.end) if trials.end else {}, trials.times, trials._leads_in
-        if lead_in and trials.t0 is not None:
-            starts, times = np.broadcast_arrays(np.reshape(trials.t0, (-1, 1)), np.atleast_2d(times))
+        limits, times = vars(trials.end) if trials.end else {}, np.atleast_2d(trials.times)
+        if trials._leads_in and trials.t0 is not None:
+            starts, times = np.broadcast_arrays(np.reshape(trials.t0, (-1, 1)), times)
             times = np.ascontiguousarray(np.concatenate([starts[:, :1], times], axis=1))
+        clock = resting.clock(trials, times) if trials._rests else {"times": times, "lead_in": trials._leads_in}
+        times = clock["times"]
         by_length = self._network.integrate == "mean" and trials._lengths is not None
         struct = fill(
             Bound(),
@@ -194,11 +207,10 @@ class Inputs:
             variables=len(self._sizes["start"]),
             absent_units=self._absent_units,
             trials=trials.count,
-            samples=times.shape[-1],
-            times=times,
-            times_step=times.shape[-1] * (times.size > times.shape[-1]),
-            lead_in=lead_in,
-            history=self._history(np.atleast_2d(times)),
+            samples=times.shape[1],
+            **clock,
+            times_step=times.shape[1] * (len(times) > 1),
+            history=self._history(times),
             lengths=trials._lengths,
             trial_weights=trials.lengths / trials.lengths.mean() if by_length else None,
             clamped=bool(arrays["clamp"]),
@@ -214,24 +226,25 @@ class Inputs:
             [(at, kind, name) for at, (kind, name, *_) in enumerate(self._sources) if name in arrays[kind]],
         )
 
-    def _breaks(self, trials: Trials, samples: int, arrays: dict[str, Params]) -> dict[str, Any]:
+    def _breaks(self, trials: Trials, bound: Any, arrays: dict[str, Params]) -> dict[str, Any]:
         """The members of a Job that say how far a step may reach from each sample."""
         if self._watched is None:
             return {}
-        lead_in = trials._leads_in
+        lead_in, samples = bound.lead_in, bound.samples
         watched = [(name in self._interpolated, trials._arrays["data"][name]) for name in self._watched]
         watched += [(True, array) for array in arrays.get("curvature", {}).values()]
         watched += [(False, clamp) for clamp in trials._arrays["clamp"].values()]
         varying = [(linear, array) for linear, array in watched if array.shape[1] > 1]
-        if not varying:
+        if not (varying or trials._equilibrates):
             return {"breaks": np.full(samples, samples, np.int32)}
         # Whether the data jumps, or bends, at each sample.
-        jumps = np.zeros((max(len(array) for _, array in varying), samples + 1), bool)
+        jumps = np.zeros((max([1, *(len(array) for _, array in varying)]), samples + 1), bool)
+        jumps[:, : resting.LEAD_IN + 1] = trials._equilibrates
         for linear, array in varying:
             before, after = array[:, :-1], array[:, 1:]
             changes = ((before != after) & ~(np.isnan(before) & np.isnan(after))).any(axis=2)
             jumps[:, lead_in + 1 : -1] |= changes
-            jumps[:, int(lead_in) : -2] |= changes & linear
+            jumps[:, lead_in:-2] |= changes & linear
         places = np.where(jumps, np.arange(samples + 1, dtype=np.int32), samples)
         breaks = np.ascontiguousarray(np.minimum.accumulate(places[:, :0:-1], axis=1)[:, ::-1], np.int32)
         return {"breaks": breaks, "breaks_step": samples * (len(breaks) > 1)}
@@ -265,11 +278,16 @@ class Inputs:
                 if name not in sizes and kind == "data":
                     continue
                 if name not in sizes:
+                    what = "data array" if kind == "equilibrate" else "state variable"
                     raise DataError(
-                        f"The trials have a {kind} for {name!r}, which is not a state variable. "
-                        f"The state variables are: {values.listed(sizes)}.{values.suggestion(name, sizes)}"
+                        f"The trials have {kind}= for {name!r}, which is not a {what}. "
+                        f"The {what}s are: {values.listed(sizes)}.{values.suggestion(name, sizes)}"
                     )
-                if array.shape[2] != sizes[name]:
+                if kind == "equilibrate" and name not in trials._arrays["data"]:
+                    raise DataError(
+                        f"equilibrate= has {name!r}, and data= does not. Give its values in the trials too."
+                    )
+                if array.shape[2] != sizes[name] and not (kind == "equilibrate" and array.size == 1):
                     middle = (trials.samples,) * (array.shape[1] > 1)
                     raise DataError(
                         f"The {kind} {name!r} has shape {(trials.count, *middle, array.shape[2])}, and its "
@@ -303,7 +321,7 @@ class Inputs:
                 )
 
     def _check_times(self, trials: Trials) -> None:
-        single = self._largest < 1e39
+        single = self._largest < 1e39 and not np.isinf(trials.times).any()
         gap = (single and np.ptp(trials.times.flat[: min(2, trials.lengths[0])])) or 1
         if not 1e-18 < gap < 1e18:  # the squared speed must fit in float32
             raise DataError(

@@ -67,6 +67,7 @@ def vjp(executor: Executor, params: Any, trials: Trials, cotangents: Any, option
         raise diagnose(executor, packed, bound, options, slopes, scoring=False)
 
     for name in start:
+        start[name] *= ~np.isnan(bound.trials._arrays["start"][name])
         if trials._shapes["start"][name] == (1, 1):
             start[name] = start[name].sum(axis=2, keepdims=True)
         elif math.prod(trials._shapes["start"][name][1:]) != start[name].shape[2]:
@@ -104,6 +105,8 @@ def pullback(
         if arrays.get(name) in places
     ]
     wanted += [output(x, places[array], x.shape[2]) for array, x in others.items() if array in places]
+    for each, name in zip(wanted, (name for name in data if system.data.get(name) in places), strict=False):
+        each.first = name in bound.trials._arrays["equilibrate"]  # it has other values at the first sample
     starts = [output(x, kernel.structs.values[system.activations[name]], x.shape[2]) for name, x in start.items()]
     more = outputs("data_adjoint", wanted) | outputs("start_adjoint", starts)
     if any(data[name].shape[1] > 1 for name in data.keys() & executor.inputs.driving):

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...dsl import values
 from ...dsl.description import Description
-from ...dsl.exceptions import DataError, DivergenceError
+from ...dsl.exceptions import DataError, DivergenceError, UnsettledError
 from .. import resources
 from ..data.trials import Trials
 from .calls import Call
@@ -34,6 +34,8 @@ _FAILURES = {
     Failure.NEGATIVE_LAG: "A lag is negative {where}. Give its parameter bounds=(0, longest).",
     Failure.FORGOTTEN: "The steps that a delay looks back over do not fit in memory, {where}. Use fewer threads, a "
     "shorter lag or longer steps.",
+    Failure.UNSETTLED: "There is no steady state {where}: the state, or its slope by a trained parameter, went on "
+    "oscillating, growing or drifting. Check the equations and the parameters, or use only finite times.",
     Failure.OUT_OF_MEMORY: "The solver's factors do not fit in memory, {where}. Use fewer threads, or another solver.",
 }
 _FIRING, _OUTCOME = np.dtype(Firing), np.dtype(Outcome)
@@ -112,7 +114,11 @@ class Simulation:
         time = np.broadcast_to(self.times, (trials.count, trials.samples))[trial, sample]
         label = f" ({trials.labels[trial]!r})" if trials.labels else ""
         where = f"in trial {trial}{label} at t = {time:.6g} (sample {sample})"
-        if failure := int(self.outcomes[trial]["failure"]):
+        if (failure := int(self.outcomes[trial]["failure"])) == Failure.UNSETTLED:
+            unsettled = UnsettledError(_FAILURES[failure].format(where=f"in trial {trial}{label}"))
+            unsettled.trials = tuple(np.flatnonzero(self.outcomes["failure"] == failure).tolist())
+            return unsettled
+        if failure:
             time = self.outcomes[trial]["failed_after"] + self.outcomes[trial]["failed_at"]
             where = f"in trial {trial}{label} at t = {time:.6g}"
             return DivergenceError(_FAILURES[failure].format(where=where, **self._advice()))

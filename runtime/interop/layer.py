@@ -107,6 +107,8 @@ class Layer:
                     f"data has {name!r}, a cubic input, whose spline is fitted to the trials. Put it in the trials, or "
                     "declare it with interpolate='linear'."
                 )
+            if kind == "start" and trials._equilibrates:
+                raise DataError("start= does not go with trials that are equilibrated. Put the start in the trials.")
         own = self._load()[1].trials
         kept = {*self._executor.kernel().structs.values, *map(system.data.get, own._arrays["data"])}
         names = [

@@ -24,6 +24,7 @@ cdef enum ClockField:
     CLOCK_HORIZON  # the time to the next sample at which the data jumps
     CLOCK_SINCE_START
     CLOCK_SPAN  # the trial's duration
+    CLOCK_RESTING  # 1 if the trial runs to its steady state before the next sample
     CLOCK_FIELDS
 
 cdef enum Failure:  # exported C returns these, plus 2
@@ -35,6 +36,7 @@ cdef enum Failure:  # exported C returns these, plus 2
     NEGATIVE_LAG
     FORGOTTEN
     OUT_OF_MEMORY
+    UNSETTLED
 
 cdef struct Stream:  # data, a clamp or an initial state, read in place from the trials' array
     const void* values  # NULL if the trials have none
@@ -43,6 +45,8 @@ cdef struct Stream:  # data, a clamp or an initial state, read in place from the
     int64_t sample_step  # 0 if constant in time
     int64_t units
     int64_t ahead  # 1 to read the next sample
+    const double* early  # NULL, or each trial's values at the sample `early_at`, before it is equilibrated or just after
+    int64_t early_at
 
 cdef struct Context:  # filled in by the driver, at the start of the kernel's memory
     const Stream* clamps  # one for each state variable, or NULL if the trials have none at all

@@ -103,3 +103,4 @@ cdef struct Clock:  # in the order of ClockField
     vec horizon
     vec since_start
     vec span
+    vec resting

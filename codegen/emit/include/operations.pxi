@@ -116,6 +116,8 @@ cdef struct Stepper:
     Node node
     mask moving
     mask diverged
+    Clock resting_clock  # these two belong to resting.pxi
+    vec before_round[2 * STATE]
     Probe probe  # a direction that perturbs every parameter
     # Inputs to the derivative of an evaluation
     const Parameters* direction
@@ -310,6 +312,9 @@ cdef void advance(Work* w, int32_t requests) noexcept nogil:
         if IMPULSES:
             jump(w, IMPULSE, fresh & less(0, w.now.clock.sampled))
     c.started = True
+    if RESTS and any_lane(fresh & less(0, w.now.clock.resting)):
+        come_to_rest(w, fresh & less(0, w.now.clock.resting))
+        fresh = fresh & equal(w.now.clock.resting, 0)
     theta = take_steps(w, fresh)
     log_operation(w, INTERPOLATE, lanes, theta)
     copy(flat(w.v) + ACTIVATIONS, w.stepper.scratch + 2 * STATE, STATE)

@@ -1,5 +1,8 @@
 # Chooses the trials of a block, and loads their data and times into lanes.
 
+cdef extern from *:
+    const double FOREVER "1e30"  # dm.t at infinite time, where a product with 0 must stay 0
+
 
 cdef inline uint64_t mix64(uint64_t x) noexcept nogil:
     """The finaliser of SplitMix64: a bijection in which every bit affects every other."""
@@ -66,13 +69,13 @@ cdef void gather(Job* job, Worker* w, int64_t first, int64_t end) noexcept nogil
     if job.now.blocks == 1 or not job.training.window:
         end = min(first + job.plan.segment, block.longest)
     for n in range(job.bound.stream_count):
-        if job.bound.streams[n].sample_step:
+        if varies(job.bound.streams + n):
             gather_stream(job, w, n, first, end)
         elif w.gathered_to == 0 and job.bound.streams[n].values != NULL:
             gather_stream(job, w, n, 0, 1)
     w.gathered_from, w.gathered_to = first, end
     shared = block.longest * (block.shortest == block.longest)
-    shared *= job.bound.times_step == job.bound.breaks_step == job.bound.step_distance == 0
+    shared *= job.bound.times_step == job.bound.breaks_step == job.bound.step_distance == 0 and job.bound.rests == NULL
     if not (shared and shared == w.clocks_shared and first == w.clocks_from and end <= w.clocks_to):
         for n in range(first, end):
             set_clock(job, w, w.cursors.gathered + (n - first) * w.cursors.step, n, shared > 0)
@@ -98,6 +101,8 @@ cdef void gather_stream(Job* job, Worker* w, int64_t index, int64_t first, int64
             at = block.trial[n] * stream.trial_step + at * stream.sample_step
             for i in range(units):
                 store(job.net.is_double, into, i * lanes + n, load(stream.is_double, stream.values, at + i))
+            for i in range(units if stream.early != NULL and k == stream.early_at else 0):
+                store(job.net.is_double, into, i * lanes + n, stream.early[block.trial[n] * units + i])
 
 
 cdef void set_clock(Job* job, Worker* w, char* clock, int64_t k, bint alike) noexcept nogil:
@@ -105,6 +110,7 @@ cdef void set_clock(Job* job, Worker* w, char* clock, int64_t k, bint alike) noe
     cdef int64_t n, field, last, at, horizon, lanes = w.kernel.lanes
     cdef const Bound* bound = &job.bound
     cdef const double* times
+    cdef const int64_t* rests = NULL
     cdef double fields[<int>CLOCK_FIELDS]
     cdef double gap, share, h, rounding = 2.0**-50 if job.net.is_double else 2.0**-21
     cdef bint sampled
@@ -115,7 +121,9 @@ cdef void set_clock(Job* job, Worker* w, char* clock, int64_t k, bint alike) noe
             gap = times[at + 1] - times[at] if k < last else times[at] - times[at - 1] if last else 0
             h = gap / job.net.substeps
             share = time_share(times + bound.lead_in, k - bound.lead_in, last - bound.lead_in) if sampled else 0
-            fields[<int>CLOCK_T] = times[at]
+            if bound.rests != NULL:
+                rests = bound.rests + 2 * w.block.trial[n]
+            fields[<int>CLOCK_T] = FOREVER if rests != NULL and at > rests[1] else times[at]
             fields[<int>CLOCK_H] = h if k < last else 0
             fields[<int>CLOCK_WEIGHT] = sample_weight(job, share, k == last) if sampled else 0
             fields[<int>CLOCK_GAP] = share
@@ -128,6 +136,7 @@ cdef void set_clock(Job* job, Worker* w, char* clock, int64_t k, bint alike) noe
                 fields[<int>CLOCK_HORIZON] = times[min(horizon, last)] - times[at]
                 fields[<int>CLOCK_SINCE_START] = times[at] - times[0]
                 fields[<int>CLOCK_SPAN] = times[last] - times[0]
+                fields[<int>CLOCK_RESTING] = rests != NULL and k < last and (k == rests[0] or k == rests[1])
         for field in range(w.kernel.clock_fields):
             store(job.net.is_double, clock, field * lanes + n, fields[field])
 

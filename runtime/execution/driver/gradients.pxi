@@ -92,7 +92,8 @@ cdef bint adjoint_block(Job* job, Worker* w) noexcept nogil:
             sweep(job, w, at, at + job.plan.segment, ERROR, True)
         sweep_back(job, w, at, min(at + job.plan.segment, end))
     if not job.now.carried:
-        add_adjoints(job, w, job.results.start_adjoints, job.results.start_adjoint_count, w.kernel.derivatives, 0)
+        if job.bound.lead_in < 2:
+            add_start_adjoints(job, w)
         begin(job, w)
         w.kernel.begin_adjoint(w.work)
         move_data_adjoints(job, w, 0)
@@ -111,6 +112,8 @@ cdef void sweep_back(Job* job, Worker* w, int64_t first, int64_t end) noexcept n
         w.kernel.sample_adjoint(w.work, ARRIVE | STEP * (k < last) | ERROR * (k >= scored))
         if job.results.data_adjoint_count:
             move_data_adjoints(job, w, k)
+        if k == 2 <= job.bound.lead_in:  # the starts are imposed after equilibration
+            add_start_adjoints(job, w)
         if k & 1023 == 1023:  # move the sums into float64 before float32 loses accuracy
             collect_gradient(job, w)
 
@@ -134,8 +137,12 @@ cdef void add_adjoints(
         for n in range(w.block.used):
             into = <double*>outputs[o].values + w.block.trial[n] * outputs[o].trial_step
             into += max(k - job.bound.lead_in, 0) * outputs[o].sample_step
-            for i in range(outputs[o].units if k < w.block.length[n] else 0):
+            for i in range(outputs[o].units if outputs[o].first <= k < w.block.length[n] else 0):
                 into[i] += load(job.net.is_double, vectors, (outputs[o].offset + i) * w.kernel.lanes + n)
+
+
+cdef inline void add_start_adjoints(Job* job, Worker* w) noexcept nogil:
+    add_adjoints(job, w, job.results.start_adjoints, job.results.start_adjoint_count, w.kernel.derivatives, 0)
 
 
 cdef void move_data_adjoints(Job* job, Worker* w, int64_t k) noexcept nogil:

@@ -41,6 +41,7 @@ cdef struct Output:  # an array that receives some of the kernel's vectors
     int64_t sample_step  # 0 to keep the last sample, or, for adjoints, the sum over the samples
     int64_t stream  # if not 0, the vectors are those of this stream, counted from 1
     int64_t unchecked  # whether they may be infinite or NaN without ending the trial
+    int64_t first  # for adjoints, the first sample that counts
 
 cdef struct Sums:  # where the kernel sums one parameter's gradient
     int64_t vectors_before
@@ -137,7 +138,8 @@ cdef struct Bound:  # the trials
     int64_t times_step
     const int64_t* lengths  # NULL if every trial has all the samples
     const double* trial_weights  # in the mean over trials; NULL if they are all 1
-    int64_t lead_in  # 1 if a start time precedes the first sample; `samples` counts it, and `lengths` does not
+    int64_t lead_in  # the samples before the first, for t0 and equilibration; `samples` counts them, and `lengths` does not
+    const int64_t* rests  # for each trial, the two samples from which it runs to rest; NULL without steady states
     const int32_t* breaks  # for each sample, the next one at which the data jumps; NULL if it may jump at any
     int64_t breaks_step
     int64_t history  # the number of past steps that are kept for delays, until more are needed

@@ -97,6 +97,10 @@ cdef inline int64_t shared_count(Job* job) noexcept nogil:
     return job.packing.trained - job.packing.first_shared + 1
 
 
+cdef inline bint varies(const Stream* stream) noexcept nogil:
+    return stream.sample_step or stream.early != NULL
+
+
 cdef inline bint wants_gradient(Job* job) noexcept nogil:
     return job.task == GRADIENT or job.task == TRAIN
 
@@ -156,11 +160,11 @@ cdef int64_t lay_out(Job* job, Worker* w, int64_t history, char* memory, int64_t
     for n in range(job.bound.stream_count):
         stream, part = job.bound.streams + n, absent
         if stream.values != NULL:
-            kept = job.plan.segment if stream.sample_step else 1
+            kept = job.plan.segment if varies(stream) else 1
             part = <char*>reserve(memory, &size, kept * stream.units * w.vector)
         if memory != NULL:
             w.gathered[n] = w.kernel.now[n + 1] = part
-            if stream.sample_step:
+            if varies(stream):
                 add_cursor(w, w.kernel.now + n + 1, part, stream.units)
     if memory != NULL:
         w.work.log, w.work.log_size, w.work.most_logged = memory + size, room - size, job.net.most_logged
