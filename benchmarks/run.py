@@ -36,7 +36,7 @@ def machine():
         "cpu": facts.get("model name", platform.processor()) + family,
         "bits": 8 * compiler.vector_bytes,
         "compiler": version if "Clang" in version else f"GCC {version}",
-        "versions": {name: importlib.metadata.version(name) for name in ("jax", "diffrax", "torch", "casadi")},
+        "versions": {name: importlib.metadata.version(name) for name in ("jax", "diffrax", "torch", "casadi", "lmfit")},
     }
 
 
@@ -62,6 +62,7 @@ def judge(row):
 
 def main():
     scaling, training, solving, calling = map(measure, ("scaling.py", "race.py", "solver_race.py", "call_race.py"))
+    tables = {"calling": calling, "fitting": measure("fit_race.py")}
     for row in training["rows"] + training["sizes"] + solving["rows"]:
         judge(row)
     plot(training["sizes"], DOCS / "images" / "benchmark.png")
@@ -71,7 +72,7 @@ def main():
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    page = template.render(scaling=scaling, training=training, solving=solving, calling=calling, **machine())
+    page = template.render(scaling=scaling, training=training, solving=solving, **tables, **machine())
     (DOCS / "benchmarks.md").write_text(page, encoding="utf-8")
     print(page)
 

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..dsl import values
-from ..dsl.callers import warn
 from ..dsl.declaration import Declaration
 from ..dsl.dependencies import warn_of_unused
 from ..dsl.description import Description
@@ -126,6 +125,7 @@ class Model:
         self._record = _record
         self._recipe = checked_recipe(network, solver, substeps, dtype, rtol=rtol, atol=atol, max_step=max_step)
         self._executor = Executor(network, _record, self._recipe)
+        self._last_seed = 0  # a derivative belongs to one run, so fresh noise would never be right for it
 
     @property
     def name(self) -> str:
@@ -292,6 +292,7 @@ class Model:
         packed, bound = self._executor.load(params, trials, scoring=False)
         options = Options(self._fresh_seed(seed, noise), noise, threads)
         run = simulation.simulate(self._executor, packed, bound, options, *choices, record, values_only=True)
+        self._last_seed = run.seed if noise else self._last_seed
         return simulation.as_users_see(run, self._executor.network)
 
     def loss(
@@ -426,8 +427,8 @@ class Model:
             trials: The `Trials` to run.
             cotangents: Arrays by group or output, each in the shape of `run[name]`. Those that are left out count as
                 zero, and values past the end of a trial are ignored.
-            seed: The seed of the noise: `run.seed` of the run to differentiate. Without one, a noisy network takes
-                seed 0, with a warning.
+            seed: The seed of the noise: `run.seed` of the run to differentiate. The default is that of the model's
+                latest `simulate`, or 0 before any.
             noise: If False, run without noise.
             threads: The maximum number of threads. The default is `DYNAMOLD_THREADS`, or else every available core. It
                 does not affect the result.
@@ -444,7 +445,7 @@ class Model:
             DivergenceError: If the run or a gradient is not finite.
             BuildError: If the kernel cannot be compiled.
         """
-        options = Options(self._seed_of_run(seed, noise, "vjp"), noise, threads, memory)
+        options = Options(self._last_seed if seed is None else seed, noise, threads, memory)
         return run_derivatives.vjp(self._executor, params, trials, cotangents, options)
 
     def sensitivities(
@@ -461,8 +462,8 @@ class Model:
         Args:
             params: The parameters, as a dict of arrays by name, from `model.init` or `fit.params`.
             trials: The `Trials` to run.
-            seed: The seed of the noise: `run.seed` of the run to differentiate. Without one, a noisy network takes
-                seed 0, with a warning.
+            seed: The seed of the noise: `run.seed` of the run to differentiate. The default is that of the model's
+                latest `simulate`, or 0 before any.
             noise: If False, run without noise.
             threads: The maximum number of threads. The default is `DYNAMOLD_THREADS`, or else every available core. It
                 does not affect the result.
@@ -478,7 +479,7 @@ class Model:
             DivergenceError: If the run or a sensitivity is not finite.
             BuildError: If the kernel cannot be compiled.
         """
-        options = Options(self._seed_of_run(seed, noise, "sensitivities"), noise, threads)
+        options = Options(self._last_seed if seed is None else seed, noise, threads)
         return run_derivatives.sensitivities(self._executor, params, trials, options)
 
     def jacobian(self, params: Mapping[str, Any], trials: Trials, *, threads: int | None = None) -> np.ndarray:
@@ -514,15 +515,6 @@ class Model:
             return seed
         # The system's entropy has no state for forked processes to share.
         return secrets.randbits(63) if self._executor.network.noisy and values.flag(noise, "noise") else 0
-
-    def _seed_of_run(self, seed: int | None, noise: bool, method: str) -> int:
-        """A derivative belongs to one run, so fresh noise would never be right for it."""
-        if seed is None and self._executor.network.noisy and values.flag(noise, "noise"):
-            warn(
-                f"{method} has no seed=, so it differentiates the run with seed 0, while simulate draws fresh noise. "
-                "Pass seed=run.seed for the run that you mean."
-            )
-        return 0 if seed is None else seed
 
     def _evaluate(self, method: str | None, params: Any, trials: Trials, options: Options) -> tuple[float, Params]:
         """Compute the loss, and also its gradient unless `method` is None."""

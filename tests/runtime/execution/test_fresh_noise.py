@@ -66,7 +66,7 @@ def test_a_forked_process_draws_other_noise(model):
     assert theirs != model.simulate(PARAMS, TRIALS).seed
 
 
-def test_a_derivative_of_a_run_asks_for_its_seed(model):
+def test_a_derivative_of_a_run_has_the_noise_of_the_last_one(model):
     run, ones = model.simulate(PARAMS, TRIALS), {"y": np.ones((1, 11, 1))}
     calls = [
         lambda **seed: model.vjp(PARAMS, TRIALS, ones, **seed).params["sigma"],
@@ -75,8 +75,7 @@ def test_a_derivative_of_a_run_asks_for_its_seed(model):
     for call in calls:
         assert call(seed=run.seed) == pytest.approx(run.a["y"].sum() / 0.5)
         assert call(noise=False) == 0
-        with pytest.warns(dm.DynamoldWarning, match=r"seed=run\.seed"):
-            assert call() == call(seed=0)
+        assert call() == call(seed=run.seed) != call(seed=0)
 
 
 def test_training_stays_repeatable(model):

@@ -127,3 +127,21 @@ def test_trials_of_one_form_are_planned_once(xor_model, monkeypatch):
     monkeypatch.setattr(Executor, "plan", lambda *given, **named: plans.append(1) or plan(*given, **named))
     dm.train(xor_model, map(item, range(20)), check_step=False)
     assert len(plans) == 1
+
+
+def test_trials_are_drawn_ahead_only_where_nothing_could_notice(xor_model):
+    drawn, seen = [], []
+
+    def source():
+        for epoch in range(50):
+            drawn.append(epoch)
+            yield ITEMS[epoch % 3]
+        raise OSError("the disk is gone")
+
+    with pytest.raises(OSError, match="disk") as caught:
+        dm.train(xor_model, source(), epochs=60, every=20, callback=lambda fit: seen.append((fit.epochs, drawn[-1])))
+    assert seen == [(20, 20), (40, 40)]
+    assert caught.value.fit.losses.tolist() == dm.train(xor_model, ITEMS, epochs=50).losses.tolist()
+    drawn.clear()
+    fit = dm.train(xor_model, source(), epochs=50, until=caught.value.fit.losses[:40].min())
+    assert drawn[-1] == fit.met
