@@ -32,6 +32,7 @@ import numpy as np
 import sympy
 
 from ...codegen.emit.rendering import with_includes
+from ...codegen.emit.trimming import trimmed
 from ...dsl.exceptions import BuildError
 from .toolchain import LIBRARY_SUFFIX, Toolchain
 
@@ -147,7 +148,7 @@ def _build(
     private = Path(builds.enter_context(temporary))
     text, library = private / "generated.pyx", private / f"generated{LIBRARY_SUFFIX}"
     # The includes are written out, because cythonize keeps the include path of its first call in a process.
-    text.write_text(with_includes(compilation.source, compilation.includes), encoding="utf-8")
+    text.write_text(trimmed(with_includes(compilation.source, compilation.includes)), encoding="utf-8")
     _translate(text)
     options = [*(f"-I{path}" for path in compilation.includes), *compilation.options]
     wait = builds.enter_context(toolchain.compiling(text.with_suffix(".c"), library, options))
