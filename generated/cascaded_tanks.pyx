@@ -10,6 +10,7 @@ include "lanes.pxi"
 cdef enum:
     STAGES = 1, SUBSTEPS = 1, KEPT = 162, VALUES = 201
     STATE = 16, VARIABLES = 1, NOISES = 16, SUMS = 2, TOTALS = 3
+    LENDS = 0  # the library only lends its implicit method to another
     # The offsets of vectors, first in Values, and then in Parameters and Gradient
     ACTIVATIONS = 0, VELOCITIES = 16, STARTS = 162, INCREMENTS = 178, DRAWS = 32, TERMS = 194
     FIRST_SUM = 0, LOSS = 2

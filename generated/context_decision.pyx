@@ -10,6 +10,7 @@ include "lanes.pxi"
 cdef enum:
     STAGES = 1, SUBSTEPS = 1, KEPT = 33, VALUES = 167
     STATE = 32, VARIABLES = 1, NOISES = 0, SUMS = 2, TOTALS = 3
+    LENDS = 0  # the library only lends its implicit method to another
     # The offsets of vectors, first in Values, and then in Parameters and Gradient
     ACTIVATIONS = 33, VELOCITIES = 65, STARTS = 97, INCREMENTS = 0, DRAWS = 0, TERMS = 129
     FIRST_SUM = 0, LOSS = 2

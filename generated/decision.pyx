@@ -10,6 +10,7 @@ include "lanes.pxi"
 cdef enum:
     STAGES = 1, SUBSTEPS = 1, KEPT = 98, VALUES = 296
     STATE = 32, VARIABLES = 1, NOISES = 32, SUMS = 2, TOTALS = 3
+    LENDS = 0  # the library only lends its implicit method to another
     # The offsets of vectors, first in Values, and then in Parameters and Gradient
     ACTIVATIONS = 98, VELOCITIES = 130, STARTS = 162, INCREMENTS = 226, DRAWS = 194, TERMS = 258
     FIRST_SUM = 0, LOSS = 2

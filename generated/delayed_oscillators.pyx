@@ -10,6 +10,7 @@ include "lanes.pxi"
 cdef enum:
     STAGES = 1, SUBSTEPS = 1, KEPT = 62, VALUES = 2022
     STATE = 30, VARIABLES = 1, NOISES = 0, SUMS = 902, TOTALS = 1803
+    LENDS = 0  # the library only lends its implicit method to another
     # The offsets of vectors, first in Values, and then in Parameters and Gradient
     ACTIVATIONS = 0, VELOCITIES = 62, STARTS = 92, INCREMENTS = 0, DRAWS = 0, TERMS = 153
     FIRST_SUM = 0, LOSS = 1802
@@ -382,6 +383,7 @@ cdef enum:
     SURROGATES = 0
     TIMED = 1
     TOGETHER = 0
+    RESTS = 0
     KEPT_OUTSIDE_STEPS = 30
     FORWARD = 0, ROWS = 0, FIRST_WEIGHT = 1803, SLOTS = 1830
     # The offsets of further vectors in Values
@@ -405,4 +407,5 @@ cdef enum:
 include "explicit_stages.pxi"
 include "fixed_steps.pxi"
 include "no_schedule.pxi"
+cdef inline void come_to_rest(Work* w, mask lanes) noexcept nogil: pass
 include "operations_adjoint.pxi"

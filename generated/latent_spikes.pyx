@@ -10,6 +10,7 @@ include "lanes.pxi"
 cdef enum:
     STAGES = 1, SUBSTEPS = 1, KEPT = 98, VALUES = 123
     STATE = 2, VARIABLES = 1, NOISES = 0, SUMS = 1, TOTALS = 2
+    LENDS = 0  # the library only lends its implicit method to another
     # The offsets of vectors, first in Values, and then in Parameters and Gradient
     ACTIVATIONS = 0, VELOCITIES = 98, STARTS = 100, INCREMENTS = 0, DRAWS = 0, TERMS = 102
     FIRST_SUM = 2, LOSS = 3

@@ -10,6 +10,7 @@ include "lanes.pxi"
 cdef enum:
     STAGES = 4, SUBSTEPS = 1, KEPT = 7, VALUES = 15
     STATE = 2, VARIABLES = 1, NOISES = 0, SUMS = 2, TOTALS = 3
+    LENDS = 0  # the library only lends its implicit method to another
     # The offsets of vectors, first in Values, and then in Parameters and Gradient
     ACTIVATIONS = 0, VELOCITIES = 2, STARTS = 7, INCREMENTS = 0, DRAWS = 0, TERMS = 9
     FIRST_SUM = 0, LOSS = 2

@@ -10,6 +10,7 @@ include "lanes.pxi"
 cdef enum:
     STAGES = 7, SUBSTEPS = 1, KEPT = 10, VALUES = 33
     STATE = 2, VARIABLES = 2, NOISES = 0, SUMS = 1, TOTALS = 2
+    LENDS = 0  # the library only lends its implicit method to another
     # The offsets of vectors, first in Values, and then in Parameters and Gradient
     ACTIVATIONS = 0, VELOCITIES = 10, STARTS = 2, INCREMENTS = 0, DRAWS = 0, TERMS = 24
     FIRST_SUM = 0, LOSS = 1
@@ -767,6 +768,7 @@ cdef enum:
     SURROGATES = 0
     TIMED = 0
     TOGETHER = 0
+    RESTS = 1
     KEPT_OUTSIDE_STEPS = 8
     FORWARD = 0, ROWS = 0, FIRST_WEIGHT = 2, SLOTS = 6
     # The offsets of further vectors in Values
@@ -790,5 +792,6 @@ cdef enum:
 include "explicit_stages.pxi"
 include "error_control.pxi"
 include "no_schedule.pxi"
+include "resting.pxi"
 include "operation_tangents.pxi"
 include "operations_adjoint.pxi"

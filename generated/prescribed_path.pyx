@@ -10,6 +10,7 @@ include "lanes.pxi"
 cdef enum:
     STAGES = 2, SUBSTEPS = 1, KEPT = 18, VALUES = 46
     STATE = 10, VARIABLES = 2, NOISES = 0, SUMS = 2, TOTALS = 3
+    LENDS = 0  # the library only lends its implicit method to another
     # The offsets of vectors, first in Values, and then in Parameters and Gradient
     ACTIVATIONS = 0, VELOCITIES = 18, STARTS = 28, INCREMENTS = 0, DRAWS = 0, TERMS = 38
     FIRST_SUM = 0, LOSS = 2

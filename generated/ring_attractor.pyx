@@ -10,6 +10,7 @@ include "lanes.pxi"
 cdef enum:
     STAGES = 1, SUBSTEPS = 1, KEPT = 32, VALUES = 230
     STATE = 32, VARIABLES = 1, NOISES = 32, SUMS = 2, TOTALS = 3
+    LENDS = 0  # the library only lends its implicit method to another
     # The offsets of vectors, first in Values, and then in Parameters and Gradient
     ACTIVATIONS = 32, VELOCITIES = 64, STARTS = 96, INCREMENTS = 160, DRAWS = 128, TERMS = 192
     FIRST_SUM = 0, LOSS = 2

@@ -10,6 +10,7 @@ include "lanes.pxi"
 cdef enum:
     STAGES = 1, SUBSTEPS = 1, KEPT = 170, VALUES = 471
     STATE = 49, VARIABLES = 3, NOISES = 0, SUMS = 2, TOTALS = 3
+    LENDS = 0  # the library only lends its implicit method to another
     # The offsets of vectors, first in Values, and then in Parameters and Gradient
     ACTIVATIONS = 0, VELOCITIES = 170, STARTS = 219, INCREMENTS = 0, DRAWS = 0, TERMS = 389
     FIRST_SUM = 0, LOSS = 2
@@ -443,6 +444,7 @@ cdef enum:
     SURROGATES = 1
     TIMED = 0
     TOGETHER = 0
+    RESTS = 0
     KEPT_OUTSIDE_STEPS = 169
     FORWARD = 0, ROWS = 0, FIRST_WEIGHT = 3, SLOTS = 672
     # The offsets of further vectors in Values
@@ -466,4 +468,5 @@ cdef enum:
 include "explicit_stages.pxi"
 include "fixed_steps.pxi"
 include "no_schedule.pxi"
+cdef inline void come_to_rest(Work* w, mask lanes) noexcept nogil: pass
 include "operations_adjoint.pxi"

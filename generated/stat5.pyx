@@ -10,6 +10,7 @@ include "lanes.pxi"
 cdef enum:
     STAGES = 7, SUBSTEPS = 1, KEPT = 13, VALUES = 86
     STATE = 8, VARIABLES = 8, NOISES = 0, SUMS = 1, TOTALS = 2
+    LENDS = 0  # the library only lends its implicit method to another
     # The offsets of vectors, first in Values, and then in Parameters and Gradient
     ACTIVATIONS = 0, VELOCITIES = 13, STARTS = 21, INCREMENTS = 0, DRAWS = 0, TERMS = 78
     FIRST_SUM = 0, LOSS = 1
@@ -1123,6 +1124,7 @@ cdef enum:
     SURROGATES = 0
     TIMED = 0
     TOGETHER = 0
+    RESTS = 1
     KEPT_OUTSIDE_STEPS = 8
     FORWARD = 0, ROWS = 0, FIRST_WEIGHT = 2, SLOTS = 9
     # The offsets of further vectors in Values
@@ -1146,5 +1148,6 @@ cdef enum:
 include "explicit_stages.pxi"
 include "error_control.pxi"
 include "no_schedule.pxi"
+include "resting.pxi"
 include "operation_tangents.pxi"
 include "operations_adjoint.pxi"

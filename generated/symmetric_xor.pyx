@@ -10,6 +10,7 @@ include "lanes.pxi"
 cdef enum:
     STAGES = 1, SUBSTEPS = 1, KEPT = 22, VALUES = 39
     STATE = 5, VARIABLES = 2, NOISES = 0, SUMS = 2, TOTALS = 3
+    LENDS = 0  # the library only lends its implicit method to another
     # The offsets of vectors, first in Values, and then in Parameters and Gradient
     ACTIVATIONS = 0, VELOCITIES = 22, STARTS = 27, INCREMENTS = 0, DRAWS = 0, TERMS = 32
     FIRST_SUM = 0, LOSS = 2

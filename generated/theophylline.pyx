@@ -10,6 +10,7 @@ include "lanes.pxi"
 cdef enum:
     STAGES = 7, SUBSTEPS = 1, KEPT = 4, VALUES = 29
     STATE = 2, VARIABLES = 2, NOISES = 0, SUMS = 1, TOTALS = 2
+    LENDS = 0  # the library only lends its implicit method to another
     # The offsets of vectors, first in Values, and then in Parameters and Gradient
     ACTIVATIONS = 0, VELOCITIES = 4, STARTS = 6, INCREMENTS = 0, DRAWS = 0, TERMS = 20
     FIRST_SUM = 0, LOSS = 1
@@ -729,6 +730,7 @@ cdef enum:
     SURROGATES = 0
     TIMED = 0
     TOGETHER = 0
+    RESTS = 1
     KEPT_OUTSIDE_STEPS = 2
     FORWARD = 0, ROWS = 0, FIRST_WEIGHT = 2, SLOTS = 3
     # The offsets of further vectors in Values
@@ -752,5 +754,6 @@ cdef enum:
 include "explicit_stages.pxi"
 include "error_control.pxi"
 include "no_schedule.pxi"
+include "resting.pxi"
 include "operation_tangents.pxi"
 include "operations_adjoint.pxi"

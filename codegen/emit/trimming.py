@@ -1,8 +1,9 @@
-"""Drops the code that a kernel's constants rule out. The C compiler would drop it too, but Cython is slow to read it."""
+"""Drops the code that a kernel's constants rule out. The C compiler would too, but Cython is slow to read it."""
 
 from __future__ import annotations
 
 import ast
+import itertools
 import re
 from collections.abc import Iterator, Mapping
 
@@ -38,9 +39,12 @@ def _live_lines(block: str, known: Mapping[str, int]) -> Iterator[str]:
         if guard and holds is False:
             dead = indent
             yield f"{indent}{'elif' if line.lstrip().startswith('elif') else 'if'} False: pass"
-        elif holds and line.startswith("    if ") and lines[at + 1].startswith("        return"):
-            yield lines[at + 1][4:]
-            return
+        elif holds and line.startswith("    if "):
+            body = list(itertools.takewhile(lambda own: own.startswith(8 * " "), lines[at + 1 :]))
+            yield line
+            if body[-1].startswith("        return"):
+                yield from body
+                return
         else:
             yield line
 

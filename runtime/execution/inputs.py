@@ -14,10 +14,11 @@ from ...codegen.solvers.tableaux import Solver
 from ...dsl import values
 from ...dsl.description import Description
 from ...dsl.exceptions import DataError
+from ..data import resting
 from ..data.splines import Spline
 from ..data.targets import refuse_impossible
 from ..data.trials import Trials
-from . import resting, slots
+from . import slots
 from .interface import Bound, Stream, array_of, changed, fill
 from .packing import Packing, Params
 
@@ -197,7 +198,8 @@ class Inputs:
         if trials._leads_in and trials.t0 is not None:
             starts, times = np.broadcast_arrays(np.reshape(trials.t0, (-1, 1)), times)
             times = np.ascontiguousarray(np.concatenate([starts[:, :1], times], axis=1))
-        clock = resting.clock(trials, times) if trials._rests else {"times": times, "lead_in": trials._leads_in}
+        clock: dict[str, Any] = {"times": times, "lead_in": trials._leads_in}
+        clock |= resting.clock(trials, times) if trials._rests else {}
         times = clock["times"]
         by_length = self._network.integrate == "mean" and trials._lengths is not None
         struct = fill(

@@ -19,6 +19,8 @@ from ..model import Model
 from .derived import sample_weights
 from .squares import BY_LENGTH
 
+_Readings = tuple[np.ndarray, np.ndarray, np.ndarray]
+
 
 class FittedNoise:
     """`places` has the packed index of each noise that is free, by observed quantity."""
@@ -46,7 +48,7 @@ class FittedNoise:
             best[place] = found[name] or best[place]
         return best
 
-    def residuals(self, packed: np.ndarray, options: Options) -> dict[str, tuple[np.ndarray, ...]]:
+    def residuals(self, packed: np.ndarray, options: Options) -> dict[str, _Readings]:
         """For each quantity with a free noise, the residuals, data and weights of the readings that count."""
         if not self.places:
             return {}
@@ -57,12 +59,13 @@ class FittedNoise:
         for name in self.places:
             (counts, data, weights), run = self._readings[name], simulation.arrays[arrays[name]]
             with np.errstate(over="ignore", invalid="ignore"):
-                own = (run[counts] - data).astype(float, copy=False), data, weights
-            found[name] = own if (finite := np.isfinite(own[0])).all() else tuple(x[finite] for x in own)
+                own = (run[counts] - data).astype(float, copy=False)
+            finite = np.isfinite(own)
+            found[name] = own[finite], data[finite], weights[finite]
         return found
 
     @functools.cached_property
-    def _readings(self) -> dict[str, tuple[np.ndarray, ...]]:
+    def _readings(self) -> dict[str, _Readings]:
         trials, found = self._bound.trials, {}
         weights = sample_weights(self._executor.network.integrate, trials)[:, :, None]
         for name in self._executor.network.stds:

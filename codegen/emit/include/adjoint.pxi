@@ -37,7 +37,8 @@ cdef void complete_gradient(void* work) noexcept nogil:
 
 cdef public void describe(void* description, void* work) noexcept nogil:
     cdef Kernel* kernel = <Kernel*>description
-    if lends_only(kernel):
+    if LENDS:
+        kernel.implicit = implicit_method
         return
     describe_values(kernel, <Work*>work)
     kernel.sample_adjoint, kernel.begin_adjoint = sample_adjoint, begin_adjoint

@@ -41,7 +41,7 @@ cdef inline void advance(Work* w, int32_t requests) noexcept nogil:
 
 cdef inline void begin_stepping(Work* w) noexcept nogil: pass
 cdef inline void prepare_stepping(Work* w) noexcept nogil: pass
-cdef inline bint lends_only(Kernel* kernel) noexcept nogil: return False
+cdef inline void implicit_method(void* work, long request, const void* argument) noexcept nogil: pass
 
 
 cdef inline void describe_stepping(Kernel* kernel, Work* w) noexcept nogil:

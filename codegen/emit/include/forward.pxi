@@ -40,7 +40,8 @@ cdef void sample_tangent(void* work, void* carried, int32_t requests) noexcept n
 
 cdef public void describe(void* description, void* work) noexcept nogil:
     cdef Kernel* kernel = <Kernel*>description
-    if lends_only(kernel):
+    if LENDS:
+        kernel.implicit = implicit_method
         return
     describe_values(kernel, <Work*>work)
     kernel.prepare_tangent, kernel.begin_tangent = prepare_work_tangent, begin_tangent

@@ -364,12 +364,6 @@ cdef void begin_stepping(Work* w) noexcept nogil:
     begin_control(w)
 
 
-cdef inline bint lends_only(Kernel* kernel) noexcept nogil:
-    """The C compiler drops the rest of a library that only lends its implicit method."""
-    kernel.implicit = implicit_method
-    return SWITCHING and IMPLICIT
-
-
 cdef inline void describe_stepping(Kernel* kernel, Work* w) noexcept nogil:
     cdef int64_t a_ring = kernel.history * NODES * REMEMBERED
     kernel.size += (3 * kernel.history + 3 * a_ring) * sizeof(vec)

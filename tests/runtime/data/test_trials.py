@@ -22,7 +22,7 @@ NAN = np.nan
         ({"times": [0, 1, 0.5]}, "sample 2 of trial 0 is at 0.5, after 1.0"),
         ({"times": [0, 1], "t0": 0.5}, "t0 is 0.5 in trial 0"),
         ({"times": [[0, 1], [2, 1]]}, "sample 1 of trial 1"),
-        ({"times": [0, NAN]}, "finite"),
+        ({"times": [0, NAN]}, "is at nan"),
         ({"times": [0, 1], "data": {"x": np.zeros((4, 3, 1))}}, r"\(2,\).*\(4, 3, 1\)"),
         ({"times": [0, 1], "data": {"x": np.zeros((4, 1))}, "start": {"h": np.zeros((3, 1))}}, r"\(3, 1\).*\(4, 1\)"),
         ({"times": [0, 1], "data": {"x": [1, 2, 3]}}, r"3 by the data 'x' of shape \(3,\)"),

@@ -13,10 +13,10 @@ import numpy as np
 from ...codegen.kernel import Kernel
 from ...codegen.solvers.tableaux import Solver
 from ...dsl.exceptions import DataError
-from ..data.trials import Trials
-from .packing import Params
+from .trials import Trials
 
 LEAD_IN = 2
+Arrays = dict[str, dict[str, np.ndarray]]  # by kind, and then by name
 
 
 def require_support(trials: Trials, kernel: Kernel, solver: Solver) -> None:
@@ -49,7 +49,7 @@ def clock(trials: Trials, times: np.ndarray) -> dict[str, Any]:
     }
 
 
-def streams(trials: Trials, arrays: dict[str, Params]) -> tuple[dict[str, Params], dict[tuple[str, str], np.ndarray]]:
+def streams(trials: Trials, arrays: Arrays) -> tuple[Arrays, dict[tuple[str, str], np.ndarray]]:
     """Return the streams' arrays, and the values that some of them have instead at one of the two early samples."""
     chosen, starts = trials._equilibrated()[:, None, None], arrays["start"]
     for name, start in starts.items():
