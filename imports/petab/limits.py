@@ -1,0 +1,10 @@
+"""The size limits of a PEtab problem. The manual's guide to PEtab lists them."""
+
+INDEX_BYTES = 100_000  # of the YAML file
+INDEX_DEPTH = 20
+TABLE_BYTES = 50_000_000  # of all tables together
+CELLS = 10_000_000
+FORMULA_TOKENS = 10_000
+TOKENS = 500_000  # of all different formulas together
+FORMULA_DEPTH = 50
+ENTRIES = 100_000_000  # of the trials' arrays

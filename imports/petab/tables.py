@@ -1,0 +1,138 @@
+"""Splits a table's text into rows that know their line, so that each fault can be reported where it is."""
+
+from __future__ import annotations
+
+import csv
+import io
+import math
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from ...dsl import limits as network_limits
+from ...dsl import values
+from ..sbml.places import Place
+from . import limits
+
+ID = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+NUMBER = re.compile(r"[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|inf(inity)?)", re.ASCII | re.IGNORECASE)
+_EMPTY = {"nan", "NaN", "NAN", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "<NA>"}
+_HEADER_LINES = 20
+
+
+class Row(NamedTuple):
+    place: Place
+    columns: dict[str, int]
+    cells: list[str]
+
+    def text(self, column: str) -> str:
+        """A cell, which is "" if it is empty or NaN, or if the table has no such column."""
+        cell = self.cells[self.columns[column]] if column in self.columns else ""
+        return "" if cell in _EMPTY else cell
+
+    def required(self, column: str) -> str:
+        if column not in self.columns:
+            raise Place(self.place.file).error(f"It has no column {column!r}.{values.suggestion(column, self.columns)}")
+        if not (cell := self.text(column)):
+            raise self.place.error(f"Its {column} is empty.")
+        return cell
+
+    def id(self, column: str) -> str:
+        if not ID.fullmatch(cell := self.required(column)) or len(cell) > network_limits.NAME_LENGTH:
+            raise self.place.error(
+                f"Its {column} is {values.shown(cell)}. An id has up to {network_limits.NAME_LENGTH} letters, digits "
+                "and underscores, and does not start with a digit."
+            )
+        return cell
+
+    def number(self, column: str, default: float | None = None) -> float:
+        cell = self.required(column) if default is None else self.text(column)
+        return self.as_number(cell, column) if cell or default is None else default
+
+    def as_number(self, text: str, column: str) -> float:
+        if not NUMBER.fullmatch(plain := text.replace("\N{MINUS SIGN}", "-")):
+            raise self.place.error(f"Its {column} is {values.shown(text)}, which is not a number.{comma_hint(text)}")
+        if math.isinf(number := float(plain)) and "n" not in plain.lower():
+            raise self.place.error(f"Its {column} is {values.shown(text)}, which is too large a number.")
+        return number
+
+    def items(self, column: str) -> list[str]:
+        """A cell that is a list with semicolons."""
+        cell = self.text(column).removesuffix(";")
+        return [item.strip() for item in cell.split(";")] if cell else []
+
+    def option(self, column: str, options: Iterable[str], default: str) -> str:
+        spellings = {option.lower(): option for option in options}
+        if (cell := self.text(column) or default).lower() not in spellings:
+            raise self.place.error(f"Its {column} is {values.shown(cell)}. Use {values.listed(spellings.values())}.")
+        return spellings[cell.lower()]
+
+
+def comma_hint(text: str) -> str:
+    return " Write numbers with a decimal point, and no commas." * bool(re.search(r"\d,\d", text))
+
+
+def by_id(rows: list[Row], column: str) -> dict[str, Row]:
+    found: dict[str, Row] = {}
+    for row in rows:
+        if (first := found.setdefault(name := row.id(column), row)) is not row:
+            raise row.place.error(f"{name!r} is already in {first.place.file}, line {first.place.line}. Remove one.")
+    return found
+
+
+def check_columns(rows: list[Row], known: Iterable[str]) -> None:
+    """A table may have columns of its own, but a misspelt optional column would silently change the problem."""
+    spellings = {_loose(column): column for column in known}
+    for row in {row.place.file: row for row in rows}.values():
+        for column in row.columns:
+            if (meant := spellings.get(_loose(column), column)) not in row.columns:
+                raise Place(row.place.file).error(f"It has a column {column!r}. PEtab spells it {meant!r}.")
+
+
+def _loose(column: str) -> str:
+    return re.sub(r"[\W_]", "", column).lower().removesuffix("s")
+
+
+def parse_table(text: str, file: str, key: str, room: int) -> list[Row]:
+    """Return the rows below the header, which is the first line that has the column `key`."""
+    if not text.strip():
+        return []
+    lines = io.StringIO(text, newline=None).readlines()
+    first, separator = _header(lines, file, key)
+    records = _records(lines[first:], file, first, separator)
+    place, header = next(records)
+    columns = {name: position for position, name in enumerate(header) if name}
+    if repeated := [name for position, name in enumerate(header) if name and columns[name] != position]:
+        raise place.error(f"It has two columns {values.shown(repeated[0])}. Remove one.")
+    rows, width = [], max(columns.values(), default=0) + 1
+    for place, cells in records:
+        if any(cells[width:]):
+            raise place.error(f"It has more cells than the {width} of the header.{comma_hint(separator.join(cells))}")
+        if (room := room - width) < 0:
+            raise place.error(f"The tables of a problem can have at most {limits.CELLS:,} cells.")
+        if cells[:width] != header[:width]:  # tables that were joined repeat the header
+            rows.append(Row(place, columns, cells[:width] + [""] * (width - len(cells))))
+    return rows
+
+
+def _header(lines: list[str], file: str, key: str) -> tuple[int, str]:
+    for number, line in enumerate(lines[:_HEADER_LINES]):
+        for separator in "\t,;":
+            if key in (cell.strip().strip('"').strip() for cell in line.split(separator)):
+                return number, separator
+    found = next(line for line in lines if line.strip()).strip()
+    raise Place(file).error(
+        f"It has no column {key!r}. Its first line is {values.shown(found)}. Name the columns as PEtab does, and "
+        "separate them with tabs."
+    )
+
+
+def _records(lines: list[str], file: str, skipped: int, separator: str) -> Iterator[tuple[Place, list[str]]]:
+    reader, line = csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=True), skipped + 1
+    try:
+        for cells in reader:
+            if any(cells := [cell.strip() for cell in cells]) and not cells[0].startswith("#"):
+                yield Place(file, line), cells
+            line = skipped + reader.line_num + 1
+    except csv.Error as fault:
+        raise Place(file, line).error(f"A quote is not closed, or a cell is too long ({fault}).") from None
