@@ -7,7 +7,6 @@ scaled multiplier. After each round of the optimiser, the shift absorbs the rema
 
 from __future__ import annotations
 
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +28,7 @@ from .derived import derived_model, free_name, sample_weights
 from .squares import BY_LENGTH
 
 _GROWTH = 10  # the factor by which the penalty weight grows in each round
-_MOST_ROUNDS = 16
+_MOST_ROUNDS, _MOST_FOLLOWED = 16, 16
 _JOINED = {"float64": 1e-6, "float32": 1e-3}  # the largest gap allowed, relative to the variable's size
 
 
@@ -44,10 +43,9 @@ class _Joint(NamedTuple):
 
 
 class Segments:
-    """The trials, cut into segments.
+    """The trials, cut into segments: `model` is the derived network, and `bound` its trials.
 
-    `model` and `bound` are the derived network and its trials. `own` has the indices of the user's packed values among
-    those of the derived network.
+    `own` has the indices of the user's packed values among those of the derived network.
     """
 
     def __init__(self, model: Model, bound: BoundTrials, samples: int, options: Options) -> None:
@@ -55,9 +53,8 @@ class Segments:
         network, trials = self._whole.network, bound.trials
         _refuse_unsuited(model, trials)
         _refuse_short(network, samples, trials)
-        given = tuple(sorted(trials.start))
-        edit = functools.partial(_add_joints, network=network, given=given)
-        self.model, (names, joints) = derived_model(model, ("shooting", given), edit)
+        key = "shooting", tuple(sorted(trials.start))
+        self.model, (names, joints) = derived_model(model, key, lambda net: _add_joints(net, network, key[1]))
 
         counts = np.maximum(-(-(trials.lengths - 1) // samples), 1)
         self._trial = trial = np.repeat(np.arange(trials.count), counts)
@@ -124,18 +121,20 @@ class Segments:
         return float(abs(self._gaps(packed) / packed[self._places.size]).max(initial=0))
 
     def joined(self, packed: np.ndarray) -> bool:
-        """Whether the gaps are small beside the variables' ranges, and also too small to matter.
-
-        The ranges come from the first guess, and a variable may be far smaller in some segments or after the fit.
-        """
+        """Whether the gaps are small beside the ranges of the first guess's run, and also too small to matter."""
         limit, gaps = _JOINED[self.model.dtype], self._gaps(packed)
         if not (abs(gaps) <= limit * packed[self._places.size]).all():
             return False
-        closed, loss = packed.copy(), self._loss_of_data(packed)
-        closed[self.starts] += gaps.ravel()
-        if abs(self._loss_of_data(closed) - loss) <= 10 * limit * abs(loss):
-            return True
-        return bool((abs(gaps) <= limit * self._local_sizes(packed)).all())
+        # A gap where a variable is tiny may show only some segments later, so follow it until it no longer counts.
+        closed, loss, local = packed.copy(), self._loss_of_data(packed), self._local_sizes(packed)
+        for _ in range(_MOST_FOLLOWED):
+            if not (wide := abs(gaps) > limit * local).any():
+                break
+            closed[self.starts] = closed[self.copies] = closed[self.starts] + (gaps * wide).ravel()
+            if not abs(self._loss_of_data(closed) - loss) <= 10 * limit * abs(loss):
+                return False
+            gaps = self._gaps(closed)
+        return True
 
     def tightened(self, packed: np.ndarray) -> np.ndarray:
         if packed[self._round] >= _MOST_ROUNDS:
@@ -164,10 +163,12 @@ class Segments:
         return score(self.model._executor, loose, self.bound, self._options).loss
 
     def _local_sizes(self, packed: np.ndarray) -> np.ndarray:
-        """Each variable's magnitude in the segment after each joint, or its overall size if that is smaller."""
+        """Each variable's magnitude at each joint, up to its range. One that swings through 0 has its amplitude."""
         states = _states(self.model._executor, self.bound, self._options, packed, self.bound.trials.samples)
-        local, sizes = np.fmax.reduce(abs(states), axis=1)[self._joined + 1], packed[self._places.size]
-        return np.where(local > 0, np.clip(local, np.finfo(packed.dtype).eps * sizes, sizes), sizes)
+        after, sizes = states[self._joined + 1], packed[self._places.size]
+        swings = (states > 1e-3 * sizes).any(axis=(0, 1)) & (states < -1e-3 * sizes).any(axis=(0, 1))
+        local = np.where(swings, np.fmax.reduce(abs(after), axis=1), abs(after[:, 0]))
+        return np.clip(local, np.finfo(packed.dtype).eps * sizes, sizes)
 
     def _gaps(self, packed: np.ndarray) -> np.ndarray:
         ends = _states(self.model._executor, self.bound, self._options, packed, 1)
@@ -178,10 +179,8 @@ class Segments:
         executor, trials = self._whole, self._whole_bound.trials
         clamp = trials.clamp
         for variable, target in _measured(executor.network).items():
-            guide = _interpolated(trials, target)
-            clamp[variable] = (
-                np.where(np.isnan(clamp[variable]), guide, clamp[variable]) if variable in clamp else guide
-            )
+            given = clamp.get(variable, np.nan)
+            clamp[variable] = np.where(np.isnan(given), _interpolated(trials, target), given)
         guided = executor.bind(trials.replace(clamp=clamp), scoring=False, packing=self._whole_bound.packing)
         run = _states(executor, guided, self._options, own, trials.samples)
         run[:, 0] = _states(executor, self._whole_bound.first_sample(), self._options, own, 1)[:, 0]
@@ -229,9 +228,8 @@ def _refuse_unsuited(model: Model, trials: Trials) -> None:
         f"integrate={network.integrate!r}": network.integrate in BY_LENGTH,
         "end= or step_distance=": trials.end or trials.step_distance,
     }
-    for what, present in obstacles.items():
-        if present:
-            raise DataError(f"shooting= cuts trials into segments, which it cannot do with {what}. Drop shooting=.")
+    if what := next((what for what, present in obstacles.items() if present), None):
+        raise DataError(f"shooting= cuts trials into segments, which it cannot do with {what}. Drop shooting=.")
 
 
 def _refuse_short(network: Description, samples: int, trials: Trials) -> None:

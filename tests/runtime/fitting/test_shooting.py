@@ -1,5 +1,7 @@
 """Multiple shooting."""
 
+import warnings
+
 import numpy as np
 import pytest
 import sympy as sp
@@ -7,6 +9,7 @@ from fitting.measurements import TIMES, TRIALS, curve, lorenz, rise
 from networks import assert_same_bits
 from numpy.testing import assert_allclose
 from scipy import stats
+from scipy.integrate import solve_ivp
 
 import dynamold as dm
 
@@ -79,3 +82,24 @@ def test_segments_join_where_a_variable_is_a_billionth_of_its_range():
 def test_segments_too_short_for_their_hidden_variables_are_refused():
     with pytest.raises(dm.DataError, match=r"3 readings and 3 free starting values.* shooting=4 at the least"):
         dm.train(*lorenz("x"), shooting=3)
+
+
+@pytest.mark.soak
+def test_gaps_where_a_hidden_predator_is_rare_do_not_pass_for_joined():
+    net, times = dm.Network("prey"), np.linspace(0, 20, 61)
+    a, b, c = (net.parameter(name, 1.0, scale="log") for name in "abc")
+    x, y = (net.state(name, net.parameter(f"{name}0", first, scale="log")) for name, first in (("x", 2.0), ("y", 1.0)))
+    x.dynamics, y.dynamics = (a - y) * x, (b * x - c) * y
+    net.observe("prey", x)
+    true = solve_ivp(lambda t, s: [(1 - s[1]) * s[0], (s[0] - 1) * s[1]], (0, 20), [2, 1], t_eval=times, rtol=1e-9).y[0]
+    model, trials = (
+        net.compile(),
+        dm.Trials(times=times, data={"prey": true + np.random.default_rng(3).normal(0, 0.6, 61)}),
+    )
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        fit = dm.train(model, trials, epochs=400, shooting=5)
+    if fit.status == "converged":
+        assert_allclose(model.loss(fit.params, trials), fit.losses[-1], rtol=1e-3)
+    else:
+        assert "before the segments had joined" in str(said[0].message)
