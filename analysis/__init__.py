@@ -20,7 +20,8 @@ from .dynamics.slow_points import SlowPoint, SlowPoints, slow_points
 from .plots.states import dendrogram
 from .reporting.page import report
 from .representations.geometry import Clusters, Projection, clusters, discriminants, principal_components
-from .uncertainty.estimates import Band, Uncertainty, uncertainty
+from .uncertainty.bands import Band
+from .uncertainty.estimates import Uncertainty, uncertainty
 from .uncertainty.profiles import Profile
 
 __all__ = [

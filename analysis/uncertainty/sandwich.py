@@ -13,11 +13,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...runtime.fitting.problem import Problem
+from .autoregression import Autoregression, closed_up, is_correlated, lagged_sums
 from .curvature import Inverse
 
 LEAST_RESIDUALS = 50
-_SIGNIFICANT = 2.33  # standard deviations: one-sided, at 1%
-_CORRECTIONS = 3
+_MOST_ROUNDS, _SETTLED = 8, 0.02
+_LEAST_FREEDOM = 2  # fewer would widen the errors severalfold, and gain next to no coverage
 
 
 def widened(problem: Problem, point: np.ndarray, inverse: Inverse, variance: float) -> tuple[Inverse, float | None]:
@@ -27,68 +28,58 @@ def widened(problem: Problem, point: np.ndarray, inverse: Inverse, variance: flo
     readings = problem.readings(point, LEAST_RESIDUALS)
     if sum(int(present.sum()) for _, present in readings.values()) < LEAST_RESIDUALS:
         return inverse, None
-    series = {at: _closed_up(residuals[..., None], present) for at, (residuals, present) in readings.items()}
-    seen = {at: _lagged_sums(own) for at, own in series.items() if _is_correlated(own)}
+    series = {at: closed_up(residuals[..., None], present) for at, (residuals, present) in readings.items()}
+    lengths = {at: present.sum(axis=1) for at, (_, present) in readings.items()}
+    seen = {at: lagged_sums(own, lengths[at]) for at, own in series.items() if is_correlated(own)}
     if not seen:
         return inverse, None
 
-    def jacobians(root: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    def jacobians(root: np.ndarray) -> Iterator[tuple[int, slice, np.ndarray, np.ndarray]]:
         """Yield J root as `series @ basis.mT`, where the basis spans only what each trial depends on."""
         for trials, entries, slopes in problem.jacobians(point):
             basis, local = np.linalg.qr(root[entries].mT)
             for at in seen:
-                yield at, _closed_up(slopes[at] @ local.mT[:, None], readings[at][1][trials]), basis
+                yield at, trials, closed_up(slopes[at] @ local.mT[:, None], readings[at][1][trials]), basis
 
-    # The fit absorbs the slowest part of the noise, so the residuals lack it. Each round adds that back.
-    root, sums = inverse.root, seen
-    for correction in range(_CORRECTIONS + 1):
-        if correction:
-            sums = {at: own.copy() for at, own in seen.items()}
-            for at, slopes, _ in jacobians(root):
-                sums[at] += variance * _lagged_sums(slopes)
-        spectra = {at: _spectrum(sums[at], int(readings[at][1].sum())) * sums[at][0] / seen[at][0] for at in seen}
-        filling = np.eye(root.shape[1])
-        for at, slopes, basis in jacobians(inverse.root):
+    def restored(root: np.ndarray) -> dict[int, np.ndarray]:
+        """The fit absorbs the slowest part of the noise, so the residuals lack it. Add that back to their sums."""
+        sums = dict(seen)
+        for at, trials, slopes, _ in jacobians(root):
+            sums[at] = sums[at] + variance * lagged_sums(slopes, lengths[at][trials])
+        return sums
+
+    def filling(spectra: dict[int, np.ndarray]) -> np.ndarray:
+        """JᵀΩJ, in the coordinates in which the textbook covariance is the identity."""
+        found = np.eye(inverse.root.shape[1])
+        for at, _, slopes, basis in jacobians(inverse.root):
             size = 2 * slopes.shape[1]
             excess = np.fft.irfft(np.fft.rfft(slopes, size, axis=1) * (spectra[at] - 1)[:, None, None], size, axis=1)
             plain, excess = (x[:, : size // 2].reshape(len(basis), -1, x.shape[-1]) for x in (slopes, excess))
-            filling += np.tensordot(basis @ (plain.mT @ excess), basis, ([0, 2], [0, 2]))
-        eigenvalues, vectors = np.linalg.eigh(filling)
-        root = inverse.root @ vectors * np.sqrt(np.maximum(eigenvalues, 1))  # it never narrows
-    return dataclasses.replace(inverse, root=root), max(float(own[1] / own[0]) for own in seen.values())
+            found += np.tensordot(basis @ (plain.mT @ excess), basis, ([0, 2], [0, 2]))
+        return found
 
-
-def _closed_up(array: np.ndarray, present: np.ndarray) -> np.ndarray:
-    """Move the readings of each series to its front, with zeros after. The array is `(trials, samples, units, any)`."""
-    order = np.argsort(~present, axis=1, kind="stable")
-    return np.take_along_axis(np.where(present[..., None], array, 0.0), order[..., None], axis=1).astype(float)
-
-
-def _is_correlated(series: np.ndarray) -> bool:
-    """Test the products of neighbours against their own spread, so that noise of uneven size does not pass."""
-    series = series / (abs(series).max() or 1)
-    products = series[:, 1:] * series[:, :-1]
-    return bool(products.sum() > _SIGNIFICANT * np.linalg.norm(products))
-
-
-def _lagged_sums(series: np.ndarray) -> np.ndarray:
-    """For each lag, sum the products of all readings that far apart."""
-    samples = series.shape[1]
-    return np.fft.irfft((abs(np.fft.rfft(series, 2 * samples, axis=1)) ** 2).sum(axis=(0, 2, 3)))[:samples]
-
-
-def _spectrum(sums: np.ndarray, count: int) -> np.ndarray:
-    """Fit an autoregression by Levinson's recursion, with its order by AIC. Return its correlations' transform."""
-    seen, samples = sums / sums[0], len(sums)
-    weights, left, best = np.zeros(0), 1.0, (math.inf, np.zeros(0))
-    for order in range(1, min(int(10 * math.log10(count)), max(samples // 4, 1)) + 1):
-        partial = (seen[order] - weights @ seen[order - 1 : 0 : -1]) / left
-        if (left := left * (1 - partial**2)) <= 0:
+    sums = textbook = restored(inverse.root)
+    largest = 1.0
+    for _ in range(_MOST_ROUNDS):
+        noise = {at: Autoregression.of(own, lengths[at], own[0, 0] / textbook[at][0, 0]) for at, own in sums.items()}
+        growth, axes = np.linalg.eigh(filling({at: own.spectrum() for at, own in noise.items()}))
+        growth = np.maximum(growth, 1)  # it never narrows
+        if growth[-1] < (1 + _SETTLED) * largest:
             break
-        weights = np.append(weights - partial * weights[::-1], partial)
-        if (score := count * math.log(left) + 2 * order) < best[0]:
-            best = score, weights
-    weights, correlations = best[1], np.append(seen, 0)
-    for lag in range(len(weights) + 1, samples):
-        correlations[lag] = weights @ correlations[lag - 1 : lag - 1 - len(weights) : -1]
-    return np.fft.hfft(correlations)[: samples + 1]
+        sums, largest = restored(inverse.root @ axes * np.sqrt(growth)), growth[-1]
+
+    # What was added back rests on the estimate itself, so it multiplies that estimate's error.
+    longer = filling({at: own.longer(sums[at][0, 0] / seen[at][0, 0]).spectrum() for at, own in noise.items()})
+    doubt = np.log(np.maximum((axes * (longer @ axes)).sum(axis=0), 1) / growth)
+    root = inverse.root @ axes * (np.sqrt(growth) * _allowance(doubt))
+    return dataclasses.replace(inverse, root=root), max(float(own[0, 1] / own[0, 0]) for own in seen.values())
+
+
+def _allowance(doubt: np.ndarray) -> np.ndarray:
+    """Student's 95% quantile over the normal one, for a variance whose logarithm has the standard error `doubt`.
+
+    By Satterthwaite's rule, it has 2 / doubt² degrees of freedom.
+    """
+    from scipy.special import stdtrit
+
+    return stdtrit(np.maximum(2 / (doubt**2 + 1e-12), _LEAST_FREEDOM), 0.975) / stdtrit(math.inf, 0.975)

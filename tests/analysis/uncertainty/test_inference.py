@@ -13,6 +13,7 @@ from scipy.signal import lfilter
 
 import dynamold as dm
 from dynamold.analysis import uncertainty
+from dynamold.analysis.uncertainty.autoregression import Autoregression, lagged_sums
 
 X = np.linspace(0, 2, 40)
 Y = 1 + X + np.random.default_rng(0).normal(0, 0.1, 40)
@@ -120,11 +121,26 @@ def test_correlated_residuals_get_the_true_covariance():
     assert "sandwich" in repr(found)
 
 
-@pytest.mark.soak
-def test_intervals_cover_the_truth_under_correlated_noise():
-    x, rng = np.linspace(0, 2, 500), np.random.default_rng(0)
-    rows = [fitted(x + wandering(rng, 0.9, x.shape), x).to_frame().loc["b"] for _ in range(60)]
-    assert sum(abs(row["estimate"] - 1) < 1.96 * row["error"] for row in rows) >= 51
+@pytest.mark.parametrize(("count", "repeats"), [(60, 150), pytest.param(200, 400, marks=pytest.mark.soak)])
+def test_intervals_cover_the_truth_under_correlated_noise_and_are_not_needlessly_wide(count, repeats):
+    x, rng = np.linspace(0, 2, count), np.random.default_rng(0)
+    fits = [fitted(x + wandering(rng, 0.9, x.shape), x) for _ in range(repeats)]
+    misses, errors = np.array([(found._at.values[1] - 1, found.errors["b"]) for found in fits]).T
+    assert 0.9 < np.mean(abs(misses) < 1.96 * errors) < 0.99
+    assert np.median(errors) < 2 * misses.std()
+
+
+def test_an_autoregression_recovers_its_spectrum_from_short_series():
+    weights, rng = [1, -1.2, 0.35], np.random.default_rng(0)
+    series = lfilter([1], weights, rng.normal(size=(4000, 112)))[:, 100:, None, None]
+    lengths = np.full((4000, 1), 12)
+    found = np.fft.irfft(Autoregression.of(lagged_sums(series, lengths), lengths, 1).spectrum())[:12]
+    true = np.correlate(*[lfilter([1], weights, np.eye(1, 200)[0])] * 2, "full")[199:211]
+    assert_allclose(found, true / true[0], atol=0.03)
+
+
+def test_the_default_noise_has_the_interval_of_chi_squared():
+    assert_allclose(fitted().interval("y.std", 0.9), (38 * ordinary()[1] / stats.chi2.isf([0.05, 0.95], 38)) ** 0.5)
 
 
 def subjects(count, correlation):

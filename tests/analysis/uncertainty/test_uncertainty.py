@@ -209,10 +209,10 @@ def test_the_report_has_the_errors_and_the_held_out_residuals(tmp_path):
     assert "Shift with half the step" in page
 
 
-def test_intervals_cover_the_truth(request):
-    count, least, most = (400, 0.92, 0.98) if request.config.getoption("--soak") else (20, 0.8, 1)
-    shares = runpy.run_path(str(ROOT / "experiments/coverage_study.py"))["coverage"](count)["covered"]
-    assert shares.between(least, most).all()
+@pytest.mark.soak
+def test_intervals_cover_the_truth():
+    shares = runpy.run_path(str(ROOT / "experiments/coverage_study.py"))["coverage"](400)["covered"]
+    assert shares.between(0.92, 0.98).all()
 
 
 def scalar_model(define):

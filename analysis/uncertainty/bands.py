@@ -1,10 +1,9 @@
-"""What follows from the estimates: expressions of them, and the range of a new measurement."""
+"""Confidence bands around a fitted run, and the range of a new measurement."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -13,47 +12,52 @@ from ...dsl import values
 from ...dsl.description import Description
 from ...dsl.exceptions import DataError
 from ...dsl.measurements import distributions as family
-from ...dsl.symbols import Named, ParameterSymbol
+from ...dsl.symbols import ParameterSymbol
 from ...runtime.data.trials import Trials
+from ...runtime.execution.executor import Options
 from ...runtime.fitting.derived import derived_model, free_name
+from ...runtime.fitting.sensitivities import of_quantity
 from ...runtime.model import Network
 from ...runtime.training.fit import Fit
+from .optimum import Optimum
 
 Edges = tuple[np.ndarray, np.ndarray]
 
 
-def linearised(expr: sp.Expr, params: Mapping[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Evaluate an expression of parameters and its derivative with respect to each, entry by entry."""
-    expr = expr.replace(lambda node: isinstance(node, Named), lambda node: node.args[1])
-    symbols = sorted(expr.free_symbols, key=str)
-    if others := [str(x) for x in symbols if not (isinstance(x, ParameterSymbol) and x.name in params)]:
-        raise DataError(
-            f"The expression reads {values.listed(others)}, and an interval needs one of the fit's parameters alone. "
-            "For a quantity that changes in time, declare it with net.output and use .band."
-        )
-    if len(shapes := {params[x.name].shape for x in symbols if params[x.name].size > 1}) > 1:
-        raise DataError(f"The expression has parameters of the shapes {sorted(shapes)}. Use one shape, and scalars.")
-    shape, formulas = next(iter(shapes), ()), [expr, *map(expr.diff, symbols)]
-    found = np.zeros((len(formulas), *shape))
-    for index in np.ndindex(shape):
-        at = {x: sp.Float(params[x.name][index] if params[x.name].size > 1 else params[x.name].item()) for x in symbols}
-        try:
-            found[(slice(None), *index)] = [float(formula.xreplace(at)) for formula in formulas]
-        except TypeError:
-            raise DataError(f"{values.shown(expr)} has no real value and slope at the estimates.") from None
-    return found[0], {x.name: slope for x, slope in zip(symbols, found[1:], strict=True)}
+class Band(NamedTuple):
+    """A pointwise confidence or prediction band for a group's activations, as returned by `Uncertainty.band`.
+
+    Attributes:
+        t: The sample times, as in `Run.t`.
+        estimate: The activations with the fitted parameters, of shape `(trials, samples, units)`.
+        lower: The lower edge of the band, in the same shape.
+        upper: The upper edge of the band, in the same shape.
+    """
+
+    t: np.ndarray
+    estimate: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
 
 
-def is_log_linear(expr: sp.Expr, network: Description) -> bool:
-    """Whether it is a product of powers of log-scale parameters, so that its logarithm is linear in theirs."""
-    powers = [factor.as_base_exp() for factor in sp.Mul.make_args(expr) if not factor.is_number]
-    return all(
-        isinstance(base, ParameterSymbol) and network.parameters[base.name].scale == "log" and power.is_number
-        for base, power in powers
-    )
+def band(at: Optimum, name: str, trials: Trials, level: float, prediction: bool) -> Band:
+    fit, critical = at.fit, at.critical(level)
+    noise = _observed(at.network, name) if prediction else None
+    run = fit.model.simulate(fit.params, trials, threads=at.threads)
+    centre = run[name]
+    slopes, places = of_quantity(fit.model, fit.params, trials, name, Options(threads=at.threads))
+    entries = np.broadcast_to(at.entry_of[places], (len(centre), places.shape[1]))
+    reach = np.empty(centre.shape)
+    for trial, own in enumerate(entries):
+        by_step = slopes[trial, : centre.shape[1]][..., own >= 0] * at.units[own[own >= 0]]
+        reach[trial] = critical * at.deviation(by_step, own[own >= 0])
+    if noise is None:
+        return Band(run.t, centre, centre - reach, centre + reach)
+    given, normal = _arguments(fit, trials, name, noise, centre), critical * math.sqrt(at.variance)
+    return Band(run.t, centre, *_predicted(noise, given, centre, reach, level, normal))
 
 
-def observed(network: Description, name: str) -> family.Distribution:
+def _observed(network: Description, name: str) -> family.Distribution:
     if name not in network.observations or isinstance(network.observations[name], family.Categorical):
         raise DataError(
             f"A prediction band needs a number whose noise is declared, and {values.shown(name)} is not one. Declare "
@@ -62,7 +66,7 @@ def observed(network: Description, name: str) -> family.Distribution:
     return network.observations[name]
 
 
-def arguments(fit: Fit, trials: Trials, name: str, own: family.Distribution, centre: np.ndarray) -> list[Any]:
+def _arguments(fit: Fit, trials: Trials, name: str, own: family.Distribution, centre: np.ndarray) -> list[Any]:
     """Evaluate a distribution's arguments along a run, whose `run[name]` is `centre`."""
 
     def declare(net: Network, argument: sp.Expr) -> str:
@@ -86,7 +90,7 @@ def arguments(fit: Fit, trials: Trials, name: str, own: family.Distribution, cen
     return list(map(value, own._arguments))
 
 
-def predicted(
+def _predicted(
     own: family.Distribution, given: list[Any], centre: np.ndarray, reach: np.ndarray, level: float, normal: float
 ) -> Edges:
     """Add the noise's reach on each side to that of the estimate, in quadrature. That is exact for normal noise.
