@@ -6,8 +6,19 @@ Matplotlib's global style. docs/guides/plots.md shows them.
 
 from .curves import activations, loss
 from .diagram import wiring
+from .fitted import measurements
 from .fitting import profile, starts
 from .matrices import spectrum, weights
 from .portraits import phase_portrait
 
-__all__ = ["activations", "loss", "phase_portrait", "profile", "spectrum", "starts", "weights", "wiring"]
+__all__ = [
+    "activations",
+    "loss",
+    "measurements",
+    "phase_portrait",
+    "profile",
+    "spectrum",
+    "starts",
+    "weights",
+    "wiring",
+]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence, Sized
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from ...dsl import values
 from ...dsl.exceptions import DataError
 from ...dsl.groups import Inputs
+from ...dsl.measurements.distributions import Categorical
 from ...runtime.data.trials import Trials
 from ...runtime.execution.runs import Run
 from ...runtime.training.fit import Fit
@@ -51,10 +52,10 @@ def loss(fit: Fit | Sequence[Fit], ax: Axes | None = None) -> Axes:
         style: dict[str, Any] = {"color": palette.colour(0 if crowd else index), "alpha": 0.4 if crowd else 1}
         name = f"seed {one.seed}" if seeded else f"fit {index}"
         label = "training" if len(fits) == 1 else f"{len(fits)} fits" if crowd else name
-        _line(ax, np.arange(len(one.losses)), one.losses, label=None if crowd and index else label, **style)
+        line(ax, np.arange(len(one.losses)), one.losses, label=None if crowd and index else label, **style)
         if one.validation:
             style |= {"color": palette.VERMILION} if len(fits) == 1 else {}
-            _line(ax, *np.array(sorted(one.validation.items())).T, linestyle=_DASHED, **style)
+            line(ax, *np.array(sorted(one.validation.items())).T, linestyle=_DASHED, **style)
     if held_out := any(one.validation for one in fits):
         ax.plot([], [], linestyle=_DASHED, color=palette.GREY if len(fits) > 1 else palette.VERMILION, label="held out")
     shown = np.concatenate([np.append(one.losses, list(one.validation.values())) for one in fits])
@@ -87,7 +88,7 @@ def activations(
     units: int | Sequence[int] | None = None,
     target: Any = None,
 ) -> Axes:
-    """Plot one group over time, with its targets dashed, or as rings for a short discrete run.
+    """Plot one group or output over time, with its targets dashed, or as rings if observed or in a short discrete run.
 
     A fit is run without noise, and the plot shows the quantity that its error compares with a target: the activation,
     output or velocity. For a run, the plot shows activations.
@@ -95,7 +96,8 @@ def activations(
     Args:
         source: A `Fit`, or a `Run` from `model.simulate`.
         ax: The Matplotlib axes to draw on. By default, a new figure is made.
-        group: The name of the group. The default is a fit's first group with a target, or else the last group.
+        group: The name of a group, an output or an observed quantity. The default is a fit's first observed quantity
+            or group with a target, or else the last group, or else the first output.
         trials: For a fit, the `Trials` to run, such as a test set. The default is the fit's own.
         trial: The trials to show: an index or a label, or a list of them. The default is up to four, evenly spaced.
         units: The units to show: an index, or a list of them. The default is the first seven, among those with targets
@@ -110,40 +112,37 @@ def activations(
             or a fit has no trials and none are given.
     """
     if isinstance(source, Fit):
-        trials = source.trials if trials is None else trials
-        if not isinstance(trials, Trials):
-            came = "The fit was saved without trials" if trials is None else f"trials is {values.shown(trials)}"
-            raise DataError(f"{came}. Pass trials=dm.Trials(...).")
-        network = source.model._description
-        _require_groups(network.groups)
+        trials, network = trials_to_run(source, trials), source.model._description
         compared = comparisons(network)
         if group is None:
-            group = compared[0].group if compared else [g for g in network.groups if g not in network.synaptic][-1]
-        shape = network.shape(values.one_of(group, network.groups, "group"))
+            others = [name for name in network.groups if name not in network.synaptic][::-1]
+            group = next(iter([*network.observations, *(c.group for c in compared), *others, *network.outputs]), "")
+        shape = network.shape(values.one_of(group, network.sizes, "group"))
         count, samples, labels = trials.count, trials.samples, trials.labels
     elif isinstance(source, Run):
         if trials is not None:
             raise DataError(
                 "trials= applies only to a fit, and this is a run. Drop trials=, and pass any targets as target=."
             )
-        _require_groups(source.a)
-        group = values.one_of(list(source.a)[-1] if group is None else group, source.a, "group")
-        (count, samples), shape, labels = source.a[group].shape[:2], source.a[group].shape[2:], source.labels
+        group = next(iter([*list(source.a)[::-1], *source.outputs]), "") if group is None else group
+        whole = source[values.one_of(group, source.a | source.outputs, "group")]
+        (count, samples), shape, labels = whole.shape[:2], whole.shape[2:], source.labels
     else:
         raise DataError(f"The source is {values.shown(source)}. Pass a fit, or what model.simulate returns.")
 
     # A readable plot has several units of one trial, or one unit of several trials.
     size = math.prod(shape)
     columns = list(range(min(size, MOST_NAMED))) if units is None else _chosen(units, "units", size)
-    rows = palette.spaced(count, max(1, 4 // len(columns))) if trial is None else _trials(trial, labels, count)
+    rows = palette.spaced(count, max(1, 4 // len(columns))) if trial is None else chosen_trials(trial, labels, count)
     quantity, wanted, final = "activation", None, False
     stepped = isinstance(source, Fit) and source.model.discrete and samples <= _MOST_DOTS
     if isinstance(source, Run):
-        times, shown = source.t[rows] if source.t.ndim > 1 else source.t, source.a[group][rows]
+        times, shown = source.t[rows] if source.t.ndim > 1 else source.t, whole[rows]
+        quantity = quantity if group in source.a else "value"
     else:
-        compared = of_group(compared, group)
+        compared = [] if group in network.observations else of_group(compared, group)
         times, shown, wanted = simulated(source, trials[rows], group, compared)  # type: ignore[index]
-        quantity = "value" if isinstance(network.groups[group], Inputs) else quantity
+        quantity = "value" if group in network.outputs or isinstance(network.groups[group], Inputs) else quantity
         quantity, final = compared[0].quantity if compared else quantity, network.integrate == "final"
         # Units without targets can have a much larger range, which would dwarf those with targets.
         if units is None and wanted is not None and np.isfinite(wanted).any():
@@ -164,6 +163,8 @@ def activations(
     hollow: dict[str, Any] = {"linewidth": 1, "markerfacecolor": "none", "markeredgewidth": 0.8}
     rings: dict[str, Any] = {"linestyle": "none", "marker": "o", "markersize": 7}
     dashes: dict[str, Any] = {"linestyle": _DASHED}
+    if observed := isinstance(source, Fit) and group in network.observations:
+        dashes = rings | {"markersize": 4}
     for index, (row, unit) in enumerate(np.ndindex(len(rows), len(columns))):
         column, colour = columns[unit], palette.colour(index % MOST_NAMED)
         place = ", ".join(map(str, np.unravel_index(column, shape)))
@@ -175,15 +176,21 @@ def activations(
         if not stepped and 1 < len(rows) * len(columns) <= MOST_NAMED:
             # Lines often coincide. Staggered marks show each, and tell them apart without colour.
             marks = {"marker": palette.marker(index), "markersize": 4, "stagger": index / (len(rows) * len(columns))}
-        _line(ax, times[row], shown[row, :, column], color=colour, label=label, **marks)
+        line(ax, times[row], shown[row, :, column], color=colour, label=label, **marks)
         if wanted is not None:
             aim = wanted[row, :, column]
             if final:
                 aim = np.where(np.arange(len(aim)) == np.isfinite(shown[row, :, column]).sum() - 1, aim, np.nan)
             colour = palette.BLACK if len(rows) * len(columns) == 1 else colour
-            _line(ax, times[row], aim, color=colour, **hollow | (rings if stepped else dashes))
+            line(ax, times[row], aim, color=colour, **hollow | (rings if stepped else dashes))
     if wanted is not None and np.isfinite(wanted).any():
-        ax.plot([], [], color=palette.BLACK, label="target", **hollow | (rings if final or stepped else dashes))
+        ax.plot(
+            [],
+            [],
+            color=palette.BLACK,
+            label="measured" if observed else "target",
+            **hollow | (rings if final or stepped else dashes),
+        )
     parts = [(len(columns), shown.shape[2], "units" if len(shape) == 1 else "entries"), (len(rows), count, "trials")]
     if part := ", ".join(f"{some} of {whole:,} {what}" for some, whole, what in parts if some < whole):
         ax.set_title(part, loc="right", fontsize="small", color=palette.GREY)
@@ -196,10 +203,14 @@ def activations(
 def simulated(
     fit: Fit, trials: Trials, group: str, compared: list[Comparison]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    """Run the fit, and return the times, the group's compared quantity and its target."""
+    """Run the fit, and return the times, the compared quantity of a group or an output, and its target."""
     run = fit.model.simulate(fit.params, trials, noise=False, strict=False)
     if not compared:
-        return run.t, run.a[group], None
+        law = fit.model._description.observations.get(group)
+        seen = trials.data[group][:, : run.t.shape[-1]] if law and group in trials.data else None
+        if seen is not None and isinstance(law, Categorical):
+            seen = np.where(np.isnan(seen), np.nan, seen == np.arange(run[group].shape[2]))
+        return run.t, run[group], seen
     first = compared[0]
     if first.unit is None:
         shown, wanted = np.broadcast_arrays(*(evaluate(x, run, trials, fit) for x in (first.value, first.target)))
@@ -223,7 +234,7 @@ def _thinned(y: np.ndarray) -> np.ndarray:
     return np.unique(np.r_[0, np.minimum(inner, len(y) - 1), len(y) - 1])
 
 
-def _line(ax: Axes, x: np.ndarray, y: np.ndarray, stagger: float | None = None, **style: Any) -> None:
+def line(ax: Axes, x: np.ndarray, y: np.ndarray, stagger: float | None = None, **style: Any) -> None:
     """Plot a line. With `stagger`, from 0 to 1, it has four markers, shifted by that fraction of their spacing."""
     kept = _thinned(y)
     # Matplotlib cannot scale an axis to values near overflow, which a diverging run passes through.
@@ -239,9 +250,11 @@ def _line(ax: Axes, x: np.ndarray, y: np.ndarray, stagger: float | None = None, 
     ax.plot(x, y, linewidth=style.pop("linewidth", 1.5), **style)
 
 
-def _require_groups(groups: Sized) -> None:
-    if not len(groups):
-        raise DataError("There is no group whose activations could be drawn. For an output, plot run[name] over run.t.")
+def trials_to_run(fit: Fit, given: Any) -> Trials:
+    if not isinstance(trials := fit.trials if given is None else given, Trials):
+        came = "The fit was saved without trials" if trials is None else f"trials is {values.shown(trials)}"
+        raise DataError(f"{came}. Pass trials=dm.Trials(...).")
+    return trials
 
 
 def _chosen(given: Any, what: str, count: int) -> list[int]:
@@ -250,7 +263,7 @@ def _chosen(given: Any, what: str, count: int) -> list[int]:
     return [values.whole(index, f"An index in {what}=", -count, count - 1) % count for index in indices]
 
 
-def _trials(given: Any, labels: Sequence[str] | None, count: int) -> list[int]:
+def chosen_trials(given: Any, labels: Sequence[str] | None, count: int) -> list[int]:
     def index(one: Any) -> Any:
         if not (labels and isinstance(one, str)):
             return one

@@ -13,7 +13,7 @@ from ...dsl.description import Description
 from ...dsl.events import Event
 from ...dsl.exceptions import DataError
 from ...dsl.expressions import nodes
-from ...dsl.groups import Group, Inputs, Layer, Variable
+from ...dsl.groups import Group, Inputs, Layer, Units, Variable
 from ...dsl.symbols import DataSymbol, Quantity
 from ...runtime.model import Model
 from ...runtime.training.fit import Fit
@@ -100,7 +100,7 @@ def has_direct_links(network: Description) -> bool:
 def kind(group: Group) -> str:
     """Describe the kind of a group in a word or two."""
     if isinstance(group, Variable):
-        return "units" if group._host is None else f"state of {group._host}"
+        return f"state of {group._host}" if group._host else "units" if isinstance(group, Units) else "state"
     if isinstance(group, Event):
         return "events"
     return "inputs" if isinstance(group, Inputs) else "layer"

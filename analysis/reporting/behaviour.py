@@ -10,6 +10,7 @@ import numpy as np
 
 from ...dsl.groups import Inputs
 from ...runtime.data.trials import Trials
+from ...runtime.execution.runs import Run
 from ...runtime.training.fit import Fit
 from .. import plots
 from ..automata.alphabets import driving
@@ -45,9 +46,8 @@ def behaviour(fit: Fit) -> Iterator[Block]:
         fit, fit.trials, min(trials.samples, _STEPS_SHOWN) if fit.model.discrete else trials.samples
     )
 
-    if run.events and not diverged:
-        counts = [(name, f"{len(each):,}", f"{each['unit'].nunique():,}") for name, each in run.events.items()]
-        yield table(("Event", "Firings", "Units that fire"), counts, f"The events in the training trials{part}.")
+    if not diverged:
+        yield from events(run, part)
 
     rows = []
     for group in dict.fromkeys(comparison.group for comparison in compared):
@@ -58,6 +58,12 @@ def behaviour(fit: Fit) -> Iterator[Block]:
     if rows and not diverged:
         caption = f"The root mean square of the distance from the target, on the training trials{part}."
         yield table(("Distance from target", "Throughout", "At the end"), rows, caption)
+
+
+def events(run: Run, part: str) -> Iterator[Block]:
+    if run.events:
+        counts = [(name, f"{len(each):,}", f"{each['unit'].nunique():,}") for name, each in run.events.items()]
+        yield table(("Event", "Firings", "Units that fire"), counts, f"The events in the training trials{part}.")
 
 
 def _root_mean_square(deviations: np.ndarray) -> str:

@@ -97,12 +97,25 @@ def attempt(what: str, blocks: Callable[..., Iterable[Block]], *arguments: Any) 
     try:
         yield from blocks(*arguments)
     except Exception as problem:  # whatever went wrong, the rest of the report is still worth having
-        yield _failure(what, problem)
+        yield failure(what, problem)
 
 
-def _failure(what: str, problem: Exception) -> Failure:
+def failure(what: str, problem: Exception) -> Failure:
     reason = str(problem) if isinstance(problem, DynamoldError) else f"{type(problem).__name__}: {problem}"
     return Failure(f"{what} failed. {shortened(reason, 800)}")
+
+
+def rendered(template: str, **content: Any) -> str:
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template(template).render(**content)
 
 
 def number(value: float, digits: int = 4) -> str:
@@ -126,7 +139,14 @@ def picture(caption: str, draw: Callable[[Axes], Any], height: float = 3.3, wide
     try:
         return Picture(caption, _drawn(draw, NARROW, height), _drawn(draw, WIDE, height) if wide else None)
     except Exception as problem:  # the rest of its section does not depend on it
-        return _failure(f"The picture “{caption.rstrip('.')}”", problem)
+        return failure(f"The picture “{caption.rstrip('.')}”", problem)
+
+
+def figure(caption: str, fill: Callable[[Figure, float], Any]) -> Picture:
+    """Make a picture that lays itself out, and sets its own height, for the width that it is given."""
+    return Picture(
+        caption, _data_url(lambda own: fill(own, NARROW), NARROW, 1), _data_url(lambda own: fill(own, WIDE), WIDE, 1)
+    )
 
 
 def panels(caption: str, draw: Callable[[list[Axes]], Any], count: int) -> Picture:

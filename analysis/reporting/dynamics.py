@@ -73,14 +73,16 @@ class _Finding:
         return f" with {self.condition}" if str(self.condition) else ""
 
 
-def dynamics(fit: Fit, book: Codebook | None = None) -> Iterator[Block]:
+def dynamics(fit: Fit, book: Codebook | None = None, notable_only: bool = False) -> Iterator[Block]:
+    """With `notable_only`, yield nothing if there can be no search, or the state simply settles to one point."""
     model, size = fit.model, sum(fit.model.variables.values())
-    if obstacle := _obstacle(fit, size):
-        yield Note(obstacle)
+    if reason := _obstacle(fit):
+        if notable_only:
+            return
+        yield Note(reason)
         yield from attempt("The projection of the trials", trajectories, fit, [])
         return
     fit, caveat_blocks = of_one_row(fit, model._system.velocities.values())
-    yield from caveat_blocks
     if fit.trials is None:
         chosen = [Condition({name: np.zeros(units) for name, units in driving(model).items()}, {})]
         why = f"{NO_TRIALS}, so the inputs are held at zero." * bool(driving(model))
@@ -91,6 +93,9 @@ def dynamics(fit: Fit, book: Codebook | None = None) -> Iterator[Block]:
     failures: list[Block] = []
     for condition in chosen:
         failures += attempt("The search for fixed points", _search, fit, _Finding(condition), findings)
+    if notable_only and not failures and all(finding.plain for finding in findings):
+        return
+    yield from caveat_blocks
     if findings:
         yield Text(f"{why} {_search_summary(findings)}".strip())
         yield from _tables(fit, findings)
@@ -111,8 +116,8 @@ def dynamics(fit: Fit, book: Codebook | None = None) -> Iterator[Block]:
         )
 
 
-def _obstacle(fit: Fit, size: int) -> str | None:
-    system = fit.model._system
+def _obstacle(fit: Fit) -> str | None:
+    system, size = fit.model._system, sum(fit.model.variables.values())
     if not size:
         return "The network has no units with state, so it has no fixed points or cycles."
     if system.jumps:

@@ -1,117 +1,119 @@
-"""The section on a fit with few parameters: their standard errors, and the residuals."""
+"""The estimates of a fit with few parameters, and their standard errors."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
-import sympy as sp
 
 from ...dsl.exceptions import DataError, DeclarationError
-from ...runtime.data.trials import Trials
-from ...runtime.execution.executor import Options
-from ...runtime.fitting.residuals import Residuals
-from ...runtime.fitting.squares import NotSumOfSquares, Square, penalties, squares
+from ...runtime.fitting.squares import NotSumOfSquares, squares
 from ...runtime.training.fit import Fit
 from ...runtime.training.optimizers import Search
-from ..plots import palette
 from ..uncertainty.estimates import Uncertainty
-from .blocks import Block, Note, Text, number, picture, table
+from ..uncertainty.expressions import around
+from ..uncertainty.optimum import Optimum
+from .blocks import Block, Failure, Note, Table, Text, failure, number, table
+from .parameters import parameter_rows
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+MOST_WEIGHTS = 50  # a network with connections and more trained values than this has no estimates
+_STRONG = 0.9
 
-MOST_VALUES = 50
-_MOST_PICTURES, _MOST_DOTS, _STRONG = 4, 2000, 0.9
+Assessment = Uncertainty | Note | Failure | None
 
 
-def estimates(fit: Fit) -> Iterator[Block]:
-    """Describe the estimates of a small fit. The weights of a network that was trained on a task get no section."""
-    network = fit.model._description
-    count = fit.model._packing_for(fit.params).moving(fit._progress.settings.fixed).sum()
-    for_a_task = network.connections and not isinstance(fit.optimizer, Search)
-    if for_a_task or not 0 < count <= MOST_VALUES or fit.trials is None or fit.failure:
-        return
+def trained_values(fit: Fit) -> int:
+    return int(fit.model._packing_for(fit.params).moving(fit._progress.settings.fixed).sum())
+
+
+def assessed(fit: Fit) -> Assessment:
+    """Return the uncertainty, or why there is none. The weights of a network that learned a task get neither."""
+    network, count = fit.model._description, trained_values(fit)
+    for_a_task = network.connections and (count > MOST_WEIGHTS or not isinstance(fit.optimizer, Search))
+    if for_a_task or not count or fit.failure:
+        return None
     try:
-        found = [] if network.likelihoods else squares(network)[0]
+        least_squares = not network.likelihoods and bool(squares(network))
     except NotSumOfSquares:
-        found = []
-    if not found and network.integrate != "sum":
-        return
+        least_squares = False
+    if not least_squares and network.integrate != "sum":
+        return None
+    if fit.trials is None:
+        return Note("The fit was saved without its trials, so there are no standard errors.")
     try:
-        u = Uncertainty(fit, not found, None, None)
+        return Uncertainty(fit, not least_squares, None, None)
     except (DataError, DeclarationError) as refusal:
-        yield Note(f"There are no standard errors. {refusal}")
+        return Note(f"There are no standard errors. {refusal}")
+    except Exception as problem:  # the rest of the page does not depend on them
+        return failure("The standard errors", problem)
+
+
+def estimates(fit: Fit, u: Assessment) -> Iterator[Block]:
+    if not isinstance(u, Uncertainty):
+        yield from [u] if u else []
+        if rows := parameter_rows(fit):
+            yield table(("Parameter", "Shape", "Values"), rows)
         return
-    yield Text(
-        f"The residuals are autocorrelated ({u.autocorrelation:.2f}), so a sandwich estimate has widened the errors."
-        if u.autocorrelation is not None
-        else f"The standard errors assume independent noise of equal variance, and have {u.degrees_of_freedom:,} "
-        "degrees of freedom."
-        if found
-        else "The standard errors assume independent observations, from the declared distributions."
-        if network.observations
-        else "The standard errors hold only if the loss is a negative log-likelihood."
-    )
     yield from (Note(note, alarming=True) for note in u.notes)
-    rows = [
-        (name, number(estimate, 5), number(error, 2) if np.isfinite(error) else "none", remark)
-        for name, estimate, error, remark in u.to_frame().itertuples()
-    ]
-    columns = 4 if any(remark for *_, remark in rows) else 3
-    yield table(("Parameter", "Estimate", "Standard error", "Remark")[:columns], [row[:columns] for row in rows])
+    yield from _by_rows(u._at)
+    yield from _shared(u._at)
+    held = [(name, shown.removesuffix(" (fixed)")) for name, _, shown in parameter_rows(fit) if name not in u.errors]
+    if held:
+        yield table(("Held fixed", "Value"), held)
     correlations = u.correlations
     names, matrix = correlations.index, correlations.to_numpy()
-    if strong := [
-        (names[i], names[j], number(matrix[i, j], 3)) for i, j in np.argwhere(np.triu(abs(matrix) > _STRONG, 1))
-    ]:
-        yield table(
-            ("Parameter", "Other parameter", "Correlation"),
-            strong,
-            "The data separate these pairs of estimates only poorly.",
-        )
-    # A single run of a chaotic record would not show the quality of the fit.
-    if found and not fit._progress.settings.shooting:
-        yield from _residuals(fit, found)
+    pairs = sorted(np.argwhere(np.triu(abs(matrix) > _STRONG, 1)).tolist(), key=lambda pair: -abs(matrix[tuple(pair)]))
+    if strong := [f"{names[i]} and {names[j]} ({number(matrix[i, j], 3)})" for i, j in pairs]:
+        more = f", and {len(strong) - 6:,} more pairs" * (len(strong) > 6)
+        yield Text(f"The data separate these strongly correlated estimates only poorly: {'; '.join(strong[:6])}{more}.")
 
 
-def _residuals(fit: Fit, found: list[Square]) -> Iterator[Block]:
-    sets = {"training": fit.trials, "held out": fit._held_out}
-    dots = {name: _dots(fit, trials) for name, trials in sets.items() if trials is not None}
-    drawn = [at for at, penalty in enumerate(penalties(found)) if not penalty][:_MOST_PICTURES]
-    for at in drawn:
-        own = {name: each[at] for name, each in dots.items()}
-        sizes = [f"{number(np.sqrt(np.mean(r**2)), 3)} ({name})" for name, (_, r) in own.items() if len(r)]
-        what = palette.shortened(_PositiveFirst().doprint(found[at].root).replace(" - ", " − "), 60)
-        if sizes:
-            caption = f"The residuals {what}, with a root mean square of {' and '.join(sizes)}."
-            yield picture(caption, partial(_draw, own), 2.6, wide=len(drawn) == 1)
+def _basis(at: Optimum) -> str:
+    if at.autocorrelation is not None:
+        return f"The residuals are autocorrelated ({at.autocorrelation:.2f}), so a sandwich estimate widens the errors."
+    if np.isfinite(at.freedom):
+        return f"The errors assume independent noise of equal variance, and have {at.freedom:,} degrees of freedom."
+    if at.network.likelihoods:
+        return "The errors assume independent observations, from the declared distributions."
+    return "The errors hold only if the loss is a negative log-likelihood."
 
 
-class _PositiveFirst(sp.StrPrinter):
-    """Prints `y.a - seen`, where SymPy's alphabetical order gives `-seen + y.a`."""
-
-    def _as_ordered_terms(self, expr: sp.Expr, order: str | None = None) -> list[sp.Expr]:
-        return sorted(expr.as_ordered_terms(), key=lambda term: term.could_extract_minus_sign())
-
-
-def _dots(fit: Fit, trials: Trials) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each square, return the times and values of its residuals, without the samples' weights."""
-    packed, bound = fit.model._load(fit.params, trials, scoring=True)
-    residuals = Residuals(fit.model, bound, bound.packing.moving(()))
-    times = np.broadcast_to(trials.times, (trials.count, trials.samples))[:, :, None]
-    return [
-        (np.broadcast_to(times, r.shape)[weight > 0], r[weight > 0] / weight[weight > 0])
-        for r, weight in zip(residuals.values(packed, Options()), residuals.weights(), strict=True)
-    ]
+def _error(at: Optimum, row: int) -> str:
+    if not at.inside[row]:
+        return "on a bound"
+    return "not identified" if at.unidentified[row] else number(at.errors[row], 2)
 
 
-def _draw(dots: dict[str, tuple[np.ndarray, np.ndarray]], ax: Axes) -> None:
-    ax.axhline(0, color=palette.FAINT)
-    for index, (name, (times, residuals)) in enumerate(dots.items()):
-        shown = palette.spaced(len(times), _MOST_DOTS)
-        ax.plot(times[shown], residuals[shown], ".", color=palette.colour(index), label=name if len(dots) > 1 else None)
-    ax.set(xlabel="time", ylabel="residual")
-    palette.legend(ax)
+def _shared(at: Optimum) -> Iterator[Block]:
+    limits = at.problem.lower[: len(at.values)], at.problem.upper[: len(at.values)]
+    lower, upper = np.clip(around(at.values, at.critical(0.95) * at.errors, at.logarithmic), *limits)
+    with np.errstate(all="ignore"):  # enough digits to reach the error's second
+        precision = np.clip(np.nan_to_num(np.log10(abs(at.values) / at.errors) + 2), 4, 10)
+    rows = []
+    for row, (name, entry) in enumerate(at.entries.items()):
+        if not at.network.parameters[entry.parameter].by:
+            known = at.inside[row] and not at.unidentified[row]
+            digits = int(precision[row])
+            low, high = at.noise_interval(name, 0.95) or (lower[row], upper[row])
+            ends = f"{number(low, digits)} to {number(high, digits)}" if known else ""
+            rows.append((name, number(at.values[row], digits), _error(at, row), ends))
+    if rows:
+        caption = f"{_basis(at)} The intervals are approximate: uncertainty(fit).interval profiles them."
+        yield table(("Parameter", "Estimate", "Standard error", "95% interval"), rows, caption)
+    else:
+        yield Text(_basis(at))
+
+
+def _by_rows(at: Optimum) -> Iterator[Table]:
+    """For each `by=`, a table with a row for each subject and a column for each of its values."""
+    cells: dict[str, dict[int, dict[str, str]]] = {}
+    for row, entry in enumerate(at.entries.values()):
+        if by := at.network.parameters[entry.parameter].by:
+            subject, *place = entry.position
+            error, column = _error(at, row), entry.parameter + f"[{','.join(map(str, place))}]" * bool(place)
+            shown = number(at.values[row]) + (f" ± {error}" if error[0].isdigit() else f" ({error})")
+            cells.setdefault(by, {}).setdefault(subject, {})[column] = shown
+    for by, own in cells.items():
+        labels = at.fit.labels.get(by)
+        rows = [(labels[subject] if labels else str(subject), *shown.values()) for subject, shown in own.items()]
+        yield table((by, *next(iter(own.values()))), rows, f"The estimates by {by}, with their standard errors.")

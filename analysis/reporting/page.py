@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import base64
+import contextlib
+import itertools
 import os
 from collections.abc import Iterator
 from functools import partial
@@ -26,26 +28,28 @@ from .. import plots
 from ..automata.alphabets import Codebook, codebook
 from ..automata.machines import answer_book
 from ..plots import diagram
+from ..plots.courses import measured
+from ..uncertainty.estimates import Uncertainty
 from .behaviour import behaviour
 from .blocks import (
     Block,
     Code,
     Failure,
-    Heading,
     Note,
-    Text,
     attempt,
     counted,
-    equations,
     number,
     picture,
+    rendered,
     table,
 )
 from .dynamics import dynamics
-from .estimates import estimates
+from .equations import equations_of, typeset
+from .estimates import Assessment, assessed, estimates, trained_values
+from .measurements import fitted, residuals, states
+from .parameters import parameter_rows
 from .symbols import symbolic
 
-MOST_EQUATIONS = 300  # lines, of the equations and again of the derivatives
 MOST_CODE = 6000  # lines
 MOST_MATRICES = 8  # the most connections that are plotted
 _ENDINGS = {
@@ -62,10 +66,10 @@ _ENDINGS = {
 def report(
     fit: Fit | str | os.PathLike[str], path: str | os.PathLike[str], *, symbols: Any = None, answers: Any = None
 ) -> Path:
-    """Write one HTML page that describes a fit: its network, training, behaviour, dynamics and weights.
+    """Write one HTML page that describes a fit: its estimates, equations, training, behaviour and dynamics.
 
-    The page is self-contained, and runs no script. A part that does not apply or that fails says so in the page, and
-    the rest still appears. A failure also gives a warning. docs/guides/report.md lists the sections.
+    The page is self-contained, and runs no script. A part that fails says so in the page and gives a warning, and the
+    rest still appears. docs/guides/report.md lists the sections.
 
     Args:
         fit: A `Fit`, or the path of a saved one.
@@ -80,8 +84,6 @@ def report(
         DataError: If the fit cannot be loaded, `path` cannot be written or is the fit's own file, or `symbols` or
             `answers` do not match the network.
     """
-    import jinja2
-
     target = archive.local_path(path)
     if isinstance(fit, str | os.PathLike):
         if os.path.realpath(archive.local_path(fit)) == os.path.realpath(target):
@@ -91,20 +93,15 @@ def report(
         raise DataError(f"The fit is {values.shown(fit)}. Pass what dm.train returns, or the path of a saved fit.")
     book = codebook(fit.model, symbols)
     answer_names = None if answers is None else answer_book(fit.model, None, answers)
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
     # The file is opened first, so that a path that cannot be written is refused before the analyses run.
     with archive.replacing(target) as file:
-        sections = _sections(fit, book, answer_names)
-        page = environment.get_template("report.html").render(
+        assessment = assessed(fit)
+        sections = _sections(fit, assessment, book, answer_names)
+        page = rendered(
+            "report.html",
             name=fit.model.name,
             lead=_lead(fit),
-            facts=_facts(fit),
+            facts=_facts(fit, assessment),
             sections=sections,
             version=__version__,
             font=base64.b64encode(resources.files(__package__).joinpath("templates/maths.woff").read_bytes()).decode(),
@@ -115,21 +112,43 @@ def report(
     return target
 
 
-def _sections(fit: Fit, book: Codebook | None, answers: Codebook | None) -> dict[str, list[Block]]:
-    derived: list[Any] = []  # _equations stores the derivatives here, for their own section
+def _sections(
+    fit: Fit, assessment: Assessment, book: Codebook | None, answers: Codebook | None
+) -> dict[str, list[Block]]:
+    """A fit to measurements leads with its estimates, and a network that learned a task with its wiring."""
+    network, derived = fit.model._description, list[Any]()  # _equations stores the derivatives, for their own section
+    u = assessment if isinstance(assessment, Uncertainty) else None
     parts = {
         "Network": attempt("The description of the network", _network, fit),
-        "Equations": attempt("The derivation", _equations, fit, derived),
+        "Equations": attempt("The derivation", equations_of, fit.model.network, derived),
         "Training": attempt("The training curve", _training, fit),
         "Fit": attempt("The simulation", behaviour, fit),
-        "Estimates": attempt("The standard errors", estimates, fit),
+        "Estimates": attempt("The standard errors", estimates, fit, assessment),
         "State machine": attempt("The search for symbols", symbolic, fit, book, answers),
-        "Dynamics": attempt("The analysis of the dynamics", dynamics, fit, book),
+        "Dynamics": attempt("The analysis of the dynamics", dynamics, fit, book, _is_measured(fit)),
         "Weights": attempt("The description of the weights", _weights, fit),
-        "Derivatives": attempt("Typesetting", _typeset, derived),
+        "Derivatives": attempt("Typesetting", typeset, derived),
         "Code": attempt("Generating the code", _code, fit),
     }
+    if _is_measured(fit):
+        applies = {"Network": network.connections, "State machine": book or answers, "Weights": network.connections}
+        first = {
+            "Estimates": itertools.chain(_alarms(fit), parts.pop("Estimates")),
+            "Fit": attempt("The picture of the measurements", fitted, fit, u),
+            "States": attempt("The picture of the states", states, fit, u),
+            "Equations": parts.pop("Equations"),
+        }
+        parts = first | {title: part for title, part in parts.items() if title != "Fit" and applies.get(title, True)}
+    elif u:
+        parts["Estimates"] = itertools.chain(parts["Estimates"], attempt("The residuals", residuals, fit))
+    elif assessment is None or fit.trials is None:
+        del parts["Estimates"]
     return {title: blocks for title, part in parts.items() if (blocks := list(part))}
+
+
+def _is_measured(fit: Fit) -> bool:
+    network = fit.model._description
+    return bool(network.observations or (not network.connections and measured(network)))
 
 
 def _lead(fit: Fit) -> str:
@@ -137,18 +156,24 @@ def _lead(fit: Fit) -> str:
     steps = f", {model.substeps} steps a sample" if model.substeps > 1 else ""
     steps += "".join(f", {name} {number(value)}" for name in CONTROL if (value := getattr(model._recipe, name)))
     kind = "discrete time" if model.discrete else f"continuous time ({model.solver} solver{steps})"
-    kind = f"A network in {kind}" if model.variables else "A network without state"
+    noun, verb = ("model", "fitted") if _is_measured(fit) else ("network", "trained")
+    kind = f"A {noun} in {kind}" if model.variables else f"A {noun} without state"
     ending = _ENDINGS[fit.status].format(epochs=counted(fit.epochs, "epoch"))
     if fit.status != "met" and (best := fit._chosen_epoch) is not None:
         ending += f" The weights are those of epoch {best:,}, the best on the held-out trials."
-    return f"{kind}, trained by {type(fit.optimizer).__name__} from seed {fit.seed}. {ending}"
+    return f"{kind}, {verb} by {type(fit.optimizer).__name__} from seed {fit.seed}. {ending}"
 
 
-def _facts(fit: Fit) -> list[tuple[str, str]]:
-    moving = fit.model._packing_for(fit.params).moving(fit._progress.settings.fixed)
+def _facts(fit: Fit, u: Assessment) -> list[tuple[str, str]]:
+    if isinstance(u, Uncertainty) and _is_measured(fit):
+        facts = [("Readings", f"{u._at.readings:,}"), ("Trials", f"{u._at.trials.count:,}")]
+        facts.append(("Estimated values", f"{trained_values(fit):,}"))
+        with contextlib.suppress(DataError):  # a mean of log-densities has neither
+            facts += [(name, f"{x:,.1f}".replace("-", "−")) for name, x in (("AIC", u.aic), ("BIC", u.bic))]
+        return facts
     facts = [
         ("State variables", f"{sum(fit.model.variables.values()):,}"),
-        ("Trained values", f"{moving.sum():,}"),
+        ("Trained values", f"{trained_values(fit):,}"),
         ("Epochs", f"{fit.epochs:,}"),
     ]
     if len(fit.losses):
@@ -193,30 +218,16 @@ def _form(structure: Structure) -> str:
     return ", ".join([" × ".join(map(str, structure.shape)), *(trait for trait, has in traits.items() if has)])
 
 
-def _equations(fit: Fit, derivatives: list[Any]) -> Iterator[Block]:
-    sections = dict(fit.model.network.derivatives().sections)
-    notes = sections.pop("Notes", [])
-    derivatives += [section for section in sections.items() if section[0].startswith("∂")]
-    yield from _typeset([section for section in sections.items() if not section[0].startswith("∂")])
-    yield Text(" ".join(line.text.strip() for line in notes[:MOST_EQUATIONS]))
-
-
-def _typeset(sections: list[Any]) -> Iterator[Block]:
-    room = MOST_EQUATIONS
-    for heading, lines in sections:
-        if room > 0:
-            yield Heading(heading)
-            yield equations(lines[:room])
-        room -= len(lines)
-    if room < 0:
-        yield Note(f"{counted(-room, 'more line')} left out. net.derivatives() has them all.")
+def _alarms(fit: Fit) -> Iterator[Block]:
+    if fit.failure:
+        yield Note(f"{fit.failure} This report describes the last good parameters.", alarming=True)
+    if (fit.step_error or 0) > TOLERATED:
+        yield Note("The step is too coarse, so the parameters compensate for the solver's error.", alarming=True)
 
 
 def _training(fit: Fit) -> Iterator[Block]:
-    if fit.failure:
-        yield Note(f"{fit.failure} This report describes the last good weights.", alarming=True)
-    if (fit.step_error or 0) > TOLERATED:
-        yield Note("The step is too coarse, so the parameters compensate for the solver's error.", alarming=True)
+    if not _is_measured(fit):
+        yield from _alarms(fit)
     if len(fit.losses):
         yield picture("The loss at each epoch.", partial(plots.loss, fit), 2.9)
     else:
@@ -247,15 +258,7 @@ def _weights(fit: Fit) -> Iterator[Block]:
         yield picture(caption, partial(plots.weights, fit, connection=name), height)
     if len(network.connections) > MOST_MATRICES:
         yield Note(f"Only the first {MOST_MATRICES} of {len(network.connections):,} connections are drawn.")
-    rows = []
-    for name, parameter in network.parameters.items():
-        held = np.ravel(fit.params[name] if parameter.mask is None else np.asarray(fit.params[name])[parameter.mask])
-        spread = ", ".join(map(number, held)) if held.size <= 4 else f"{number(held.min())} to {number(held.max())}"
-        shape = " × ".join(map(str, parameter.shape)) or "scalar"
-        shape += f", for each of {counted(len(fit.params[name]), 'row')} by {parameter.by}" if parameter.by else ""
-        fixed = not parameter.trainable or name in fit._progress.settings.fixed
-        rows.append((name, shape, spread + " (fixed)" * fixed))
-    if rows:
+    if rows := parameter_rows(fit):
         yield table(("Parameter", "Shape", "Values"), rows)
 
 

@@ -65,6 +65,7 @@ def profile():
 PLOTS = {
     "loss": plots.loss,
     "activations": plots.activations,
+    "measurements": functools.partial(plots.measurements, level=None),
     "phase_portrait": lambda fit, ax=None: plots.phase_portrait(fit, ax, points=[]),
     "spectrum": lambda fit, ax=None: plots.spectrum([-1, 1j], ax),
     "weights": plots.weights,

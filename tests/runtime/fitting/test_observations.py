@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import sympy as sp
 from exported import assert_matches, run_in_c
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
@@ -121,8 +122,8 @@ def test_a_fit_without_groups_is_reported(tmp_path):
     fit = converged(net.compile(), dm.Trials(times=TIMES, data={"y": NOISE[0]}))
     assert_allclose(estimates(fit, ("level", "y.std")), [NOISE[0].mean(), NOISE[0].std()], rtol=1e-6)
     dm.analysis.report(fit, tmp_path / "report.html")  # a part that fails gives a warning
-    with pytest.raises(dm.DataError, match=r"run\[name\]"):
-        dm.analysis.plots.activations(fit)
+    curve, rings = dm.analysis.plots.activations(fit, Figure().subplots()).lines[:2]
+    assert_allclose([curve.get_ydata(), rings.get_ydata()], np.broadcast_arrays(NOISE[0].mean(), NOISE[0]), rtol=1e-6)
 
 
 def test_the_units_of_two_observed_quantities_do_not_matter():
@@ -231,7 +232,7 @@ def test_a_fit_is_saved_printed_swept_and_reported(tmp_path):
     assert estimates(swept) == estimates(fit)
     dm.analysis.report(fit, tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert "y.std" in page and "against its target" in page
+    assert "y.std" in page and "The measurements and the fitted model" in page
 
 
 @pytest.mark.parametrize("method", ["adjoint", "forward"])
