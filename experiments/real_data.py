@@ -46,12 +46,12 @@ class Example:
     def train(self, trials, params, seeds=None):
         def fits(epochs):
             options = {"params": params, "seeds": seeds, "progress": False, "threads": 1}
-            return dm.train_many(self.model, trials, self.file["optimizer"], epochs, **options)
+            return dm.train_many(self.model, trials, self.file.get("optimizer"), epochs, **options)
 
         if not self.seconds:
             fits(1)  # this builds the kernels, which is not timed
         began = time.process_time()
-        found = fits(self.file["epochs"])
+        found = fits(self.file.get("epochs"))
         self.seconds = time.process_time() - began
         return found
 
@@ -73,20 +73,26 @@ class Example:
 
     def levels(self, fits, trials):
         """Free runs without noise, `(fits, samples)`."""
-        return np.array([self.model.simulate(fit.params, trials, noise=False).a["level"][0, :, 0] for fit in fits])
+        return np.array([self.model.simulate(fit.params, trials, noise=False)["level"][0, :, 0] for fit in fits])
+
+
+def target(trials):
+    """The name under which an example of the tanks reads the measured level."""
+    (name,) = trials.data.keys() - {"pump"}
+    return name
 
 
 def rmse(levels, trials, samples=slice(None)):
-    return np.sqrt(np.mean((levels - trials.data["measured"][0, :, 0])[..., samples] ** 2, axis=-1))
+    return np.sqrt(np.mean((levels - trials.data[target(trials)][0, :, 0])[..., samples] ** 2, axis=-1))
 
 
 def folds(trials):
     """Stretches of samples, each with the trials in which its targets are hidden. The pump's voltage stays."""
     # The first few targets are never hidden, since the start is learned from them.
     for stretch in np.array_split(np.arange(trials.samples // 32, trials.samples), FOLDS):
-        measured = trials.data["measured"].copy()
+        measured = trials.data[target(trials)].copy()
         measured[:, stretch] = np.nan
-        yield stretch, trials.replace(data=trials.data | {"measured": measured})
+        yield stretch, trials.replace(data=trials.data | {target(trials): measured})
 
 
 def held_out_rmse(example, trials, train):
@@ -153,9 +159,9 @@ def lynx_hare(path):
 
 def tanks(path, picture=None):
     network, grey_box = Example("cascaded_tanks"), Example("tanks_grey_box")
-    training, test = network.read(path, "Est"), network.read(path, "Val")
 
     def scored(title, example, fits):
+        training, test = example.read(path, "Est"), example.read(path, "Val")
         levels = example.levels(fits, test)
         errors, trained = rmse(levels, test), np.median(rmse(example.levels(fits, training), training))
         spread = f" (medians; test {errors.min():.3f} to {errors.max():.3f})" * (len(fits) > 1)
@@ -165,12 +171,13 @@ def tanks(path, picture=None):
 
     # An empty setting leaves the example's own, which is the one that the selection chose.
     for title, setting in (("plain network", NETWORK_GRID[0]), ("network with noise and a penalty", {})):
-        learned = scored(f"{title}: {len(TEST_SEEDS)} seeds", network, network.fits(training, [setting], TEST_SEEDS))
-    for title, setting in (("textbook grey box", GREY_BOX_GRID[0]), ("extended grey box", {})):
-        fit, summary = grey_box.best(training, setting)
+        fits = network.fits(network.read(path), [setting], TEST_SEEDS)
+        learned = scored(f"{title}: {len(TEST_SEEDS)} seeds", network, fits)
+    for title, setting in (("textbook grey box", GREY_BOX_GRID[0]), ("chosen grey box", {})):
+        fit, summary = grey_box.best(grey_box.read(path), setting)
         physical = scored(f"{title}: {summary}", grey_box, [fit])
     if picture:
-        draw(test, learned, physical, picture)
+        draw(network.read(path, "Val"), learned, physical, picture)
 
 
 def draw(test, network, grey_box, path):

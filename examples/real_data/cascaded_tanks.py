@@ -33,15 +33,15 @@ h.start = h.parameter("first", 0.0)
 noise = net.parameter("noise", 0.3, trainable=False)  # the standard deviation on each unit's input at each step
 penalty = net.parameter("penalty", 1e-3, trainable=False)
 h.noise = noise * STEP**0.5 / tau
-misfit = dm.sum((level.a - level.data("measured")) ** 2) / LEVEL_SPREAD**2
+misfit = dm.sum((level - level.data("measured")) ** 2) / LEVEL_SPREAD**2
 net.error = misfit + penalty * sum(dm.sum(c.w**2) for c in (drive, recurrent, readout))
 
 
 def read_trials(path, record="Est"):
-    return dm.Trials.read(path, data={"pump": f"u{record}", "measured": f"y{record}"}, dt=STEP)
+    return dm.Trials.read(path, {"pump": f"u{record}", "measured": f"y{record}"}, dt=STEP)
 
 
-solver = "exponential-euler"
+solver = "exponential-euler"  # noise needs a fixed step
 dtype = "float32"
 optimizer = dm.Adam(0.01, schedule=dm.Cosine(), clip=1)
 epochs = 2000
@@ -57,7 +57,7 @@ def main(path):
     figure, axes = plt.subplots(2, figsize=(8, 5), sharex=True, layout="constrained")
     for ax, record, title in zip(axes, ("Est", "Val"), ("Training record", "Test record"), strict=True):
         trials = read_trials(path, record)
-        measured, modelled = trials.data["measured"][0], model.simulate(fit.params, trials, noise=False).a["level"][0]
+        measured, modelled = trials.data["measured"][0], model.simulate(fit.params, trials, noise=False)["level"][0]
         print(f"{title}: RMSE {np.sqrt(np.mean((modelled - measured) ** 2)):.3f} V")
         ax.plot(trials.times, measured, color="black", label="measured")
         ax.plot(trials.times, modelled, label="free run")

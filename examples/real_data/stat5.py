@@ -22,46 +22,40 @@ def unknown(name):
     return net.parameter(name, dm.LogUniform(1e-5, 1e5), bounds=(1e-5, 1e5), scale="log")
 
 
-def species(name):
-    group = net.units(name, 1, output=dm.identity, bias=False)
-    group.dynamics = 0
-    return group
+def species(name, start=0):
+    state = net.state(name, start)
+    state.dynamics = 0
+    return state
 
 
-free = {"A": species("A"), "B": species("B")}
-free["A"].start, free["B"].start = TOTAL * SHARE_OF_A, TOTAL * (1 - SHARE_OF_A)
+free = {"A": species("A", TOTAL * SHARE_OF_A), "B": species("B", TOTAL * (1 - SHARE_OF_A))}
 stimulus = dm.named("stimulus", unknown("phosphorylation") * 1.25e-7 * sp.exp(-unknown("epo_decay") * dm.t))
 transport = {kind: (unknown(f"import_{kind}"), unknown(f"export_{kind}")) for kind in ("homo", "hetero")}
 phosphorylated = {"A": 0, "B": 0}
 for first, second in ("AA", "AB", "BB"):
     outside, inside = species(first + second), species(f"nuclear_{first}{second}")
     entry, leaving = transport["homo" if first == second else "hetero"]
-    paired = stimulus * free[first].a * free[second].a
-    outside.dynamics = paired - entry * outside.a
-    inside.dynamics = entry * outside.a * CYTOPLASM / NUCLEUS - leaving * inside.a
+    paired = stimulus * free[first] * free[second]
+    outside.dynamics = paired - entry * outside
+    inside.dynamics = entry * outside * CYTOPLASM / NUCLEUS - leaving * inside
     for half in (first, second):
-        free[half].dynamics += leaving * inside.a * NUCLEUS / CYTOPLASM - paired
+        free[half].dynamics += leaving * inside * NUCLEUS / CYTOPLASM - paired
     # The mass spectrometer sees the two kinds with different sensitivity, except in a mixed pair.
     for kind, seen in (("A", SENSITIVITY_TO_A), ("B", 1 - SENSITIVITY_TO_A)):
-        phosphorylated[kind] += outside.a * (2 * seen if first == second == kind else int(first != second))
+        phosphorylated[kind] += outside * (2 * seen if first == second == kind else int(first != second))
 
-all_a = phosphorylated["A"] + SENSITIVITY_TO_A * free["A"].a
-all_b = phosphorylated["B"] + (1 - SENSITIVITY_TO_A) * free["B"].a
+all_a = phosphorylated["A"] + SENSITIVITY_TO_A * free["A"]
+all_b = phosphorylated["B"] + (1 - SENSITIVITY_TO_A) * free["B"]
 percents = (100 * phosphorylated["A"] / all_a, 100 * phosphorylated["B"] / all_b, 100 * all_a / (all_a + all_b))
-net.error, net.integrate = 0, "sum"
 for name, percent in zip(MEASURES, percents, strict=True):
-    std = unknown(f"std_{name}")
-    net.error += dm.sum(((percent - free["A"].data(name)) / std) ** 2 / 2 + sp.log(std) + sp.log(2 * sp.pi) / 2)
+    net.observe(name, percent)
 
 
 def read_trials(path):
-    columns = {"time": "time", "quantity": "observableId", "value": "measurement"}
-    return dm.Trials.read(path, {name: name for name in MEASURES}, **columns)
+    return dm.Trials.read(path, list(MEASURES), time="time", quantity="observableId", value="measurement")
 
 
-optimizer = dm.LBFGS()
-epochs = 500
-starts = 128
+starts = 32
 
 
 def main(path, starts=starts):
@@ -69,11 +63,11 @@ def main(path, starts=starts):
 
     from dynamold.analysis import plots
 
-    fits = dm.train_many(net.compile(), read_trials(path), optimizer, epochs, seeds=range(starts))
-    losses = {fit: fit.model.loss(fit.params, fit.trials) for fit in fits if not fit.failure}
+    fits = dm.train_many(net.compile(), read_trials(path), seeds=range(starts))
+    losses = {fit: fit.losses[-1] for fit in fits if not fit.failure}
     best = min(losses, key=losses.get)
     print(f"{sum(loss < losses[best] + 0.05 for loss in losses.values())} of {starts} starts reach {losses[best]:.3f}")
-    found = dm.analysis.uncertainty(best, likelihood=True)
+    found = dm.analysis.uncertainty(best)
     print(found.to_frame(0.95).to_string())
 
     figure, axes = plt.subplots(1, 3, figsize=(11, 3.3), layout="constrained")

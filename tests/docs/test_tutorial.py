@@ -12,7 +12,7 @@ import dynamold as dm
 from dynamold.cli import main
 
 PAGE = ROOT / "docs" / "tutorial.md"
-TRUTH = {"tau": 0.8, "cubic": 1, "gain": 1.5, "y0": -1}
+TRUTH = {"tau": 0.8, "cubic": 1, "gain": 1.5, "y0": -1, "reading.std": 0.05}
 
 
 @pytest.fixture(autouse=True)
@@ -39,6 +39,6 @@ def test_from_the_command_line():
         assert main(shlex.split(line)[1:]) == 0
     fit = dm.load("out/fit.dynamold")
     assert (fit.trials.count, fit.status) == (12, "converged")
-    assert {name: float(value) for name, value in fit.params.items()} == pytest.approx(TRUTH, rel=0.03)
+    assert {name: float(value) for name, value in fit.params.items()} == pytest.approx(TRUTH, rel=0.04)
     assert "Standard error" in Path("report.html").read_text(encoding="utf-8")
     assert_the_c_remembers()

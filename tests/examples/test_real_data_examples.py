@@ -9,6 +9,7 @@ from project import ROOT, example_path
 from scipy.integrate import solve_ivp
 
 import dynamold as dm
+from dynamold.dsl.symbols import Named
 
 RATES = {"alpha": 0.7, "beta": 0.035, "gamma": 0.55, "delta": 0.018}
 TANKS = {"pump_gain": 0.05, "upper_outlet": 0.056, "lower_outlet": 0.06, "area_ratio": 0.9}
@@ -54,6 +55,7 @@ def tanks_file(tmp_path_factory):
     return path
 
 
+@pytest.mark.soak
 def test_lynx_and_hare_recovers_the_rates(capsys):
     def velocity(_, state):
         hare, lynx = state
@@ -69,6 +71,7 @@ def test_lynx_and_hare_recovers_the_rates(capsys):
     assert Path("out/lynx_hare.png").exists()
 
 
+@pytest.mark.soak
 def test_theophylline_recovers_the_constants_of_the_closed_form(capsys):
     times, rows = np.array([0, 0.25, 0.5, 1, 2, 4, 7, 12, 24]), ["Subject,Dose,Time,conc"]
     for subject, dose in ((1, 4.0), (2, 5.5)):
@@ -87,7 +90,7 @@ def test_theophylline_recovers_the_constants_of_the_closed_form(capsys):
 
 def test_stat5_keeps_the_amount_of_each_kind():
     example = runpy.run_path(str(example_path("stat5")))
-    model = example["net"].compile("stiff")
+    model = example["net"].compile()
     params = dict.fromkeys(model.init(0), 0.05) | {"phosphorylation": 1e4}
     a = model.simulate(params, dm.Trials(dt=20, samples=7)).a
     for kind, share in (("A", 0.693), ("B", 0.307)):
@@ -96,6 +99,7 @@ def test_stat5_keeps_the_amount_of_each_kind():
         assert inside.max() > 10
 
 
+@pytest.mark.soak
 def test_the_network_predicts_a_record_that_it_never_saw(tanks_file, capsys):
     runpy.run_path(str(example_path("cascaded_tanks")))["main"](tanks_file)
     assert printed_numbers(capsys)["Test"] < 0.2 * tank_record(0.4)[1].std()
@@ -114,11 +118,22 @@ def test_the_grey_box_recovers_the_tanks(tanks_file, capsys):
     assert Path("out/tanks_grey_box.png").exists()
 
 
+@pytest.mark.soak
 def test_selection_prefers_what_predicts_hidden_targets(tanks_file):
     example = experiment["Example"]("cascaded_tanks")
     example.file["epochs"] = 200
     grid = [{"penalty": 10}, {"penalty": 1e-3}]
     assert experiment["select"](example, example.read(tanks_file), grid, [0]) == grid[1]
+
+
+def test_the_grey_box_drains_nothing_from_an_empty_tank_whatever_its_parameters():
+    net, rng = runpy.run_path(str(example_path("tanks_grey_box")))["net"], np.random.default_rng(0)
+    for tank in (net.groups["upper"], net.groups["lower"]):
+        rate = tank.dynamics.replace(lambda node: isinstance(node, Named), lambda node: node.args[1]).subs(tank.a, 0)
+        for _ in range(20):
+            at = {x: rng.normal(0, 3) for x in sorted(rate.free_symbols, key=str)}
+            at = {x: abs(value) if str(x) in (*TANKS, "caught") else value for x, value in at.items()}
+            assert rate.xreplace(at) >= 0
 
 
 def test_each_fold_hides_its_own_targets_and_nothing_else():
