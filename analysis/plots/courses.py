@@ -61,7 +61,7 @@ def abscissa(network: Description, trials: Trials) -> tuple[str, np.ndarray | No
     timeless = inputs and not network.variables and not any(isinstance(node, Time) for node in network.formulas)
     if timeless and len(inputs) == 1 and network.sizes[inputs[0]] == 1 and inputs[0] in trials.data:
         return inputs[0], trials.data[inputs[0]][..., 0]
-    if timeless or (trials.samples == 1 and not np.ptp(trials.times)):
+    if timeless or np.isinf(trials.times).any() or (trials.samples == 1 and not np.ptp(trials.times)):
         return "fitted", None
     return "time", np.broadcast_to(trials.times, (trials.count, trials.samples))
 

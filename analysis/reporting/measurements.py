@@ -52,9 +52,9 @@ def states(fit: Fit, u: Uncertainty | None) -> Iterator[Block]:
         return
     shown = {own._prediction() for own in network.observations.values()}
     shown |= {own[0].value for own in measured(network).values() if own}
-    if (
-        hidden := [variable.name for variable in network.variables if variable.a not in shown]
-    ) and fit.trials.samples > 1:
+    if (hidden := [variable.name for variable in network.variables if variable.a not in shown]) and abscissa(
+        network, fit.trials
+    )[0] == "time":
         trials, part = excerpt(fit, 4)
         yield from _curves(fit, u, trials, hidden, _MOST_STATES, f"The states that are not measured directly{part}.")
     if network.events:

@@ -226,6 +226,7 @@ def _refuse_unsuited(model: Model, trials: Trials) -> None:
         "delays": model._executor.system.delays,
         "dm.over_time": model._executor.system.nesting,
         f"integrate={network.integrate!r}": network.integrate in BY_LENGTH,
+        "a steady state": trials._rests,
         "end= or step_distance=": trials.end or trials.step_distance,
     }
     if what := next((what for what, present in obstacles.items() if present), None):

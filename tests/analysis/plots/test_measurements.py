@@ -165,3 +165,17 @@ def test_a_notebook_says_what_an_unfinished_network_lacks():
     net.state("x", net.parameter("first", dm.Uniform(0, 2), bounds=(0, None)))
     page = network_html(net)
     assert "has no dynamics" in page and rows(page)["first"] == ["scalar", "Uniform(0, 2)", "from 0 to ∞"]
+
+
+@pytest.mark.soak
+def test_readings_at_a_steady_state_are_drawn_against_their_fitted_values(tmp_path):
+    net, doses = dm.Network("rest"), np.arange(1.0, 6)[:, None]
+    x = net.state("x")
+    x.dynamics = net.inputs("dose", 1) - net.parameter("k", 1.0) * x
+    net.observe("y", 2 * x)
+    seen = doses * [1 - np.exp(-2), 1] + np.random.default_rng(0).normal(0, 0.01, (5, 2))
+    fit = dm.train(net.compile(), dm.Trials(times=[1, np.inf], t0=0, data={"dose": doses, "y": seen[..., None]}))
+    ax = plots.measurements(fit)
+    assert ax.get_xlabel() == "fitted"
+    assert_allclose(ax.lines[0].get_xydata().T, [seen.ravel()] * 2, atol=0.05)
+    report(fit, tmp_path / "page.html")

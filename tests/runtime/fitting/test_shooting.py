@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pytest
 import sympy as sp
-from fitting.measurements import TIMES, TRIALS, curve, lorenz, rise
+from fitting.measurements import TIMES, TRIALS, curve, lorenz, rise, rise_network
 from networks import assert_same_bits
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -57,6 +57,8 @@ def test_what_cannot_be_cut_is_refused():
         dm.train(rise(), TRIALS, dm.LBFGS(), shooting=0)
     with pytest.raises(dm.DataError, match="end="):
         dm.train(rise(), TRIALS.replace(end=dm.End(time=3)), dm.LBFGS(), shooting=5)
+    with pytest.raises(dm.DataError, match="segments, which it cannot do with a steady state"):
+        dm.train(rise_network().compile(), TRIALS.replace(equilibrate={}), shooting=5)
 
 
 def test_a_sweep_varies_the_segments():
