@@ -32,7 +32,8 @@ def test_results_show_their_documented_names_alone(xor_model, xor_trials):
     for thing, names in [
         (xor_model, "name discrete solver substeps dtype variables network source init select weights simulate "
                     "loss loss_and_grad objective jacobian vjp sensitivities"),
-        (xor_trials, "count samples times lengths labels data clamp start end step_distance by t0 equilibrate read replace"),
+        (xor_trials, "count samples times lengths labels data clamp start end step_distance by t0 equilibrate "
+                     "read replace"),
         (run, "t a d out final lengths ended steps events labels seed outputs to_frame to_csv"),
         (sweep.fit(0), "model params losses epochs status met improving validation failure seed optimizer trials "
                        "labels save to_frame to_csv step_error"),
