@@ -39,7 +39,6 @@ from .programs import (
 from .solvers.jacobian import jacobian
 from .solvers.modes import hold_modes
 from .solvers.operations import INTO_STEP, PRESENT, ROUNDS, add_operation_vectors, needs_operations, operation_facts
-from .solvers.singularities import magnifies_small_values
 from .solvers.sparse_lu import factors
 from .solvers.step import NEXT, add_state_vectors
 from .solvers.tableaux import Solver
@@ -63,7 +62,6 @@ class Kernel:
     tables: dict[str, np.ndarray]  # of indices, in the order in which the kernel receives them
     logged: bool  # whether it logs a sequence of operations, instead of taking equal steps
     operations: int  # roughly how many one evaluation of the network takes
-    lossless: bool  # whether error control must follow values however small they become
     freezes: bool  # whether the dynamics has dm.frozen
     objection: str | None = None  # the reason why the gradient is refused
     threshold: str | None = None  # a quantity that jumps at a threshold, where the gradient ignores the crossing time
@@ -156,11 +154,10 @@ def _emit(
     facts |= {"operations": operations, "lu_tables": lu_tables}
     source = render(template, system=system, structs=structs, bodies=bodies, **facts)
     count = sum(map(_operations, system.program(system.with_role(Role.VALUE)).terms))
-    lossless = solver.controlled and magnifies_small_values(system)
     dynamics = system.program(system.needed(system.velocities.values())).terms
     freezes = any(isinstance(node, Frozen) for term in dynamics for node in nodes(term.expr))
     tables = structs.tables | lu_tables
-    return Kernel(source, system.outline(), structs.offsets(), tables, logged, count, lossless, freezes)
+    return Kernel(source, system.outline(), structs.offsets(), tables, logged, count, freezes)
 
 
 def _operations(term: Term) -> int:

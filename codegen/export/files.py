@@ -28,7 +28,7 @@ Stored = Callable[[System, Array], np.ndarray]  # a parameter's values, as the a
 # An exported run has no driver: nothing is recorded or differentiated, and nothing stops it. Its caller may change the
 # activations, so a delayed quantity can always jump.
 _KNOWN = {f"w.context.{member}": 0 for member in ("tape", "keys", "is_stopped", "by_samples", "probing")}
-_KNOWN |= {"w.context.lossless": 1, "NULL": 0, "LANES": 1, "OBSERVES": 0, "CONTINUOUS": 0}
+_KNOWN |= {"w.context.lossless": 1, "MAGNIFIERS": 0, "NULL": 0, "LANES": 1, "OBSERVES": 0, "CONTINUOUS": 0}
 _SUPPLIED = ("report", "open_implicit")  # export.c.j2 has its own
 _WHOLE = ("Values", "Clock", "Stream", "Partials")  # the structs that keep the members that no function names
 

@@ -74,13 +74,19 @@ def find_landmarks(system: System) -> Landmarks:
             visit(term.expr, term, name in sharpened or pasts.get(name) in sharpened)
     arrays: dict[_Kind, list[str]] = {kind: [] for kind in _Kind}
     for (kind, argument), term in found.items():
-        letters = {letter for ref in refs(argument) for letter in ref.letters}
-        loops = {index: axis for index, axis in term.loops.items() if index in letters}
-        if (array := system.add(*system.numbered("argument"), Role.VALUE, loops.values())).size:
-            system.definitions[array.name] = [Term(Ref(array.name, loops), argument, loops)]
-            arrays[kind].append(array.name)
+        arrays[kind] += filter(None, [add_argument(system, argument, term)])
     read = system.sources(name for own in arrays.values() for name in own)
     return Landmarks(tuple(map(tuple, arrays.values())), tuple(clock for clock in clocks if clock in read))
+
+
+def add_argument(system: System, argument: sp.Expr, term: Term) -> str | None:
+    """Define an array for a part of the term's formula, and return its name unless it is empty."""
+    letters = {letter for ref in refs(argument) for letter in ref.letters}
+    loops = {index: axis for index, axis in term.loops.items() if index in letters}
+    if not (array := system.add(*system.numbered("argument"), Role.VALUE, loops.values())).size:
+        return None
+    system.definitions[array.name] = [Term(Ref(array.name, loops), argument, loops)]
+    return array.name
 
 
 def _following(system: System, sources: Iterable[str]) -> set[str]:

@@ -18,6 +18,7 @@ from ..ir.program import Evaluation, Program, Statement, Term, whole
 from ..ir.system import ACTIVATIONS, ELAPSED, NEXT_SHIFT, SHIFT, STEP, TIME, VELOCITIES, System
 from .landmarks import find_landmarks
 from .schedule import FAULTS, RANKS, add_schedule
+from .singularities import MAGNIFIED, add_magnified
 from .step import NEXT, combination, stages, update
 from .tableaux import Solver
 from .taps import tap_tables
@@ -45,6 +46,9 @@ def add_operation_vectors(system: System, solver: Solver) -> None:
     system.switches = [switch for switch in system.switches if arrays[switch.margin].size]
     if solver.controlled:
         system.landmarks = find_landmarks(system)
+        add_magnified(system)
+    else:
+        system.concatenate(MAGNIFIED, "magnified", Role.VALUE, [])
     system.concatenate(ARGUMENTS, "arguments", Role.VALUE, itertools.chain(*system.landmarks.arguments))
     system.tables["firsts"] = np.cumsum([0, *(arrays[state].size for state in system.states)])
     sizes = [arrays[event.holds].size for event in events]
@@ -128,6 +132,7 @@ def operation_programs(system: System, solver: Solver, fixed: list[str], dynamic
         "observe": (system.program(name for name in dynamics if name in observed).statements, []),
         "lags": (computing(system.parts(LAGS)), [LAGS]),
         "landmarks": (computing(system.parts(ARGUMENTS)), [ARGUMENTS]),
+        "magnified": (computing(system.parts(MAGNIFIED)), [MAGNIFIED]),
         "conditions": (computing(tested), []),
     }
     return {name: Program(tuple(own), _READS, whole(results)) for name, (own, results) in programs.items()}
@@ -150,6 +155,7 @@ def operation_facts(system: System, solver: Solver) -> dict[str, int]:
         "CLOCKS": int(bool(system.landmarks.clocks)),
         "TIMED_LANDMARKS": int(bool(system.landmarks.clocks or TIME in watched)),
         "DELAYED_LANDMARKS": int(any(delay.past in watched for delay in system.delays)),
+        "MAGNIFIERS": arrays[MAGNIFIED].size,
         "SWITCHES": arrays[MARGINS].size,
         "SIGNS": sum(arrays[switch.margin].size for switch in system.switches if not switch.floors),
         "NODES": nodes_a_step(solver),

@@ -1,4 +1,4 @@
-"""Finds out whether tiny values of the state can matter, so that error control may not lose them."""
+"""Finds the places where a tiny value of the state could matter. tolerance.pxi watches them."""
 
 from __future__ import annotations
 
@@ -8,14 +8,17 @@ import sympy as sp
 
 from ...dsl.expressions import nodes
 from ...dsl.symbols import Frozen
-from ..ir.arrays import Ref
+from ..ir.arrays import Ref, Role
 from ..ir.functions import Absolute, Choose, Given, Larger, Power, Rectified, Smaller, Times
 from ..ir.stable_functions import Hill, SignedPower, Whole
 from ..ir.system import System
+from .landmarks import add_argument
+
+MAGNIFIED = "MAGNIFIED"
 
 
-def magnifies_small_values(system: System) -> bool:
-    """Whether a log, a quotient or a root reads something that goes to 0 with the state."""
+def add_magnified(system: System) -> None:
+    """Add a vector of the resets' values, and of what goes to 0 with the state under a log, a quotient or a root."""
     vanishing = {*system.states, *(delay.past for delay in system.delays)}
 
     def vanishes(node: Any) -> bool:
@@ -37,4 +40,9 @@ def magnifies_small_values(system: System) -> bool:
     for name in needed:
         if all(vanishes(term.expr) for term in system.definitions[name]):
             vanishing.add(name)
-    return any(is_singular(node) for name in needed for term in system.definitions[name] for node in nodes(term.expr))
+    terms = system.program(needed).terms
+    found = {node.args[0]: term for term in terms for node in nodes(term.expr) if is_singular(node)}
+    resets = (name for event in system.events.values() for name in event.resets.values())
+    found |= {term.result: term for term in system.program(resets).terms[::-1]}
+    parts = [add_argument(system, argument, term) for argument, term in found.items()]
+    system.concatenate(MAGNIFIED, "magnified", Role.VALUE, filter(None, parts))

@@ -282,7 +282,6 @@ class Executor:
             rtol=self.recipe.rtol or 0,
             atol=self.recipe.atol or 0,
             max_step=self.recipe.max_step or math.inf,
-            lossless=kernel.lossless,
             most_logged=resources.available() // (2 * resources.threads(None)) if kernel.logged else 0,
             tables=np.array([table.ctypes.data for table in kernel.tables.values()], np.uintp),
             **{f"{name}_at": structs.values.get(array, 0) for name, array in places.items()},

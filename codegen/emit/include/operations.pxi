@@ -88,6 +88,7 @@ cdef struct Control:  # everything that a checkpoint must hold, apart from the a
     mask retrying  # the last attempt was rejected
     mask noisy  # rounding may limit the next step
     mask multiplied  # a debt has grown exponentially
+    mask magnified  # a lost unit has mattered
     mask stiff  # the steps are implicit
     mask at_knot  # a delayed quantity may bend at `reach`
     mask pending  # a switch lies at `reach`
@@ -103,8 +104,9 @@ cdef struct Stepper:
     vec scratch[3 * STATE]
     vec slack[STATE]  # the absolute part of the tolerance in the step being tried
     vec noise[STATE]  # what rounding adds to it
-    vec floors[STATE]  # these two outlast a run, for the next run of the same trials
+    vec floors[STATE]  # these three outlast a run, for the next run of the same trials
     vec care
+    vec losing  # the fraction of its peak below which a unit is lost
     vec zones[2 * LANDMARKS]
     vec outset[2 * LANDMARKS]  # the arguments and their rates at the start of the step
     vec differences[2 * REMEMBERED]

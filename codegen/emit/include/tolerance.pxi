@@ -11,7 +11,8 @@
 #
 # The last two are taken on credit. The unit keeps the errors as a debt, and `review` has the trial solved again if that
 # mattered: with a floor under each rise if a debt is large for the unit's peak, and with no excuses, and then no
-# losses, if a unit in debt grew exponentially, since that multiplies the debt too.
+# losses, if a unit in debt grew exponentially, since that multiplies the debt too. There are no losses either if a
+# logarithm, a quotient, a root or a reset magnified one.
 
 cdef enum Care:
     ON_CREDIT
@@ -26,10 +27,7 @@ cdef inline real least_error() noexcept nogil:
 
 
 cdef inline vec lost_below(Work* w, long i) noexcept nogil:
-    """Nothing may be lost if a later run goes on from this one's end, or if a log or a quotient magnifies it."""
-    if w.context.lossless:
-        return wide(0)
-    return choose(less(w.stepper.care, <real>NO_LOSSES), <real>1e-20 * w.stepper.c.peaks[i], 0)
+    return w.stepper.losing * w.stepper.c.peaks[i]
 
 
 cdef inline mask is_young(Work* w, long i) noexcept nogil:
@@ -113,7 +111,7 @@ cdef void keep_accounts(Work* w, vec h, mask lanes, bint implicit) noexcept nogi
     """Update the peaks and the debts for a step that is about to be accepted."""
     cdef Control* c = &w.stepper.c
     cdef vec size
-    cdef mask young, lost, rising = no_lanes(), watched = no_lanes()
+    cdef mask young, lost, rising = no_lanes(), watched = no_lanes(), fallen = no_lanes()
     cdef long i
     for i in range(STATE if w.context.atol == 0 else 0):
         watched = watched | is_watched(w, i)
@@ -124,10 +122,13 @@ cdef void keep_accounts(Work* w, vec h, mask lanes, bint implicit) noexcept nogi
         c.peaks[i] = choose(lanes, at_least(c.peaks[i], size), c.peaks[i])
         c.swings[i] = choose(lanes & less(c.now.y[i] * flat(w.v)[NEXT + i], 0), c.peaks[i], c.swings[i])
         young, lost = lanes & is_young(w, i), lanes & less_equal(size, lost_below(w, i))
+        fallen = fallen | lanes & less(vabs(flat(w.v)[NEXT + i]), lost_below(w, i))
         if any_lane(young | lost):
             follow_rise(w, i, h, young, implicit)
             c.streaks[i], c.debts[i] = choose(lost, 0, c.streaks[i]), choose(lost, size, c.debts[i])
             rising = rising | ~lost & less_equal(0, c.streaks[i])
+    if MAGNIFIERS > 0 and any_lane(fallen):
+        watch_magnified(w, fallen)
     c.rising_for = choose(lanes, choose(rising, c.rising_for + h, 0), c.rising_for)
 
 
@@ -193,6 +194,25 @@ cdef void watch_lost(Work* w, vec h, mask lanes, bint implicit) noexcept nogil:
     c.multiplied = c.multiplied | lanes & less(2, growth)
 
 
+cdef void watch_magnified(Work* w, mask lanes) noexcept nogil:
+    """Notice where it matters whether the lost units are 0, or as large as they may be."""
+    cdef Control* c = &w.stepper.c
+    cdef Values* frame = w.v + STAGES
+    cdef vec* without = flat(w.tangents + STAGES) + MAGNIFIED
+    cdef vec change
+    cdef const vec* end = flat(w.v) + NEXT
+    cdef long i, raised
+    stand(w, frame)
+    for raised in range(2):
+        for i in range(STATE):
+            flat(frame)[ACTIVATIONS + i] = choose(less(vabs(end[i]), lost_below(w, i)), <real>raised * lost_below(w, i), end[i])
+        copy(without, flat(frame) + MAGNIFIED, MAGNIFIERS)
+        magnified(&w.p, &w.now, frame)
+    for i in range(MAGNIFIERS):
+        change = vabs(flat(frame)[MAGNIFIED + i] - without[i])
+        c.magnified = c.magnified | lanes & less(<real>w.context.rtol * vabs(without[i]), change)
+
+
 cdef void follow_rise(Work* w, long i, vec h, mask young, bint implicit) noexcept nogil:
     """The relative rate of a power of the time falls as 1 / t. If it is steady, the growth is exponential."""
     cdef Control* c = &w.stepper.c
@@ -234,8 +254,11 @@ cdef void begin_accounts(Work* w) noexcept nogil:
 
 
 cdef void give_credit(void* work) noexcept nogil:
-    cdef Stepper* s = &(<Work*>work).stepper
+    cdef Work* w = <Work*>work
+    cdef Stepper* s = &w.stepper
     s.care = wide(<real>ON_CREDIT)
+    # A later run may go on from this one's end, and a delay may bring a lost value to a logarithm.
+    s.losing = wide(<real>(0 if w.context.lossless or MAGNIFIERS * TAPS > 0 else 1e-20))
     clear(s.floors, STATE)
 
 
@@ -252,4 +275,5 @@ cdef bint review(void* work) noexcept nogil:
     for i in range(STATE):
         s.floors[i] = choose(owing, <real>1e-3 * s.c.peaks[i], choose(strict, 0, s.floors[i]))
     s.care = choose(strict, vmax(s.care + 1, <real>NO_EXCUSES), choose(owing, <real>WITH_FLOORS, s.care))
-    return any_lane(strict | owing)
+    s.losing = choose(s.c.magnified | equal(s.care, <real>NO_LOSSES), 0, s.losing)
+    return any_lane(strict | owing | s.c.magnified)

@@ -210,6 +210,7 @@ cdef bint grow_history(Job* job, Worker* w) noexcept nogil:
     w.memory = memory
     lay_out(job, w, history, <char*>((<size_t>memory + 63) // 64 * 64), size)
     load_weights(job, w)
+    w.kernel.give_credit(w.work)
     return True
 
 

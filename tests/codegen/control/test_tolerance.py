@@ -178,6 +178,19 @@ def test_nothing_is_lost_that_a_log_reads():
     assert net.compile().loss({}, dm.Trials(times=[0, 100])) == pytest.approx(-100, rel=1e-5)
 
 
+def test_a_lost_unit_is_followed_only_in_the_trials_that_magnify_it():
+    net = dm.Network("magnified")
+    x, y, scale, rest = net.state("x", 1), net.state("y"), net.inputs("scale", 1), net.state("rest")
+    x.dynamics, y.dynamics, rest.dynamics = -x, 0, 0
+    net.output("share", x / (x + rest))
+    net.event("late", dm.t > 100, reset={y: 1 + scale * x})
+    trials = dm.Trials(times=[0, 101, 600], data={"scale": [[0], [1e44], [0]]}, start={"rest": [[1], [1], [1e-262]]})
+    run = net.compile().simulate({}, trials)
+    assert run["y"][1, -1] == pytest.approx(1 + 1e44 * np.exp(-100), rel=1e-4)
+    assert run["share"][2, -1] == pytest.approx(1 / (1 + 1e-262 * np.exp(600)), rel=1e-4)
+    assert run.steps[0] < run.steps[2] / 4
+
+
 def test_each_dose_adds_the_same_gradient_through_a_root():
     net = dm.Network("doses")
     gut, blood, effect = (net.state(name, start=0) for name in ("gut", "blood", "effect"))
