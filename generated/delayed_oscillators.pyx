@@ -364,6 +364,7 @@ cdef enum:
     CLOCKS = 0
     TIMED_LANDMARKS = 0
     DELAYED_LANDMARKS = 0
+    MAGNIFIERS = 0
     SWITCHES = 0
     SIGNS = 0
     NODES = 2
@@ -403,6 +404,7 @@ cdef enum:
     PRESENT = 30
     LAGS = 152
     ARGUMENTS = 0
+    MAGNIFIED = 0
 
 include "explicit_stages.pxi"
 include "fixed_steps.pxi"

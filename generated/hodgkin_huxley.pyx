@@ -832,6 +832,8 @@ cdef inline void landmarks(const Parameters* p, const Sample* now, Values* v) no
 
 cdef inline void landmark_rates(const Parameters* p, const Sample* now, const Values* v, Values* dot) noexcept nogil: pass
 
+cdef inline void magnified(const Parameters* p, const Sample* now, Values* v) noexcept nogil: pass
+
 cdef inline void magnitudes(const Parameters* p, const Sample* now, const Values* v, Values* dot) noexcept nogil:
     """The size of each velocity if none of its terms cancelled, which sets its rounding error."""
     cdef vec x0
@@ -871,6 +873,7 @@ cdef enum:
     CLOCKS = 0
     TIMED_LANDMARKS = 0
     DELAYED_LANDMARKS = 0
+    MAGNIFIERS = 0
     SWITCHES = 0
     SIGNS = 0
     NODES = 5
@@ -910,6 +913,7 @@ cdef enum:
     PRESENT = 0
     LAGS = 0
     ARGUMENTS = 0
+    MAGNIFIED = 0
 
 include "explicit_stages.pxi"
 include "error_control.pxi"

@@ -8,22 +8,26 @@
 include "lanes.pxi"
 
 cdef enum:
-    STAGES = 7, SUBSTEPS = 1, KEPT = 10, VALUES = 33
+    STAGES = 7, SUBSTEPS = 1, KEPT = 12, VALUES = 41
     STATE = 2, VARIABLES = 2, NOISES = 0, SUMS = 1, TOTALS = 2
     LENDS = 0  # the library only lends its implicit method to another
     # The offsets of vectors, first in Values, and then in Parameters and Gradient
-    ACTIVATIONS = 0, VELOCITIES = 10, STARTS = 2, INCREMENTS = 0, DRAWS = 0, TERMS = 24
+    ACTIVATIONS = 0, VELOCITIES = 12, STARTS = 14, INCREMENTS = 0, DRAWS = 0, TERMS = 30
     FIRST_SUM = 0, LOSS = 1
 
 cdef struct Parameters:
     vec total_loss  # loss.total
     vec loss
+    vec let_log_std  # log_std
+    vec let_log_std_2  # log_std#2
+    weight param_first_hare  # first_hare
+    weight param_first_lynx  # first_lynx
     weight param_alpha  # alpha
     weight param_gamma  # gamma
     weight param_beta  # beta
     weight param_delta  # delta
-    weight param_log_first_hare  # log_first_hare
-    weight param_log_first_lynx  # log_first_lynx
+    weight param_hare_noise  # hare_noise
+    weight param_lynx_noise  # lynx_noise
     const int32_t* firsts
     const int32_t* event_repeats
     const int32_t* recalled_positions
@@ -45,8 +49,8 @@ cdef struct Taps:  # the delayed values, which delays.pxi supplies
 
 cdef struct Sample:
     const Clock* clock
-    const vec* data_hare_pelts
-    const vec* data_lynx_pelts
+    const vec* data_Hare
+    const vec* data_Lynx
     const vec* clamps[VARIABLES]
     const vec* starts[VARIABLES]
     Taps taps
@@ -55,17 +59,23 @@ cdef struct Values:
     # The derivatives read these, so the tape keeps them.
     vec a_hare  # hare.a
     vec a_lynx  # lynx.a
-    vec start_hare  # hare.start
-    vec start_lynx  # lynx.start
     vec kept_1  # kept1
     vec kept_2  # kept2
     vec kept_3  # kept3
+    vec let_score  # score
     vec kept_4  # kept4
+    vec kept_5  # kept5
+    vec kept_6  # kept6
+    vec let_score_2  # score#2
     vec h  # Δt
     vec rounds
     # Temporaries: not kept on the tape.
     vec d_hare  # hare.d
     vec d_lynx  # lynx.d
+    vec start_hare  # hare.start
+    vec start_lynx  # lynx.start
+    vec argument_1  # argument1
+    vec argument_2  # argument2
     vec next_a_hare  # hare.a.next
     vec next_a_lynx  # lynx.a.next
     vec dense_1[2]  # dense1
@@ -80,18 +90,24 @@ cdef struct Values:
     vec shift
     vec next_shift
     vec into_step
+    vec output_Hare  # Hare.predicted
+    vec output_Lynx  # Lynx.predicted
     vec speed  # |D|
     vec error  # E
 
 cdef struct Gradient:
     vec total_loss  # loss.total
     vec loss
+    vec let_log_std  # log_std
+    vec let_log_std_2  # log_std#2
+    vec param_first_hare  # first_hare
+    vec param_first_lynx  # first_lynx
     vec param_alpha  # alpha
     vec param_gamma  # gamma
     vec param_beta  # beta
     vec param_delta  # delta
-    vec param_log_first_hare  # log_first_hare
-    vec param_log_first_lynx  # log_first_lynx
+    vec param_hare_noise  # hare_noise
+    vec param_lynx_noise  # lynx_noise
 
 # ---- The equations ---------------------------------------------------------------------------------
 
@@ -104,13 +120,17 @@ cdef inline void prepare(Parameters* p, const int32_t** tables) noexcept nogil:
     p.tap_units = tables[4]
     p.tap_lags = tables[5]
     p.tap_fixed_lags = tables[6]
+    # log_std = log(hare_noise)
+    p.let_log_std = wide(vlog(p.param_hare_noise))
+    # log_std#2 = log(lynx_noise)
+    p.let_log_std_2 = wide(vlog(p.param_lynx_noise))
 
 cdef inline void start(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The initial activations."""
-    # hare.start = exp(log_first_hare)
-    v.start_hare = wide(vexp(p.param_log_first_hare))
-    # lynx.start = exp(log_first_lynx)
-    v.start_lynx = wide(vexp(p.param_log_first_lynx))
+    # hare.start = first_hare
+    v.start_hare = wide(p.param_first_hare)
+    # lynx.start = first_lynx
+    v.start_lynx = wide(p.param_first_lynx)
 
 cdef inline void dynamics(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The velocity D."""
@@ -226,25 +246,44 @@ cdef inline void step(Work* w, const Parameters* p, const Sample* now, Values* v
             - 0.1447110071732629 * flat(v + 3)[VELOCITIES + i]) * v.h
         )
 
-cdef inline void readout(const Parameters* p, const Sample* now, Values* v) noexcept nogil: pass
+cdef inline void readout(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
+    """The layers and outputs that are needed only for a simulation's results."""
+    # Hare.predicted = hare.a
+    v.output_Hare = v.a_hare
+    # Lynx.predicted = lynx.a
+    v.output_Lynx = v.a_lynx
 
 cdef inline void error(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The error E, and what this sample adds to each running sum."""
     cdef vec sum_1, sum_2
-    # kept1 = log(hare_pelts)
-    v.kept_1 = vlog(now.data_hare_pelts[0])
+    # kept1 = log(Hare)
+    v.kept_1 = vlog(now.data_Hare[0])
     # kept2 = log(hare.a)
     v.kept_2 = vlog(v.a_hare)
-    # sum1 = ((kept2 - kept1)^2 if hare_pelts given else 0)
-    sum_1 = choose(is_number(now.data_hare_pelts[0]), square(v.kept_2 - v.kept_1), 0)
-    # kept3 = log(lynx_pelts)
-    v.kept_3 = vlog(now.data_lynx_pelts[0])
-    # kept4 = log(lynx.a)
-    v.kept_4 = vlog(v.a_lynx)
-    # sum2 = ((kept4 - kept3)^2 if lynx_pelts given else 0)
-    sum_2 = choose(is_number(now.data_lynx_pelts[0]), square(v.kept_4 - v.kept_3), 0)
-    # E = (1/2) * sum1 + (1/2) * sum2
-    v.error = 0.5 * sum_1 + 0.5 * sum_2
+    # kept3 = exp(-log_std)
+    v.kept_3 = vexp(-p.let_log_std)
+    # score = (kept2 - kept1) * kept3
+    v.let_score = (v.kept_2 - v.kept_1) * v.kept_3
+    # sum1 = ((1/2) * score^2 + (log(2*pi)/2) + log_std + log(Hare) if Hare given else 0)
+    sum_1 = (
+        choose(is_number(now.data_Hare[0]), 0.5 * square(v.let_score) + 0.9189385332046728 + p.let_log_std +
+        vlog(now.data_Hare[0]), 0)
+    )
+    # kept4 = log(Lynx)
+    v.kept_4 = vlog(now.data_Lynx[0])
+    # kept5 = log(lynx.a)
+    v.kept_5 = vlog(v.a_lynx)
+    # kept6 = exp(-log_std#2)
+    v.kept_6 = vexp(-p.let_log_std_2)
+    # score#2 = (kept5 - kept4) * kept6
+    v.let_score_2 = (v.kept_5 - v.kept_4) * v.kept_6
+    # sum2 = ((1/2) * score#2^2 + (log(2*pi)/2) + log_std#2 + log(Lynx) if Lynx given else 0)
+    sum_2 = (
+        choose(is_number(now.data_Lynx[0]), 0.5 * square(v.let_score_2) + 0.9189385332046728 + p.let_log_std_2 +
+        vlog(now.data_Lynx[0]), 0)
+    )
+    # E = sum1 + sum2
+    v.error = sum_1 + sum_2
     # loss.term = sample.weight * E
     v.term_loss = times(now.clock.weight, v.error)
 
@@ -420,24 +459,29 @@ cdef inline void step_adjoint(Work* w, const Parameters* p, const Sample* now, c
 
 cdef inline void error_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """∂E/∂A, ∂E/∂D and ∂E/∂w."""
-    cdef vec bar_error, x0, bar_sum_1, bar_sum_2
+    cdef vec bar_error, bar_sum_1, bar_sum_2, bar_let_score_2, bar_let_score
     # ∂loss.term/∂E = sample.weight
     bar_error = bar.term_loss * now.clock.weight
-    # ∂E/∂sum1 = 1/2
-    # ∂E/∂sum2 = 1/2
-    x0 = 0.5 * bar_error
-    bar_sum_1 = x0
-    bar_sum_2 = x0
-    # ∂sum2/∂lynx.a = (2 * (kept4 - kept3) / lynx.a if lynx_pelts given else 0)
-    bar.a_lynx += (
-        times(choose(is_number(now.data_lynx_pelts[0]), divide(2.0 * (v.kept_4 - v.kept_3), v.a_lynx), 0),
-        bar_sum_2)
-    )
-    # ∂sum1/∂hare.a = (2 * (kept2 - kept1) / hare.a if hare_pelts given else 0)
-    bar.a_hare += (
-        times(choose(is_number(now.data_hare_pelts[0]), divide(2.0 * (v.kept_2 - v.kept_1), v.a_hare), 0),
-        bar_sum_1)
-    )
+    # ∂E/∂sum1 = 1
+    # ∂E/∂sum2 = 1
+    bar_sum_1 = bar_error
+    bar_sum_2 = bar_error
+    # ∂sum2/∂log_std#2 = (1 if Lynx given else 0)
+    # ∂sum2/∂score#2 = (score#2 if Lynx given else 0)
+    g.let_log_std_2 += times(choose(is_number(now.data_Lynx[0]), 1.0, 0), bar_sum_2)
+    bar_let_score_2 = times(choose(is_number(now.data_Lynx[0]), v.let_score_2, 0), bar_sum_2)
+    # ∂score#2/∂lynx.a = kept6 / lynx.a
+    # ∂score#2/∂log_std#2 = -(kept5 - kept4) * kept6
+    bar.a_lynx += times(divide(v.kept_6, v.a_lynx), bar_let_score_2)
+    g.let_log_std_2 += times(-(v.kept_5 - v.kept_4) * v.kept_6, bar_let_score_2)
+    # ∂sum1/∂log_std = (1 if Hare given else 0)
+    # ∂sum1/∂score = (score if Hare given else 0)
+    g.let_log_std += times(choose(is_number(now.data_Hare[0]), 1.0, 0), bar_sum_1)
+    bar_let_score = times(choose(is_number(now.data_Hare[0]), v.let_score, 0), bar_sum_1)
+    # ∂score/∂hare.a = kept3 / hare.a
+    # ∂score/∂log_std = -(kept2 - kept1) * kept3
+    bar.a_hare += times(divide(v.kept_3, v.a_hare), bar_let_score)
+    g.let_log_std += times(-(v.kept_2 - v.kept_1) * v.kept_3, bar_let_score)
 
 cdef inline void dynamics_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """∂D/∂A and ∂D/∂w."""
@@ -463,23 +507,35 @@ cdef inline void dynamics_adjoint(const Parameters* p, const Sample* now, const 
 
 cdef inline void start_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """The gradient through the initial activations."""
-    # ∂lynx.start/∂log_first_lynx = lynx.start
-    g.param_log_first_lynx += times(v.start_lynx, bar.start_lynx)
-    # ∂hare.start/∂log_first_hare = hare.start
-    g.param_log_first_hare += times(v.start_hare, bar.start_hare)
+    # ∂lynx.start/∂first_lynx = 1
+    g.param_first_lynx += bar.start_lynx
+    # ∂hare.start/∂first_hare = 1
+    g.param_first_hare += bar.start_hare
 
-cdef inline void prepare_adjoint(const Parameters* p, Gradient* g) noexcept nogil: pass
+cdef inline void prepare_adjoint(const Parameters* p, Gradient* g) noexcept nogil:
+    """Complete the gradient of the parameters."""
+    # ∂log_std#2/∂lynx_noise = 1 / lynx_noise
+    g.param_lynx_noise += times(divide(1.0, p.param_lynx_noise), g.let_log_std_2)
+    # ∂log_std/∂hare_noise = 1 / hare_noise
+    g.param_hare_noise += times(divide(1.0, p.param_hare_noise), g.let_log_std)
+    clear(<vec*>&g.let_log_std, 1)
+    clear(<vec*>&g.let_log_std_2, 1)
 
 # ---- Tangents: each line sums partials times the sensitivities of what they read -------------------
 
-cdef inline void prepare_tangent(const Parameters* p, Parameters* p_dot) noexcept nogil: pass
+cdef inline void prepare_tangent(const Parameters* p, Parameters* p_dot) noexcept nogil:
+    """The tangents of the values that `prepare` computes."""
+    # ∂log_std/∂hare_noise = 1 / hare_noise
+    p_dot.let_log_std = wide(divide(p_dot.param_hare_noise, p.param_hare_noise))
+    # ∂log_std#2/∂lynx_noise = 1 / lynx_noise
+    p_dot.let_log_std_2 = wide(divide(p_dot.param_lynx_noise, p.param_lynx_noise))
 
 cdef inline void start_tangent(const Parameters* p, const Sample* now, const Values* v, const Parameters* p_dot, Values* dot) noexcept nogil:
     """S = ∂A/∂w at the first sample."""
-    # ∂hare.start/∂log_first_hare = hare.start
-    dot.start_hare = times(v.start_hare, p_dot.param_log_first_hare)
-    # ∂lynx.start/∂log_first_lynx = lynx.start
-    dot.start_lynx = times(v.start_lynx, p_dot.param_log_first_lynx)
+    # ∂hare.start/∂first_hare = 1
+    dot.start_hare = wide(p_dot.param_first_hare)
+    # ∂lynx.start/∂first_lynx = 1
+    dot.start_lynx = wide(p_dot.param_first_lynx)
 
 cdef inline void dynamics_tangent(const Parameters* p, const Sample* now, const Values* v, const Parameters* p_dot, Values* dot) noexcept nogil:
     """dD/dw = ∂D/∂w + (∂D/∂A) S."""
@@ -729,6 +785,13 @@ cdef inline void landmarks(const Parameters* p, const Sample* now, Values* v) no
 
 cdef inline void landmark_rates(const Parameters* p, const Sample* now, const Values* v, Values* dot) noexcept nogil: pass
 
+cdef inline void magnified(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
+    """The resets' values, and what a logarithm, a quotient or a root reads."""
+    # argument1 = hare.a
+    v.argument_1 = v.a_hare
+    # argument2 = lynx.a
+    v.argument_2 = v.a_lynx
+
 cdef inline void magnitudes(const Parameters* p, const Sample* now, const Values* v, Values* dot) noexcept nogil:
     """The size of each velocity if none of its terms cancelled, which sets its rounding error."""
     # size(hare.d) = (abs(beta) * size(lynx.a) + abs(alpha)) * size(hare.a)
@@ -749,6 +812,7 @@ cdef enum:
     CLOCKS = 0
     TIMED_LANDMARKS = 0
     DELAYED_LANDMARKS = 0
+    MAGNIFIERS = 2
     SWITCHES = 0
     SIGNS = 0
     NODES = 5
@@ -769,12 +833,12 @@ cdef enum:
     TIMED = 0
     TOGETHER = 0
     RESTS = 1
-    KEPT_OUTSIDE_STEPS = 8
-    FORWARD = 0, ROWS = 0, FIRST_WEIGHT = 2, SLOTS = 6
+    KEPT_OUTSIDE_STEPS = 10
+    FORWARD = 0, ROWS = 0, FIRST_WEIGHT = 4, SLOTS = 8
     # The offsets of further vectors in Values
-    NEXT = 12
-    DENSE = 14
-    ESTIMATE = 22
+    NEXT = 18
+    DENSE = 20
+    ESTIMATE = 28
     MARGINS = 0
     MODES = 0
     PULLS = 0
@@ -788,6 +852,7 @@ cdef enum:
     PRESENT = 0
     LAGS = 0
     ARGUMENTS = 0
+    MAGNIFIED = 16
 
 include "explicit_stages.pxi"
 include "error_control.pxi"

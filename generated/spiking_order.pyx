@@ -425,6 +425,7 @@ cdef enum:
     CLOCKS = 0
     TIMED_LANDMARKS = 0
     DELAYED_LANDMARKS = 0
+    MAGNIFIERS = 0
     SWITCHES = 0
     SIGNS = 0
     NODES = 2
@@ -464,6 +465,7 @@ cdef enum:
     PRESENT = 0
     LAGS = 0
     ARGUMENTS = 0
+    MAGNIFIED = 0
 
 include "explicit_stages.pxi"
 include "fixed_steps.pxi"

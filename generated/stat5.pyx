@@ -8,25 +8,28 @@
 include "lanes.pxi"
 
 cdef enum:
-    STAGES = 7, SUBSTEPS = 1, KEPT = 13, VALUES = 86
+    STAGES = 7, SUBSTEPS = 1, KEPT = 19, VALUES = 98
     STATE = 8, VARIABLES = 8, NOISES = 0, SUMS = 1, TOTALS = 2
     LENDS = 0  # the library only lends its implicit method to another
     # The offsets of vectors, first in Values, and then in Parameters and Gradient
-    ACTIVATIONS = 0, VELOCITIES = 13, STARTS = 21, INCREMENTS = 0, DRAWS = 0, TERMS = 78
+    ACTIVATIONS = 0, VELOCITIES = 19, STARTS = 27, INCREMENTS = 0, DRAWS = 0, TERMS = 87
     FIRST_SUM = 0, LOSS = 1
 
 cdef struct Parameters:
     vec total_loss  # loss.total
     vec loss
+    vec let_log_std  # log_std
+    vec let_log_std_2  # log_std#2
+    vec let_log_std_3  # log_std#3
     weight param_phosphorylation  # phosphorylation
     weight param_epo_decay  # epo_decay
     weight param_import_homo  # import_homo
     weight param_export_homo  # export_homo
     weight param_import_hetero  # import_hetero
     weight param_export_hetero  # export_hetero
-    weight param_std_pSTAT5A_rel  # std_pSTAT5A_rel
-    weight param_std_pSTAT5B_rel  # std_pSTAT5B_rel
-    weight param_std_rSTAT5A_rel  # std_rSTAT5A_rel
+    weight std_pSTAT5A_rel  # pSTAT5A_rel.std
+    weight std_pSTAT5B_rel  # pSTAT5B_rel.std
+    weight std_rSTAT5A_rel  # rSTAT5A_rel.std
     const int32_t* firsts
     const int32_t* event_repeats
     const int32_t* recalled_positions
@@ -65,6 +68,12 @@ cdef struct Values:
     vec a_nuclear_AB  # nuclear_AB.a
     vec a_BB  # BB.a
     vec a_nuclear_BB  # nuclear_BB.a
+    vec kept_2  # kept2
+    vec let_score  # score
+    vec kept_3  # kept3
+    vec let_score_2  # score#2
+    vec kept_4  # kept4
+    vec let_score_3  # score#3
     vec t
     vec h  # Δt
     vec rounds
@@ -87,6 +96,9 @@ cdef struct Values:
     vec start_nuclear_AB  # nuclear_AB.start
     vec start_BB  # BB.start
     vec start_nuclear_BB  # nuclear_BB.start
+    vec argument_2  # argument2
+    vec argument_3  # argument3
+    vec argument_4  # argument4
     vec argument_1  # argument1
     vec next_a_A  # A.a.next
     vec next_a_B  # B.a.next
@@ -107,21 +119,27 @@ cdef struct Values:
     vec shift
     vec next_shift
     vec into_step
+    vec output_pSTAT5A_rel  # pSTAT5A_rel.predicted
+    vec output_pSTAT5B_rel  # pSTAT5B_rel.predicted
+    vec output_rSTAT5A_rel  # rSTAT5A_rel.predicted
     vec speed  # |D|
     vec error  # E
 
 cdef struct Gradient:
     vec total_loss  # loss.total
     vec loss
+    vec let_log_std  # log_std
+    vec let_log_std_2  # log_std#2
+    vec let_log_std_3  # log_std#3
     vec param_phosphorylation  # phosphorylation
     vec param_epo_decay  # epo_decay
     vec param_import_homo  # import_homo
     vec param_export_homo  # export_homo
     vec param_import_hetero  # import_hetero
     vec param_export_hetero  # export_hetero
-    vec param_std_pSTAT5A_rel  # std_pSTAT5A_rel
-    vec param_std_pSTAT5B_rel  # std_pSTAT5B_rel
-    vec param_std_rSTAT5A_rel  # std_rSTAT5A_rel
+    vec std_pSTAT5A_rel  # pSTAT5A_rel.std
+    vec std_pSTAT5B_rel  # pSTAT5B_rel.std
+    vec std_rSTAT5A_rel  # rSTAT5A_rel.std
 
 # ---- The equations ---------------------------------------------------------------------------------
 
@@ -134,6 +152,12 @@ cdef inline void prepare(Parameters* p, const int32_t** tables) noexcept nogil:
     p.tap_units = tables[4]
     p.tap_lags = tables[5]
     p.tap_fixed_lags = tables[6]
+    # log_std = log(pSTAT5A_rel.std)
+    p.let_log_std = wide(vlog(p.std_pSTAT5A_rel))
+    # log_std#2 = log(pSTAT5B_rel.std)
+    p.let_log_std_2 = wide(vlog(p.std_pSTAT5B_rel))
+    # log_std#3 = log(rSTAT5A_rel.std)
+    p.let_log_std_3 = wide(vlog(p.std_rSTAT5A_rel))
 
 cdef inline void start(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The initial activations."""
@@ -304,33 +328,58 @@ cdef inline void step(Work* w, const Parameters* p, const Sample* now, Values* v
             - 0.1447110071732629 * flat(v + 3)[VELOCITIES + i]) * v.h
         )
 
-cdef inline void readout(const Parameters* p, const Sample* now, Values* v) noexcept nogil: pass
+cdef inline void readout(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
+    """The layers and outputs that are needed only for a simulation's results."""
+    # pSTAT5A_rel.predicted = (100 * AB.a + 21.4 * AA.a) / (0.107 * A.a + 0.214 * AA.a + AB.a)
+    v.output_pSTAT5A_rel = divide((100.0 * v.a_AB + 21.4 * v.a_AA), (0.107 * v.a_A + 0.214 * v.a_AA + v.a_AB))
+    # pSTAT5B_rel.predicted = (100 * AB.a + 178.6 * BB.a) / (0.893 * B.a + 1.786 * BB.a + AB.a)
+    v.output_pSTAT5B_rel = divide((100.0 * v.a_AB + 178.6 * v.a_BB), (0.893 * v.a_B + 1.786 * v.a_BB + v.a_AB))
+    # rSTAT5A_rel.predicted = (100 * AB.a + 10.7 * A.a + 21.4 * AA.a) / (2 * AB.a + 0.893 * B.a + 1.786 * BB.a +
+    #     0.107 * A.a + 0.214 * AA.a)
+    v.output_rSTAT5A_rel = (
+        divide((100.0 * v.a_AB + 10.7 * v.a_A + 21.4 * v.a_AA), (2.0 * v.a_AB + 0.893 * v.a_B + 1.786 * v.a_BB +
+        0.107 * v.a_A + 0.214 * v.a_AA))
+    )
 
 cdef inline void error(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The error E, and what this sample adds to each running sum."""
     cdef vec sum_1, sum_2, sum_3
-    # sum1 = (log(2*pi)/2 + (1/2) * ((100 * AB.a + 21.4 * AA.a) / (0.107 * A.a + 0.214 * AA.a + AB.a) -
-    #     pSTAT5A_rel)^2 / std_pSTAT5A_rel^2 + log(std_pSTAT5A_rel) if pSTAT5A_rel given else 0)
+    # kept2 = exp(-log_std)
+    v.kept_2 = vexp(-p.let_log_std)
+    # score = ((100 * AB.a + 21.4 * AA.a) / (0.107 * A.a + 0.214 * AA.a + AB.a) - pSTAT5A_rel) * kept2
+    v.let_score = (
+        (divide((100.0 * v.a_AB + 21.4 * v.a_AA), (0.107 * v.a_A + 0.214 * v.a_AA + v.a_AB)) -
+        now.data_pSTAT5A_rel[0]) * v.kept_2
+    )
+    # sum1 = ((1/2) * score^2 + (log(2*pi)/2) + log_std if pSTAT5A_rel given else 0)
     sum_1 = (
-        choose(is_number(now.data_pSTAT5A_rel[0]), 0.9189385332046728 + divide(0.5 * square(divide((100.0 *
-        v.a_AB + 21.4 * v.a_AA), (0.107 * v.a_A + 0.214 * v.a_AA + v.a_AB)) - now.data_pSTAT5A_rel[0]),
-        square(p.param_std_pSTAT5A_rel)) + vlog(p.param_std_pSTAT5A_rel), 0)
+        choose(is_number(now.data_pSTAT5A_rel[0]), 0.5 * square(v.let_score) + 0.9189385332046728 +
+        p.let_log_std, 0)
     )
-    # sum2 = (log(2*pi)/2 + (1/2) * ((100 * AB.a + 178.6 * BB.a) / (0.893 * B.a + 1.786 * BB.a + AB.a) -
-    #     pSTAT5B_rel)^2 / std_pSTAT5B_rel^2 + log(std_pSTAT5B_rel) if pSTAT5B_rel given else 0)
+    # kept3 = exp(-log_std#2)
+    v.kept_3 = vexp(-p.let_log_std_2)
+    # score#2 = ((100 * AB.a + 178.6 * BB.a) / (0.893 * B.a + 1.786 * BB.a + AB.a) - pSTAT5B_rel) * kept3
+    v.let_score_2 = (
+        (divide((100.0 * v.a_AB + 178.6 * v.a_BB), (0.893 * v.a_B + 1.786 * v.a_BB + v.a_AB)) -
+        now.data_pSTAT5B_rel[0]) * v.kept_3
+    )
+    # sum2 = ((1/2) * score#2^2 + (log(2*pi)/2) + log_std#2 if pSTAT5B_rel given else 0)
     sum_2 = (
-        choose(is_number(now.data_pSTAT5B_rel[0]), 0.9189385332046728 + divide(0.5 * square(divide((100.0 *
-        v.a_AB + 178.6 * v.a_BB), (0.893 * v.a_B + 1.786 * v.a_BB + v.a_AB)) - now.data_pSTAT5B_rel[0]),
-        square(p.param_std_pSTAT5B_rel)) + vlog(p.param_std_pSTAT5B_rel), 0)
+        choose(is_number(now.data_pSTAT5B_rel[0]), 0.5 * square(v.let_score_2) + 0.9189385332046728 +
+        p.let_log_std_2, 0)
     )
-    # sum3 = (log(2*pi)/2 + (1/2) * ((100 * AB.a + 10.7 * A.a + 21.4 * AA.a) / (2 * AB.a + 0.893 * B.a + 1.786 *
-    #     BB.a + 0.107 * A.a + 0.214 * AA.a) - rSTAT5A_rel)^2 / std_rSTAT5A_rel^2 + log(std_rSTAT5A_rel) if
-    #     rSTAT5A_rel given else 0)
+    # kept4 = exp(-log_std#3)
+    v.kept_4 = vexp(-p.let_log_std_3)
+    # score#3 = ((100 * AB.a + 10.7 * A.a + 21.4 * AA.a) / (2 * AB.a + 0.893 * B.a + 1.786 * BB.a + 0.107 * A.a
+    #     + 0.214 * AA.a) - rSTAT5A_rel) * kept4
+    v.let_score_3 = (
+        (divide((100.0 * v.a_AB + 10.7 * v.a_A + 21.4 * v.a_AA), (2.0 * v.a_AB + 0.893 * v.a_B + 1.786 * v.a_BB
+        + 0.107 * v.a_A + 0.214 * v.a_AA)) - now.data_rSTAT5A_rel[0]) * v.kept_4
+    )
+    # sum3 = ((1/2) * score#3^2 + (log(2*pi)/2) + log_std#3 if rSTAT5A_rel given else 0)
     sum_3 = (
-        choose(is_number(now.data_rSTAT5A_rel[0]), 0.9189385332046728 + divide(0.5 * square(divide((100.0 *
-        v.a_AB + 10.7 * v.a_A + 21.4 * v.a_AA), (2.0 * v.a_AB + 0.893 * v.a_B + 1.786 * v.a_BB + 0.107 * v.a_A +
-        0.214 * v.a_AA)) - now.data_rSTAT5A_rel[0]), square(p.param_std_rSTAT5A_rel)) +
-        vlog(p.param_std_rSTAT5A_rel), 0)
+        choose(is_number(now.data_rSTAT5A_rel[0]), 0.5 * square(v.let_score_3) + 0.9189385332046728 +
+        p.let_log_std_3, 0)
     )
     # E = sum1 + sum2 + sum3
     v.error = sum_1 + sum_2 + sum_3
@@ -521,7 +570,8 @@ cdef inline void step_adjoint(Work* w, const Parameters* p, const Sample* now, c
 
 cdef inline void error_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """∂E/∂A, ∂E/∂D and ∂E/∂w."""
-    cdef vec bar_error, bar_sum_1, bar_sum_2, bar_sum_3, x0, x1, x2, x3, x4, x5, x6, x7
+    cdef vec bar_error, bar_sum_1, bar_sum_2, bar_sum_3, bar_let_score_3, x0, x1, x2, x3, x4, bar_let_score_2
+    cdef vec bar_let_score
     # ∂loss.term/∂E = sample.weight
     bar_error = bar.term_loss * now.clock.weight
     # ∂E/∂sum1 = 1
@@ -530,96 +580,74 @@ cdef inline void error_adjoint(const Parameters* p, const Sample* now, const Val
     bar_sum_1 = bar_error
     bar_sum_2 = bar_error
     bar_sum_3 = bar_error
-    # ∂sum3/∂AA.a = ((1/2) * ((100 * AB.a + 10.7 * A.a + 21.4 * AA.a) / (2 * AB.a + 0.893 * B.a + 1.786 * BB.a +
-    #     0.107 * A.a + 0.214 * AA.a) - rSTAT5A_rel) * (42.8 / (2 * AB.a + 0.893 * B.a + 1.786 * BB.a + 0.107 *
-    #     A.a + 0.214 * AA.a) - 0.428 * (100 * AB.a + 10.7 * A.a + 21.4 * AA.a) / (2 * AB.a + 0.893 * B.a +
-    #     1.786 * BB.a + 0.107 * A.a + 0.214 * AA.a)^2) / std_rSTAT5A_rel^2 if rSTAT5A_rel given else 0)
-    # ∂sum3/∂AB.a = ((1/2) * ((100 * AB.a + 10.7 * A.a + 21.4 * AA.a) / (2 * AB.a + 0.893 * B.a + 1.786 * BB.a +
-    #     0.107 * A.a + 0.214 * AA.a) - rSTAT5A_rel) * (200 / (2 * AB.a + 0.893 * B.a + 1.786 * BB.a + 0.107 *
-    #     A.a + 0.214 * AA.a) - 4 * (100 * AB.a + 10.7 * A.a + 21.4 * AA.a) / (2 * AB.a + 0.893 * B.a + 1.786 *
-    #     BB.a + 0.107 * A.a + 0.214 * AA.a)^2) / std_rSTAT5A_rel^2 if rSTAT5A_rel given else 0)
-    # ∂sum3/∂A.a = ((1/2) * ((100 * AB.a + 10.7 * A.a + 21.4 * AA.a) / (2 * AB.a + 0.893 * B.a + 1.786 * BB.a +
-    #     0.107 * A.a + 0.214 * AA.a) - rSTAT5A_rel) * (21.4 / (2 * AB.a + 0.893 * B.a + 1.786 * BB.a + 0.107 *
-    #     A.a + 0.214 * AA.a) - 0.214 * (100 * AB.a + 10.7 * A.a + 21.4 * AA.a) / (2 * AB.a + 0.893 * B.a +
-    #     1.786 * BB.a + 0.107 * A.a + 0.214 * AA.a)^2) / std_rSTAT5A_rel^2 if rSTAT5A_rel given else 0)
-    # ∂sum3/∂BB.a = (-1.786 * ((100 * AB.a + 10.7 * A.a + 21.4 * AA.a) / (2 * AB.a + 0.893 * B.a + 1.786 * BB.a
-    #     + 0.107 * A.a + 0.214 * AA.a) - rSTAT5A_rel) * (100 * AB.a + 10.7 * A.a + 21.4 * AA.a) / ((2 * AB.a +
-    #     0.893 * B.a + 1.786 * BB.a + 0.107 * A.a + 0.214 * AA.a)^2 * std_rSTAT5A_rel^2) if rSTAT5A_rel given
-    #     else 0)
-    # ∂sum3/∂B.a = (-0.893 * ((100 * AB.a + 10.7 * A.a + 21.4 * AA.a) / (2 * AB.a + 0.893 * B.a + 1.786 * BB.a +
-    #     0.107 * A.a + 0.214 * AA.a) - rSTAT5A_rel) * (100 * AB.a + 10.7 * A.a + 21.4 * AA.a) / ((2 * AB.a +
-    #     0.893 * B.a + 1.786 * BB.a + 0.107 * A.a + 0.214 * AA.a)^2 * std_rSTAT5A_rel^2) if rSTAT5A_rel given
-    #     else 0)
-    # ∂sum3/∂std_rSTAT5A_rel = (1 / std_rSTAT5A_rel - ((100 * AB.a + 10.7 * A.a + 21.4 * AA.a) / (2 * AB.a +
-    #     0.893 * B.a + 1.786 * BB.a + 0.107 * A.a + 0.214 * AA.a) - rSTAT5A_rel)^2 / std_rSTAT5A_rel^3 if
-    #     rSTAT5A_rel given else 0)
+    # ∂sum3/∂log_std#3 = (1 if rSTAT5A_rel given else 0)
+    # ∂sum3/∂score#3 = (score#3 if rSTAT5A_rel given else 0)
+    g.let_log_std_3 += times(choose(is_number(now.data_rSTAT5A_rel[0]), 1.0, 0), bar_sum_3)
+    bar_let_score_3 = times(choose(is_number(now.data_rSTAT5A_rel[0]), v.let_score_3, 0), bar_sum_3)
+    # ∂score#3/∂AA.a = (21.4 / (2 * AB.a + 0.893 * B.a + 1.786 * BB.a + 0.107 * A.a + 0.214 * AA.a) - 0.214 *
+    #     (100 * AB.a + 10.7 * A.a + 21.4 * AA.a) / (2 * AB.a + 0.893 * B.a + 1.786 * BB.a + 0.107 * A.a + 0.214
+    #     * AA.a)^2) * kept4
+    # ∂score#3/∂AB.a = (100 / (2 * AB.a + 0.893 * B.a + 1.786 * BB.a + 0.107 * A.a + 0.214 * AA.a) - 2 * (100 *
+    #     AB.a + 10.7 * A.a + 21.4 * AA.a) / (2 * AB.a + 0.893 * B.a + 1.786 * BB.a + 0.107 * A.a + 0.214 *
+    #     AA.a)^2) * kept4
+    # ∂score#3/∂A.a = (10.7 / (2 * AB.a + 0.893 * B.a + 1.786 * BB.a + 0.107 * A.a + 0.214 * AA.a) - 0.107 *
+    #     (100 * AB.a + 10.7 * A.a + 21.4 * AA.a) / (2 * AB.a + 0.893 * B.a + 1.786 * BB.a + 0.107 * A.a + 0.214
+    #     * AA.a)^2) * kept4
+    # ∂score#3/∂BB.a = -1.786 * (100 * AB.a + 10.7 * A.a + 21.4 * AA.a) * kept4 / (2 * AB.a + 0.893 * B.a +
+    #     1.786 * BB.a + 0.107 * A.a + 0.214 * AA.a)^2
+    # ∂score#3/∂B.a = -0.893 * (100 * AB.a + 10.7 * A.a + 21.4 * AA.a) * kept4 / (2 * AB.a + 0.893 * B.a + 1.786
+    #     * BB.a + 0.107 * A.a + 0.214 * AA.a)^2
+    # ∂score#3/∂log_std#3 = -((100 * AB.a + 10.7 * A.a + 21.4 * AA.a) / (2 * AB.a + 0.893 * B.a + 1.786 * BB.a +
+    #     0.107 * A.a + 0.214 * AA.a) - rSTAT5A_rel) * kept4
     x0 = 2.0 * v.a_AB + 0.893 * v.a_B + 1.786 * v.a_BB + 0.107 * v.a_A + 0.214 * v.a_AA
     x1 = divide(1.0, x0)
     x2 = 100.0 * v.a_AB + 10.7 * v.a_A + 21.4 * v.a_AA
     x3 = divide(x2, square(x0))
-    x4 = x1 * x2 - now.data_rSTAT5A_rel[0]
-    x5 = divide(x4, square(p.param_std_rSTAT5A_rel))
-    x6 = 0.5 * x5
-    bar.a_AA += times(choose(is_number(now.data_rSTAT5A_rel[0]), x6 * (42.8 * x1 - 0.428 * x3), 0), bar_sum_3)
-    bar.a_AB += times(choose(is_number(now.data_rSTAT5A_rel[0]), x6 * (200.0 * x1 - 4.0 * x3), 0), bar_sum_3)
-    bar.a_A += times(choose(is_number(now.data_rSTAT5A_rel[0]), x6 * (21.4 * x1 - 0.214 * x3), 0), bar_sum_3)
-    x7 = x3 * x5
-    bar.a_BB += times(choose(is_number(now.data_rSTAT5A_rel[0]), -1.786 * x7, 0), bar_sum_3)
-    bar.a_B += times(choose(is_number(now.data_rSTAT5A_rel[0]), -0.893 * x7, 0), bar_sum_3)
-    g.param_std_rSTAT5A_rel += (
-        times(choose(is_number(now.data_rSTAT5A_rel[0]), divide(1.0, p.param_std_rSTAT5A_rel) -
-        divide(square(x4), whole_power(p.param_std_rSTAT5A_rel, 3)), 0), bar_sum_3)
-    )
-    # ∂sum2/∂AB.a = ((1/2) * ((100 * AB.a + 178.6 * BB.a) / (0.893 * B.a + 1.786 * BB.a + AB.a) - pSTAT5B_rel) *
-    #     (200 / (0.893 * B.a + 1.786 * BB.a + AB.a) - 2 * (100 * AB.a + 178.6 * BB.a) / (0.893 * B.a + 1.786 *
-    #     BB.a + AB.a)^2) / std_pSTAT5B_rel^2 if pSTAT5B_rel given else 0)
-    # ∂sum2/∂BB.a = ((1/2) * ((100 * AB.a + 178.6 * BB.a) / (0.893 * B.a + 1.786 * BB.a + AB.a) - pSTAT5B_rel) *
-    #     (357.2 / (0.893 * B.a + 1.786 * BB.a + AB.a) - 3.572 * (100 * AB.a + 178.6 * BB.a) / (0.893 * B.a +
-    #     1.786 * BB.a + AB.a)^2) / std_pSTAT5B_rel^2 if pSTAT5B_rel given else 0)
-    # ∂sum2/∂B.a = (-0.893 * ((100 * AB.a + 178.6 * BB.a) / (0.893 * B.a + 1.786 * BB.a + AB.a) - pSTAT5B_rel) *
-    #     (100 * AB.a + 178.6 * BB.a) / ((0.893 * B.a + 1.786 * BB.a + AB.a)^2 * std_pSTAT5B_rel^2) if
-    #     pSTAT5B_rel given else 0)
-    # ∂sum2/∂std_pSTAT5B_rel = (1 / std_pSTAT5B_rel - ((100 * AB.a + 178.6 * BB.a) / (0.893 * B.a + 1.786 * BB.a
-    #     + AB.a) - pSTAT5B_rel)^2 / std_pSTAT5B_rel^3 if pSTAT5B_rel given else 0)
+    bar.a_AA += times((21.4 * x1 - 0.214 * x3) * v.kept_4, bar_let_score_3)
+    bar.a_AB += times((100.0 * x1 - 2.0 * x3) * v.kept_4, bar_let_score_3)
+    bar.a_A += times((10.7 * x1 - 0.107 * x3) * v.kept_4, bar_let_score_3)
+    x4 = x3 * v.kept_4
+    bar.a_BB += times(-1.786 * x4, bar_let_score_3)
+    bar.a_B += times(-0.893 * x4, bar_let_score_3)
+    g.let_log_std_3 += times(-(x1 * x2 - now.data_rSTAT5A_rel[0]) * v.kept_4, bar_let_score_3)
+    # ∂sum2/∂log_std#2 = (1 if pSTAT5B_rel given else 0)
+    # ∂sum2/∂score#2 = (score#2 if pSTAT5B_rel given else 0)
+    g.let_log_std_2 += times(choose(is_number(now.data_pSTAT5B_rel[0]), 1.0, 0), bar_sum_2)
+    bar_let_score_2 = times(choose(is_number(now.data_pSTAT5B_rel[0]), v.let_score_2, 0), bar_sum_2)
+    # ∂score#2/∂AB.a = (100 / (0.893 * B.a + 1.786 * BB.a + AB.a) - (100 * AB.a + 178.6 * BB.a) / (0.893 * B.a +
+    #     1.786 * BB.a + AB.a)^2) * kept3
+    # ∂score#2/∂BB.a = (178.6 / (0.893 * B.a + 1.786 * BB.a + AB.a) - 1.786 * (100 * AB.a + 178.6 * BB.a) /
+    #     (0.893 * B.a + 1.786 * BB.a + AB.a)^2) * kept3
+    # ∂score#2/∂B.a = -0.893 * (100 * AB.a + 178.6 * BB.a) * kept3 / (0.893 * B.a + 1.786 * BB.a + AB.a)^2
+    # ∂score#2/∂log_std#2 = -((100 * AB.a + 178.6 * BB.a) / (0.893 * B.a + 1.786 * BB.a + AB.a) - pSTAT5B_rel) *
+    #     kept3
     x0 = 0.893 * v.a_B + 1.786 * v.a_BB + v.a_AB
     x1 = divide(1.0, x0)
     x2 = 100.0 * v.a_AB + 178.6 * v.a_BB
     x3 = divide(x2, square(x0))
-    x4 = x1 * x2 - now.data_pSTAT5B_rel[0]
-    x5 = divide(x4, square(p.param_std_pSTAT5B_rel))
-    x6 = 0.5 * x5
-    bar.a_AB += times(choose(is_number(now.data_pSTAT5B_rel[0]), x6 * (200.0 * x1 - 2.0 * x3), 0), bar_sum_2)
-    bar.a_BB += times(choose(is_number(now.data_pSTAT5B_rel[0]), x6 * (357.2 * x1 - 3.572 * x3), 0), bar_sum_2)
-    bar.a_B += times(choose(is_number(now.data_pSTAT5B_rel[0]), -0.893 * x3 * x5, 0), bar_sum_2)
-    g.param_std_pSTAT5B_rel += (
-        times(choose(is_number(now.data_pSTAT5B_rel[0]), divide(1.0, p.param_std_pSTAT5B_rel) -
-        divide(square(x4), whole_power(p.param_std_pSTAT5B_rel, 3)), 0), bar_sum_2)
-    )
-    # ∂sum1/∂AA.a = ((1/2) * ((100 * AB.a + 21.4 * AA.a) / (0.107 * A.a + 0.214 * AA.a + AB.a) - pSTAT5A_rel) *
-    #     (42.8 / (0.107 * A.a + 0.214 * AA.a + AB.a) - 0.428 * (100 * AB.a + 21.4 * AA.a) / (0.107 * A.a +
-    #     0.214 * AA.a + AB.a)^2) / std_pSTAT5A_rel^2 if pSTAT5A_rel given else 0)
-    # ∂sum1/∂AB.a = ((1/2) * ((100 * AB.a + 21.4 * AA.a) / (0.107 * A.a + 0.214 * AA.a + AB.a) - pSTAT5A_rel) *
-    #     (200 / (0.107 * A.a + 0.214 * AA.a + AB.a) - 2 * (100 * AB.a + 21.4 * AA.a) / (0.107 * A.a + 0.214 *
-    #     AA.a + AB.a)^2) / std_pSTAT5A_rel^2 if pSTAT5A_rel given else 0)
-    # ∂sum1/∂A.a = (-0.107 * ((100 * AB.a + 21.4 * AA.a) / (0.107 * A.a + 0.214 * AA.a + AB.a) - pSTAT5A_rel) *
-    #     (100 * AB.a + 21.4 * AA.a) / ((0.107 * A.a + 0.214 * AA.a + AB.a)^2 * std_pSTAT5A_rel^2) if
-    #     pSTAT5A_rel given else 0)
-    # ∂sum1/∂std_pSTAT5A_rel = (1 / std_pSTAT5A_rel - ((100 * AB.a + 21.4 * AA.a) / (0.107 * A.a + 0.214 * AA.a
-    #     + AB.a) - pSTAT5A_rel)^2 / std_pSTAT5A_rel^3 if pSTAT5A_rel given else 0)
+    bar.a_AB += times((100.0 * x1 - x3) * v.kept_3, bar_let_score_2)
+    bar.a_BB += times((178.6 * x1 - 1.786 * x3) * v.kept_3, bar_let_score_2)
+    bar.a_B += times(-0.893 * x3 * v.kept_3, bar_let_score_2)
+    g.let_log_std_2 += times(-(x1 * x2 - now.data_pSTAT5B_rel[0]) * v.kept_3, bar_let_score_2)
+    # ∂sum1/∂log_std = (1 if pSTAT5A_rel given else 0)
+    # ∂sum1/∂score = (score if pSTAT5A_rel given else 0)
+    g.let_log_std += times(choose(is_number(now.data_pSTAT5A_rel[0]), 1.0, 0), bar_sum_1)
+    bar_let_score = times(choose(is_number(now.data_pSTAT5A_rel[0]), v.let_score, 0), bar_sum_1)
+    # ∂score/∂AA.a = (21.4 / (0.107 * A.a + 0.214 * AA.a + AB.a) - 0.214 * (100 * AB.a + 21.4 * AA.a) / (0.107 *
+    #     A.a + 0.214 * AA.a + AB.a)^2) * kept2
+    # ∂score/∂AB.a = (100 / (0.107 * A.a + 0.214 * AA.a + AB.a) - (100 * AB.a + 21.4 * AA.a) / (0.107 * A.a +
+    #     0.214 * AA.a + AB.a)^2) * kept2
+    # ∂score/∂A.a = -0.107 * (100 * AB.a + 21.4 * AA.a) * kept2 / (0.107 * A.a + 0.214 * AA.a + AB.a)^2
+    # ∂score/∂log_std = -((100 * AB.a + 21.4 * AA.a) / (0.107 * A.a + 0.214 * AA.a + AB.a) - pSTAT5A_rel) *
+    #     kept2
     x0 = 0.107 * v.a_A + 0.214 * v.a_AA + v.a_AB
     x1 = divide(1.0, x0)
     x2 = 100.0 * v.a_AB + 21.4 * v.a_AA
     x3 = divide(x2, square(x0))
-    x4 = x1 * x2 - now.data_pSTAT5A_rel[0]
-    x5 = divide(x4, square(p.param_std_pSTAT5A_rel))
-    x6 = 0.5 * x5
-    bar.a_AA += times(choose(is_number(now.data_pSTAT5A_rel[0]), x6 * (42.8 * x1 - 0.428 * x3), 0), bar_sum_1)
-    bar.a_AB += times(choose(is_number(now.data_pSTAT5A_rel[0]), x6 * (200.0 * x1 - 2.0 * x3), 0), bar_sum_1)
-    bar.a_A += times(choose(is_number(now.data_pSTAT5A_rel[0]), -0.107 * x3 * x5, 0), bar_sum_1)
-    g.param_std_pSTAT5A_rel += (
-        times(choose(is_number(now.data_pSTAT5A_rel[0]), divide(1.0, p.param_std_pSTAT5A_rel) -
-        divide(square(x4), whole_power(p.param_std_pSTAT5A_rel, 3)), 0), bar_sum_1)
-    )
+    bar.a_AA += times((21.4 * x1 - 0.214 * x3) * v.kept_2, bar_let_score)
+    bar.a_AB += times((100.0 * x1 - x3) * v.kept_2, bar_let_score)
+    bar.a_A += times(-0.107 * x3 * v.kept_2, bar_let_score)
+    g.let_log_std += times(-(x1 * x2 - now.data_pSTAT5A_rel[0]) * v.kept_2, bar_let_score)
 
 cdef inline void dynamics_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """∂D/∂A and ∂D/∂w."""
@@ -719,11 +747,28 @@ cdef inline void dynamics_adjoint(const Parameters* p, const Sample* now, const 
 
 cdef inline void start_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil: pass
 
-cdef inline void prepare_adjoint(const Parameters* p, Gradient* g) noexcept nogil: pass
+cdef inline void prepare_adjoint(const Parameters* p, Gradient* g) noexcept nogil:
+    """Complete the gradient of the parameters."""
+    # ∂log_std#3/∂rSTAT5A_rel.std = 1 / rSTAT5A_rel.std
+    g.std_rSTAT5A_rel += times(divide(1.0, p.std_rSTAT5A_rel), g.let_log_std_3)
+    # ∂log_std#2/∂pSTAT5B_rel.std = 1 / pSTAT5B_rel.std
+    g.std_pSTAT5B_rel += times(divide(1.0, p.std_pSTAT5B_rel), g.let_log_std_2)
+    # ∂log_std/∂pSTAT5A_rel.std = 1 / pSTAT5A_rel.std
+    g.std_pSTAT5A_rel += times(divide(1.0, p.std_pSTAT5A_rel), g.let_log_std)
+    clear(<vec*>&g.let_log_std, 1)
+    clear(<vec*>&g.let_log_std_2, 1)
+    clear(<vec*>&g.let_log_std_3, 1)
 
 # ---- Tangents: each line sums partials times the sensitivities of what they read -------------------
 
-cdef inline void prepare_tangent(const Parameters* p, Parameters* p_dot) noexcept nogil: pass
+cdef inline void prepare_tangent(const Parameters* p, Parameters* p_dot) noexcept nogil:
+    """The tangents of the values that `prepare` computes."""
+    # ∂log_std/∂pSTAT5A_rel.std = 1 / pSTAT5A_rel.std
+    p_dot.let_log_std = wide(divide(p_dot.std_pSTAT5A_rel, p.std_pSTAT5A_rel))
+    # ∂log_std#2/∂pSTAT5B_rel.std = 1 / pSTAT5B_rel.std
+    p_dot.let_log_std_2 = wide(divide(p_dot.std_pSTAT5B_rel, p.std_pSTAT5B_rel))
+    # ∂log_std#3/∂rSTAT5A_rel.std = 1 / rSTAT5A_rel.std
+    p_dot.let_log_std_3 = wide(divide(p_dot.std_rSTAT5A_rel, p.std_rSTAT5A_rel))
 
 cdef inline void start_tangent(const Parameters* p, const Sample* now, const Values* v, const Parameters* p_dot, Values* dot) noexcept nogil:
     """S = ∂A/∂w at the first sample."""
@@ -1052,6 +1097,15 @@ cdef inline void landmark_rates(const Parameters* p, const Sample* now, const Va
     # ∂argument1/∂t = -epo_decay
     dot.argument_1 = -p.param_epo_decay * dot.t
 
+cdef inline void magnified(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
+    """The resets' values, and what a logarithm, a quotient or a root reads."""
+    # argument2 = 0.107 * A.a + 0.214 * AA.a + AB.a
+    v.argument_2 = 0.107 * v.a_A + 0.214 * v.a_AA + v.a_AB
+    # argument3 = 0.893 * B.a + 1.786 * BB.a + AB.a
+    v.argument_3 = 0.893 * v.a_B + 1.786 * v.a_BB + v.a_AB
+    # argument4 = 2 * AB.a + 0.893 * B.a + 1.786 * BB.a + 0.107 * A.a + 0.214 * AA.a
+    v.argument_4 = 2.0 * v.a_AB + 0.893 * v.a_B + 1.786 * v.a_BB + 0.107 * v.a_A + 0.214 * v.a_AA
+
 cdef inline void magnitudes(const Parameters* p, const Sample* now, const Values* v, Values* dot) noexcept nogil:
     """The size of each velocity if none of its terms cancelled, which sets its rounding error."""
     cdef vec dot_let_stimulus
@@ -1105,6 +1159,7 @@ cdef enum:
     CLOCKS = 0
     TIMED_LANDMARKS = 1
     DELAYED_LANDMARKS = 0
+    MAGNIFIERS = 3
     SWITCHES = 0
     SIGNS = 0
     NODES = 5
@@ -1125,12 +1180,12 @@ cdef enum:
     TIMED = 0
     TOGETHER = 0
     RESTS = 1
-    KEPT_OUTSIDE_STEPS = 8
-    FORWARD = 0, ROWS = 0, FIRST_WEIGHT = 2, SLOTS = 9
+    KEPT_OUTSIDE_STEPS = 14
+    FORWARD = 0, ROWS = 0, FIRST_WEIGHT = 5, SLOTS = 9
     # The offsets of further vectors in Values
-    NEXT = 30
-    DENSE = 38
-    ESTIMATE = 70
+    NEXT = 39
+    DENSE = 47
+    ESTIMATE = 79
     MARGINS = 0
     MODES = 0
     PULLS = 0
@@ -1143,7 +1198,8 @@ cdef enum:
     LAST_WRAPS = 0
     PRESENT = 0
     LAGS = 0
-    ARGUMENTS = 29
+    ARGUMENTS = 38
+    MAGNIFIED = 35
 
 include "explicit_stages.pxi"
 include "error_control.pxi"

@@ -8,16 +8,19 @@
 include "lanes.pxi"
 
 cdef enum:
-    STAGES = 7, SUBSTEPS = 1, KEPT = 21, VALUES = 52
+    STAGES = 7, SUBSTEPS = 1, KEPT = 22, VALUES = 54
     STATE = 2, VARIABLES = 2, NOISES = 0, SUMS = 1, TOTALS = 2
     LENDS = 0  # the library only lends its implicit method to another
     # The offsets of vectors, first in Values, and then in Parameters and Gradient
-    ACTIVATIONS = 0, VELOCITIES = 2, STARTS = 21, INCREMENTS = 0, DRAWS = 0, TERMS = 43
+    ACTIVATIONS = 0, VELOCITIES = 2, STARTS = 22, INCREMENTS = 0, DRAWS = 0, TERMS = 44
     FIRST_SUM = 0, LOSS = 1
 
 cdef struct Parameters:
     vec total_loss  # loss.total
     vec loss
+    vec let_log_std  # log_std
+    weight param_first_upper  # first_upper
+    weight param_first_lower  # first_lower
     weight param_offsets  # offsets
     weight param_losses  # losses
     weight param_curved  # curved
@@ -31,9 +34,7 @@ cdef struct Parameters:
     weight param_area_ratio  # area_ratio
     weight param_lower_outlet  # lower_outlet
     weight param_lower_linear  # lower_linear
-    weight param_first_upper  # first_upper
-    weight param_first_lower  # first_lower
-    weight weight_sensor  # sensor
+    weight std_level  # level.std
     const int32_t* firsts
     const int32_t* event_repeats
     const int32_t* recalled_positions
@@ -56,7 +57,7 @@ cdef struct Taps:  # the delayed values, which delays.pxi supplies
 cdef struct Sample:
     const Clock* clock
     const vec* data_pump
-    const vec* data_measured
+    const vec* data_level
     const vec* clamps[VARIABLES]
     const vec* starts[VARIABLES]
     Taps taps
@@ -71,7 +72,6 @@ cdef struct Values:
     vec pull_margin_2  # margin2.pull
     vec pull_margin_3  # margin3.pull
     vec pull_margin_4  # margin4.pull
-    vec a_level  # level.a
     vec kept_1  # kept1
     vec let_upper_drain  # upper_drain
     vec let_upper_gain  # upper_gain
@@ -79,6 +79,8 @@ cdef struct Values:
     vec mode_2  # mode2
     vec let_upper_overflow  # upper_overflow
     vec kept_2  # kept2
+    vec kept_3  # kept3
+    vec let_score  # score
     vec h  # Δt
     vec rounds
     vec let_lower_gain  # lower_gain
@@ -109,12 +111,16 @@ cdef struct Values:
     vec shift
     vec next_shift
     vec into_step
+    vec output_level  # level.predicted
     vec speed  # |D|
     vec error  # E
 
 cdef struct Gradient:
     vec total_loss  # loss.total
     vec loss
+    vec let_log_std  # log_std
+    vec param_first_upper  # first_upper
+    vec param_first_lower  # first_lower
     vec param_sensor_offset  # sensor_offset
     vec param_pump_offset  # pump_offset
     vec param_pump_curvature  # pump_curvature
@@ -125,8 +131,7 @@ cdef struct Gradient:
     vec param_area_ratio  # area_ratio
     vec param_lower_outlet  # lower_outlet
     vec param_lower_linear  # lower_linear
-    vec param_first_upper  # first_upper
-    vec param_first_lower  # first_lower
+    vec std_level  # level.std
 
 # ---- The equations ---------------------------------------------------------------------------------
 
@@ -139,6 +144,8 @@ cdef inline void prepare(Parameters* p, const int32_t** tables) noexcept nogil:
     p.tap_units = tables[4]
     p.tap_lags = tables[5]
     p.tap_fixed_lags = tables[6]
+    # log_std = log(level.std)
+    p.let_log_std = wide(vlog(p.std_level))
 
 cdef inline void start(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The initial activations."""
@@ -150,14 +157,17 @@ cdef inline void start(const Parameters* p, const Sample* now, Values* v) noexce
 cdef inline void dynamics(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The velocity D."""
     cdef vec x0, let_lower_drain, let_lower_overflow
-    # kept1 = sqrt(base(max(1e-06, upper.a)))
-    v.kept_1 = vsqrt(vbase(vmax(1e-06, v.a_upper)))
-    # upper_drain = kept1 * upper_outlet + upper.a * losses * upper_linear
-    v.let_upper_drain = v.kept_1 * p.param_upper_outlet + v.a_upper * p.param_losses * p.param_upper_linear
-    # upper_gain = (offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump) * pump_gain -
+    # kept1 = 1 / sqrt(base(0.001 + max(0, upper.a)))
+    v.kept_1 = divide(1.0, vsqrt(vbase(0.001 + vmax(0.0, v.a_upper))))
+    # upper_drain = max(0, max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses * upper_linear)
+    x0 = vmax(0.0, v.a_upper)
+    v.let_upper_drain = (
+        vmax(0.0, x0 * v.kept_1 * p.param_upper_outlet + x0 * p.param_losses * p.param_upper_linear)
+    )
+    # upper_gain = max(0, offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump) * pump_gain -
     #     upper_drain
     v.let_upper_gain = (
-        (p.param_offsets * p.param_pump_offset + square(now.data_pump[0] - 3.0) * p.param_curved *
+        vmax(0.0, p.param_offsets * p.param_pump_offset + square(now.data_pump[0] - 3.0) * p.param_curved *
         p.param_pump_curvature + now.data_pump[0]) * p.param_pump_gain - v.let_upper_drain
     )
     # margin1 = upper.a - 10
@@ -177,10 +187,11 @@ cdef inline void dynamics(const Parameters* p, const Sample* now, Values* v) noe
     )
     # upper.d = upper_gain - upper_overflow
     v.d_upper = v.let_upper_gain - v.let_upper_overflow
-    # kept2 = sqrt(base(max(1e-06, lower.a)))
-    v.kept_2 = vsqrt(vbase(vmax(1e-06, v.a_lower)))
-    # lower_drain = kept2 * lower_outlet + lower.a * losses * lower_linear
-    let_lower_drain = v.kept_2 * p.param_lower_outlet + v.a_lower * p.param_losses * p.param_lower_linear
+    # kept2 = 1 / sqrt(base(0.001 + max(0, lower.a)))
+    v.kept_2 = divide(1.0, vsqrt(vbase(0.001 + vmax(0.0, v.a_lower))))
+    # lower_drain = max(0, max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses * lower_linear)
+    x0 = vmax(0.0, v.a_lower)
+    let_lower_drain = vmax(0.0, x0 * v.kept_2 * p.param_lower_outlet + x0 * p.param_losses * p.param_lower_linear)
     # lower_gain = (upper_overflow * caught + upper_drain) * area_ratio - lower_drain
     v.let_lower_gain = (
         (v.let_upper_overflow * p.param_caught + v.let_upper_drain) * p.param_area_ratio - let_lower_drain
@@ -313,18 +324,20 @@ cdef inline void step(Work* w, const Parameters* p, const Sample* now, Values* v
 
 cdef inline void readout(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The layers and outputs that are needed only for a simulation's results."""
-    # level.a = lower.a * sensor + offsets * sensor_offset
-    v.a_level = v.a_lower * p.weight_sensor + p.param_offsets * p.param_sensor_offset
+    # level.predicted = offsets * sensor_offset + lower.a
+    v.output_level = p.param_offsets * p.param_sensor_offset + v.a_lower
 
 cdef inline void error(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The error E, and what this sample adds to each running sum."""
     cdef vec sum_1
-    # level.a = lower.a * sensor + offsets * sensor_offset
-    v.a_level = v.a_lower * p.weight_sensor + p.param_offsets * p.param_sensor_offset
-    # sum1 = ((level.a - measured)^2 if measured given else 0)
-    sum_1 = choose(is_number(now.data_measured[0]), square(v.a_level - now.data_measured[0]), 0)
-    # E = (1/2) * sum1
-    v.error = 0.5 * sum_1
+    # kept3 = exp(-log_std)
+    v.kept_3 = vexp(-p.let_log_std)
+    # score = (offsets * sensor_offset + lower.a - level) * kept3
+    v.let_score = (p.param_offsets * p.param_sensor_offset + v.a_lower - now.data_level[0]) * v.kept_3
+    # sum1 = ((1/2) * score^2 + (log(2*pi)/2) + log_std if level given else 0)
+    sum_1 = choose(is_number(now.data_level[0]), 0.5 * square(v.let_score) + 0.9189385332046728 + p.let_log_std, 0)
+    # E = sum1
+    v.error = sum_1
     # loss.term = sample.weight * E
     v.term_loss = times(now.clock.weight, v.error)
 
@@ -500,26 +513,30 @@ cdef inline void step_adjoint(Work* w, const Parameters* p, const Sample* now, c
 
 cdef inline void error_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """∂E/∂A, ∂E/∂D and ∂E/∂w."""
-    cdef vec bar_error, bar_sum_1, bar_a_level
+    cdef vec bar_error, bar_sum_1, bar_let_score
     # ∂loss.term/∂E = sample.weight
     bar_error = bar.term_loss * now.clock.weight
-    # ∂E/∂sum1 = 1/2
-    bar_sum_1 = 0.5 * bar_error
-    # ∂sum1/∂level.a = (2 * level.a - 2 * measured if measured given else 0)
-    bar_a_level = (
-        times(choose(is_number(now.data_measured[0]), 2.0 * v.a_level - 2.0 * now.data_measured[0], 0),
-        bar_sum_1)
+    # ∂E/∂sum1 = 1
+    bar_sum_1 = bar_error
+    # ∂sum1/∂log_std = (1 if level given else 0)
+    # ∂sum1/∂score = (score if level given else 0)
+    g.let_log_std += times(choose(is_number(now.data_level[0]), 1.0, 0), bar_sum_1)
+    bar_let_score = times(choose(is_number(now.data_level[0]), v.let_score, 0), bar_sum_1)
+    # ∂score/∂lower.a = kept3
+    # ∂score/∂log_std = -(offsets * sensor_offset + lower.a - level) * kept3
+    # ∂score/∂sensor_offset = kept3 * offsets
+    bar.a_lower += times(v.kept_3, bar_let_score)
+    g.let_log_std += (
+        times(-(p.param_offsets * p.param_sensor_offset + v.a_lower - now.data_level[0]) * v.kept_3,
+        bar_let_score)
     )
-    # ∂level.a/∂lower.a = sensor
-    # ∂level.a/∂sensor_offset = offsets
-    bar.a_lower += times(p.weight_sensor, bar_a_level)
-    g.param_sensor_offset += times(p.param_offsets, bar_a_level)
+    g.param_sensor_offset += times(v.kept_3 * p.param_offsets, bar_let_score)
 
 cdef inline void dynamics_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """∂D/∂A and ∂D/∂w."""
-    cdef mask m0
+    cdef mask m0, m1
     cdef vec bar_let_lower_gain, bar_let_lower_overflow, bar_let_lower_drain, bar_let_upper_drain
-    cdef vec bar_let_upper_overflow, bar_let_upper_gain, x0
+    cdef vec bar_let_upper_overflow, x0, x1, x2, x3, x6, x7, x8, x9, bar_let_upper_gain
     # ∂lower.d/∂lower_gain = 1
     # ∂lower.d/∂lower_overflow = -1
     bar_let_lower_gain = bar.d_lower
@@ -543,17 +560,36 @@ cdef inline void dynamics_adjoint(const Parameters* p, const Sample* now, const 
     bar_let_upper_overflow = times(p.param_area_ratio * p.param_caught, bar_let_lower_gain)
     g.param_area_ratio += times(v.let_upper_overflow * p.param_caught + v.let_upper_drain, bar_let_lower_gain)
     g.param_caught += times(v.let_upper_overflow * p.param_area_ratio, bar_let_lower_gain)
-    # ∂lower_drain/∂lower.a = losses * lower_linear + lower_outlet * ((1/2) / sqrt(base(max(1e-06, lower.a))) *
-    #     (0 if lower.a < 1e-06 else (1 if 1e-06 < lower.a else 1/2)))
-    # ∂lower_drain/∂lower_linear = lower.a * losses
-    # ∂lower_drain/∂lower_outlet = kept2
+    # ∂lower_drain/∂lower.a = (0 if max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses *
+    #     lower_linear < 0 else ((0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * kept2 * lower_outlet + (0
+    #     if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * losses * lower_linear + max(0, lower.a) *
+    #     lower_outlet * ((-(1/2) / (0.001 + max(0, lower.a))^(3/2)) * (0 if lower.a < 0 else (1 if 0 < lower.a
+    #     else 1/2))) if 0 < max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses * lower_linear
+    #     else (1/2) * (0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * kept2 * lower_outlet + (1/2) * (0
+    #     if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * losses * lower_linear + (1/2) * max(0, lower.a) *
+    #     lower_outlet * ((-(1/2) / (0.001 + max(0, lower.a))^(3/2)) * (0 if lower.a < 0 else (1 if 0 < lower.a
+    #     else 1/2)))))
+    # ∂lower_drain/∂lower_linear = (0 if max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses *
+    #     lower_linear < 0 else (max(0, lower.a) * losses if 0 < max(0, lower.a) * kept2 * lower_outlet + max(0,
+    #     lower.a) * losses * lower_linear else (1/2) * max(0, lower.a) * losses))
+    # ∂lower_drain/∂lower_outlet = (0 if max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses *
+    #     lower_linear < 0 else (max(0, lower.a) * kept2 if 0 < max(0, lower.a) * kept2 * lower_outlet + max(0,
+    #     lower.a) * losses * lower_linear else (1/2) * max(0, lower.a) * kept2))
+    x0 = vmax(0.0, v.a_lower)
+    x1 = x0 * v.kept_2
+    x2 = x0 * p.param_losses
+    x3 = x1 * p.param_lower_outlet + x2 * p.param_lower_linear
+    m0 = less(x3, 0.0)
+    m1 = less(0.0, x3)
+    x6 = choose(less(v.a_lower, 0.0), 0.0, choose(less(0.0, v.a_lower), 1.0, 0.5))
+    x7 = x6 * v.kept_2 * p.param_lower_outlet
+    x8 = x6 * p.param_losses * p.param_lower_linear
+    x9 = x0 * p.param_lower_outlet * times(-divide(0.5, vpow_positive(vbase(0.001 + x0), 1.5)), x6)
     bar.a_lower += (
-        times(p.param_losses * p.param_lower_linear + p.param_lower_outlet * times(divide(0.5,
-        vsqrt(vbase(vmax(1e-06, v.a_lower)))), choose(less(v.a_lower, 1e-06), 0.0, choose(less(1e-06,
-        v.a_lower), 1.0, 0.5))), bar_let_lower_drain)
+        times(choose(m0, 0.0, choose(m1, x7 + x8 + x9, 0.5 * x7 + 0.5 * x8 + 0.5 * x9)), bar_let_lower_drain)
     )
-    g.param_lower_linear += times(v.a_lower * p.param_losses, bar_let_lower_drain)
-    g.param_lower_outlet += times(v.kept_2, bar_let_lower_drain)
+    g.param_lower_linear += times(choose(m0, 0.0, choose(m1, x2, 0.5 * x2)), bar_let_lower_drain)
+    g.param_lower_outlet += times(choose(m0, 0.0, choose(m1, x1, 0.5 * x1)), bar_let_lower_drain)
     # ∂upper.d/∂upper_gain = 1
     # ∂upper.d/∂upper_overflow = -1
     bar_let_upper_gain = bar.d_upper
@@ -566,28 +602,56 @@ cdef inline void dynamics_adjoint(const Parameters* p, const Sample* now, const 
         choose(less_equal(10.0, v.a_upper) & less(0.0, v.let_upper_gain), 1.0, 0.0)), bar_let_upper_overflow)
     )
     # ∂upper_gain/∂upper_drain = -1
-    # ∂upper_gain/∂pump_curvature = (pump - 3)^2 * curved * pump_gain
-    # ∂upper_gain/∂pump_gain = offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump
-    # ∂upper_gain/∂pump_offset = offsets * pump_gain
+    # ∂upper_gain/∂pump_curvature = (0 if offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump
+    #     < 0 else ((pump - 3)^2 * curved if 0 < offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature
+    #     + pump else (1/2) * (pump - 3)^2 * curved)) * pump_gain
+    # ∂upper_gain/∂pump_gain = max(0, offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump)
+    # ∂upper_gain/∂pump_offset = (0 if offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump < 0
+    #     else (offsets if 0 < offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump else (1/2)
+    #     * offsets)) * pump_gain
     bar_let_upper_drain += -bar_let_upper_gain
     x0 = square(now.data_pump[0] - 3.0) * p.param_curved
-    g.param_pump_curvature += times(x0 * p.param_pump_gain, bar_let_upper_gain)
-    g.param_pump_gain += (
-        times(x0 * p.param_pump_curvature + p.param_offsets * p.param_pump_offset + now.data_pump[0],
+    x1 = x0 * p.param_pump_curvature + p.param_offsets * p.param_pump_offset + now.data_pump[0]
+    m0 = less(x1, 0.0)
+    m1 = less(0.0, x1)
+    g.param_pump_curvature += (
+        times(choose(m0, 0.0, choose(m1, x0, 0.5 * x0)) * p.param_pump_gain, bar_let_upper_gain)
+    )
+    g.param_pump_gain += times(vmax(0.0, x1), bar_let_upper_gain)
+    g.param_pump_offset += (
+        times(choose(m0, 0.0, choose(m1, p.param_offsets, 0.5 * p.param_offsets)) * p.param_pump_gain,
         bar_let_upper_gain)
     )
-    g.param_pump_offset += times(p.param_offsets * p.param_pump_gain, bar_let_upper_gain)
-    # ∂upper_drain/∂upper.a = losses * upper_linear + upper_outlet * ((1/2) / sqrt(base(max(1e-06, upper.a))) *
-    #     (0 if upper.a < 1e-06 else (1 if 1e-06 < upper.a else 1/2)))
-    # ∂upper_drain/∂upper_linear = upper.a * losses
-    # ∂upper_drain/∂upper_outlet = kept1
+    # ∂upper_drain/∂upper.a = (0 if max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses *
+    #     upper_linear < 0 else ((0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * kept1 * upper_outlet + (0
+    #     if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * losses * upper_linear + max(0, upper.a) *
+    #     upper_outlet * ((-(1/2) / (0.001 + max(0, upper.a))^(3/2)) * (0 if upper.a < 0 else (1 if 0 < upper.a
+    #     else 1/2))) if 0 < max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses * upper_linear
+    #     else (1/2) * (0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * kept1 * upper_outlet + (1/2) * (0
+    #     if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * losses * upper_linear + (1/2) * max(0, upper.a) *
+    #     upper_outlet * ((-(1/2) / (0.001 + max(0, upper.a))^(3/2)) * (0 if upper.a < 0 else (1 if 0 < upper.a
+    #     else 1/2)))))
+    # ∂upper_drain/∂upper_linear = (0 if max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses *
+    #     upper_linear < 0 else (max(0, upper.a) * losses if 0 < max(0, upper.a) * kept1 * upper_outlet + max(0,
+    #     upper.a) * losses * upper_linear else (1/2) * max(0, upper.a) * losses))
+    # ∂upper_drain/∂upper_outlet = (0 if max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses *
+    #     upper_linear < 0 else (max(0, upper.a) * kept1 if 0 < max(0, upper.a) * kept1 * upper_outlet + max(0,
+    #     upper.a) * losses * upper_linear else (1/2) * max(0, upper.a) * kept1))
+    x0 = vmax(0.0, v.a_upper)
+    x1 = x0 * v.kept_1
+    x2 = x0 * p.param_losses
+    x3 = x1 * p.param_upper_outlet + x2 * p.param_upper_linear
+    m0 = less(x3, 0.0)
+    m1 = less(0.0, x3)
+    x6 = choose(less(v.a_upper, 0.0), 0.0, choose(less(0.0, v.a_upper), 1.0, 0.5))
+    x7 = x6 * v.kept_1 * p.param_upper_outlet
+    x8 = x6 * p.param_losses * p.param_upper_linear
+    x9 = x0 * p.param_upper_outlet * times(-divide(0.5, vpow_positive(vbase(0.001 + x0), 1.5)), x6)
     bar.a_upper += (
-        times(p.param_losses * p.param_upper_linear + p.param_upper_outlet * times(divide(0.5,
-        vsqrt(vbase(vmax(1e-06, v.a_upper)))), choose(less(v.a_upper, 1e-06), 0.0, choose(less(1e-06,
-        v.a_upper), 1.0, 0.5))), bar_let_upper_drain)
+        times(choose(m0, 0.0, choose(m1, x7 + x8 + x9, 0.5 * x7 + 0.5 * x8 + 0.5 * x9)), bar_let_upper_drain)
     )
-    g.param_upper_linear += times(v.a_upper * p.param_losses, bar_let_upper_drain)
-    g.param_upper_outlet += times(v.kept_1, bar_let_upper_drain)
+    g.param_upper_linear += times(choose(m0, 0.0, choose(m1, x2, 0.5 * x2)), bar_let_upper_drain)
+    g.param_upper_outlet += times(choose(m0, 0.0, choose(m1, x1, 0.5 * x1)), bar_let_upper_drain)
 
 cdef inline void start_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """The gradient through the initial activations."""
@@ -596,11 +660,18 @@ cdef inline void start_adjoint(const Parameters* p, const Sample* now, const Val
     # ∂upper.start/∂first_upper = 1
     g.param_first_upper += bar.start_upper
 
-cdef inline void prepare_adjoint(const Parameters* p, Gradient* g) noexcept nogil: pass
+cdef inline void prepare_adjoint(const Parameters* p, Gradient* g) noexcept nogil:
+    """Complete the gradient of the parameters."""
+    # ∂log_std/∂level.std = 1 / level.std
+    g.std_level += times(divide(1.0, p.std_level), g.let_log_std)
+    clear(<vec*>&g.let_log_std, 1)
 
 # ---- Tangents: each line sums partials times the sensitivities of what they read -------------------
 
-cdef inline void prepare_tangent(const Parameters* p, Parameters* p_dot) noexcept nogil: pass
+cdef inline void prepare_tangent(const Parameters* p, Parameters* p_dot) noexcept nogil:
+    """The tangents of the values that `prepare` computes."""
+    # ∂log_std/∂level.std = 1 / level.std
+    p_dot.let_log_std = wide(divide(p_dot.std_level, p.std_level))
 
 cdef inline void start_tangent(const Parameters* p, const Sample* now, const Values* v, const Parameters* p_dot, Values* dot) noexcept nogil:
     """S = ∂A/∂w at the first sample."""
@@ -611,27 +682,54 @@ cdef inline void start_tangent(const Parameters* p, const Sample* now, const Val
 
 cdef inline void dynamics_tangent(const Parameters* p, const Sample* now, const Values* v, const Parameters* p_dot, Values* dot) noexcept nogil:
     """dD/dw = ∂D/∂w + (∂D/∂A) S."""
-    cdef mask m0
-    cdef vec dot_let_upper_drain, x0, dot_let_upper_gain, dot_let_upper_overflow, dot_let_lower_drain
-    cdef vec dot_let_lower_gain, dot_let_lower_overflow
-    # ∂upper_drain/∂upper.a = losses * upper_linear + upper_outlet * ((1/2) / sqrt(base(max(1e-06, upper.a))) *
-    #     (0 if upper.a < 1e-06 else (1 if 1e-06 < upper.a else 1/2)))
-    # ∂upper_drain/∂upper_linear = upper.a * losses
-    # ∂upper_drain/∂upper_outlet = kept1
+    cdef mask m0, m1
+    cdef vec x0, x1, x2, x3, x6, x7, x8, x9, dot_let_upper_drain, dot_let_upper_gain, dot_let_upper_overflow
+    cdef vec dot_let_lower_drain, dot_let_lower_gain, dot_let_lower_overflow
+    # ∂upper_drain/∂upper.a = (0 if max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses *
+    #     upper_linear < 0 else ((0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * kept1 * upper_outlet + (0
+    #     if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * losses * upper_linear + max(0, upper.a) *
+    #     upper_outlet * ((-(1/2) / (0.001 + max(0, upper.a))^(3/2)) * (0 if upper.a < 0 else (1 if 0 < upper.a
+    #     else 1/2))) if 0 < max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses * upper_linear
+    #     else (1/2) * (0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * kept1 * upper_outlet + (1/2) * (0
+    #     if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * losses * upper_linear + (1/2) * max(0, upper.a) *
+    #     upper_outlet * ((-(1/2) / (0.001 + max(0, upper.a))^(3/2)) * (0 if upper.a < 0 else (1 if 0 < upper.a
+    #     else 1/2)))))
+    # ∂upper_drain/∂upper_linear = (0 if max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses *
+    #     upper_linear < 0 else (max(0, upper.a) * losses if 0 < max(0, upper.a) * kept1 * upper_outlet + max(0,
+    #     upper.a) * losses * upper_linear else (1/2) * max(0, upper.a) * losses))
+    # ∂upper_drain/∂upper_outlet = (0 if max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses *
+    #     upper_linear < 0 else (max(0, upper.a) * kept1 if 0 < max(0, upper.a) * kept1 * upper_outlet + max(0,
+    #     upper.a) * losses * upper_linear else (1/2) * max(0, upper.a) * kept1))
+    x0 = vmax(0.0, v.a_upper)
+    x1 = x0 * v.kept_1
+    x2 = x0 * p.param_losses
+    x3 = x1 * p.param_upper_outlet + x2 * p.param_upper_linear
+    m0 = less(x3, 0.0)
+    m1 = less(0.0, x3)
+    x6 = choose(less(v.a_upper, 0.0), 0.0, choose(less(0.0, v.a_upper), 1.0, 0.5))
+    x7 = x6 * v.kept_1 * p.param_upper_outlet
+    x8 = x6 * p.param_losses * p.param_upper_linear
+    x9 = x0 * p.param_upper_outlet * times(-divide(0.5, vpow_positive(vbase(0.001 + x0), 1.5)), x6)
     dot_let_upper_drain = (
-        v.a_upper * p.param_losses * p_dot.param_upper_linear + times(p.param_losses * p.param_upper_linear +
-        p.param_upper_outlet * times(divide(0.5, vsqrt(vbase(vmax(1e-06, v.a_upper)))), choose(less(v.a_upper,
-        1e-06), 0.0, choose(less(1e-06, v.a_upper), 1.0, 0.5))), dot.a_upper) + times(v.kept_1,
-        p_dot.param_upper_outlet)
+        times(choose(m0, 0.0, choose(m1, x1, 0.5 * x1)), p_dot.param_upper_outlet) + times(choose(m0, 0.0,
+        choose(m1, x2, 0.5 * x2)), p_dot.param_upper_linear) + times(choose(m0, 0.0, choose(m1, x7 + x8 + x9,
+        0.5 * x7 + 0.5 * x8 + 0.5 * x9)), dot.a_upper)
     )
     # ∂upper_gain/∂upper_drain = -1
-    # ∂upper_gain/∂pump_curvature = (pump - 3)^2 * curved * pump_gain
-    # ∂upper_gain/∂pump_gain = offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump
-    # ∂upper_gain/∂pump_offset = offsets * pump_gain
+    # ∂upper_gain/∂pump_curvature = (0 if offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump
+    #     < 0 else ((pump - 3)^2 * curved if 0 < offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature
+    #     + pump else (1/2) * (pump - 3)^2 * curved)) * pump_gain
+    # ∂upper_gain/∂pump_gain = max(0, offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump)
+    # ∂upper_gain/∂pump_offset = (0 if offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump < 0
+    #     else (offsets if 0 < offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump else (1/2)
+    #     * offsets)) * pump_gain
     x0 = square(now.data_pump[0] - 3.0) * p.param_curved
+    x1 = x0 * p.param_pump_curvature + p.param_offsets * p.param_pump_offset + now.data_pump[0]
+    m0 = less(x1, 0.0)
+    m1 = less(0.0, x1)
     dot_let_upper_gain = (
-        (x0 * p.param_pump_curvature + p.param_offsets * p.param_pump_offset + now.data_pump[0]) *
-        p_dot.param_pump_gain + x0 * p.param_pump_gain * p_dot.param_pump_curvature + p.param_offsets *
+        vmax(0.0, x1) * p_dot.param_pump_gain + choose(m0, 0.0, choose(m1, x0, 0.5 * x0)) * p.param_pump_gain *
+        p_dot.param_pump_curvature + choose(m0, 0.0, choose(m1, p.param_offsets, 0.5 * p.param_offsets)) *
         p.param_pump_gain * p_dot.param_pump_offset - dot_let_upper_drain
     )
     # ∂margin1/∂upper.a = 1
@@ -648,15 +746,35 @@ cdef inline void dynamics_tangent(const Parameters* p, const Sample* now, const 
     # ∂upper.d/∂upper_gain = 1
     # ∂upper.d/∂upper_overflow = -1
     dot.d_upper = dot_let_upper_gain - dot_let_upper_overflow
-    # ∂lower_drain/∂lower.a = losses * lower_linear + lower_outlet * ((1/2) / sqrt(base(max(1e-06, lower.a))) *
-    #     (0 if lower.a < 1e-06 else (1 if 1e-06 < lower.a else 1/2)))
-    # ∂lower_drain/∂lower_linear = lower.a * losses
-    # ∂lower_drain/∂lower_outlet = kept2
+    # ∂lower_drain/∂lower.a = (0 if max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses *
+    #     lower_linear < 0 else ((0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * kept2 * lower_outlet + (0
+    #     if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * losses * lower_linear + max(0, lower.a) *
+    #     lower_outlet * ((-(1/2) / (0.001 + max(0, lower.a))^(3/2)) * (0 if lower.a < 0 else (1 if 0 < lower.a
+    #     else 1/2))) if 0 < max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses * lower_linear
+    #     else (1/2) * (0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * kept2 * lower_outlet + (1/2) * (0
+    #     if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * losses * lower_linear + (1/2) * max(0, lower.a) *
+    #     lower_outlet * ((-(1/2) / (0.001 + max(0, lower.a))^(3/2)) * (0 if lower.a < 0 else (1 if 0 < lower.a
+    #     else 1/2)))))
+    # ∂lower_drain/∂lower_linear = (0 if max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses *
+    #     lower_linear < 0 else (max(0, lower.a) * losses if 0 < max(0, lower.a) * kept2 * lower_outlet + max(0,
+    #     lower.a) * losses * lower_linear else (1/2) * max(0, lower.a) * losses))
+    # ∂lower_drain/∂lower_outlet = (0 if max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses *
+    #     lower_linear < 0 else (max(0, lower.a) * kept2 if 0 < max(0, lower.a) * kept2 * lower_outlet + max(0,
+    #     lower.a) * losses * lower_linear else (1/2) * max(0, lower.a) * kept2))
+    x0 = vmax(0.0, v.a_lower)
+    x1 = x0 * v.kept_2
+    x2 = x0 * p.param_losses
+    x3 = x1 * p.param_lower_outlet + x2 * p.param_lower_linear
+    m0 = less(x3, 0.0)
+    m1 = less(0.0, x3)
+    x6 = choose(less(v.a_lower, 0.0), 0.0, choose(less(0.0, v.a_lower), 1.0, 0.5))
+    x7 = x6 * v.kept_2 * p.param_lower_outlet
+    x8 = x6 * p.param_losses * p.param_lower_linear
+    x9 = x0 * p.param_lower_outlet * times(-divide(0.5, vpow_positive(vbase(0.001 + x0), 1.5)), x6)
     dot_let_lower_drain = (
-        v.a_lower * p.param_losses * p_dot.param_lower_linear + times(p.param_losses * p.param_lower_linear +
-        p.param_lower_outlet * times(divide(0.5, vsqrt(vbase(vmax(1e-06, v.a_lower)))), choose(less(v.a_lower,
-        1e-06), 0.0, choose(less(1e-06, v.a_lower), 1.0, 0.5))), dot.a_lower) + times(v.kept_2,
-        p_dot.param_lower_outlet)
+        times(choose(m0, 0.0, choose(m1, x1, 0.5 * x1)), p_dot.param_lower_outlet) + times(choose(m0, 0.0,
+        choose(m1, x2, 0.5 * x2)), p_dot.param_lower_linear) + times(choose(m0, 0.0, choose(m1, x7 + x8 + x9,
+        0.5 * x7 + 0.5 * x8 + 0.5 * x9)), dot.a_lower)
     )
     # ∂lower_gain/∂lower_drain = -1
     # ∂lower_gain/∂upper_drain = area_ratio
@@ -843,14 +961,17 @@ cdef inline void enter(const Parameters* p, const Sample* now, Values* v) noexce
     """The shift in the time of a located switch, and the activations at the shifted time."""
     cdef long i
     cdef vec x0, let_lower_drain, total0
-    # kept1 = sqrt(base(max(1e-06, upper.a)))
-    v.kept_1 = vsqrt(vbase(vmax(1e-06, v.a_upper)))
-    # upper_drain = kept1 * upper_outlet + upper.a * losses * upper_linear
-    v.let_upper_drain = v.kept_1 * p.param_upper_outlet + v.a_upper * p.param_losses * p.param_upper_linear
-    # upper_gain = (offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump) * pump_gain -
+    # kept1 = 1 / sqrt(base(0.001 + max(0, upper.a)))
+    v.kept_1 = divide(1.0, vsqrt(vbase(0.001 + vmax(0.0, v.a_upper))))
+    # upper_drain = max(0, max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses * upper_linear)
+    x0 = vmax(0.0, v.a_upper)
+    v.let_upper_drain = (
+        vmax(0.0, x0 * v.kept_1 * p.param_upper_outlet + x0 * p.param_losses * p.param_upper_linear)
+    )
+    # upper_gain = max(0, offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump) * pump_gain -
     #     upper_drain
     v.let_upper_gain = (
-        (p.param_offsets * p.param_pump_offset + square(now.data_pump[0] - 3.0) * p.param_curved *
+        vmax(0.0, p.param_offsets * p.param_pump_offset + square(now.data_pump[0] - 3.0) * p.param_curved *
         p.param_pump_curvature + now.data_pump[0]) * p.param_pump_gain - v.let_upper_drain
     )
     # margin1 = upper.a - 10
@@ -868,10 +989,11 @@ cdef inline void enter(const Parameters* p, const Sample* now, Values* v) noexce
         choose(less_equal(0.0, vabs(x0)), x0, choose(less_equal(10.0, v.a_upper) & less(0.0, v.let_upper_gain),
         v.let_upper_gain, 0.0))
     )
-    # kept2 = sqrt(base(max(1e-06, lower.a)))
-    v.kept_2 = vsqrt(vbase(vmax(1e-06, v.a_lower)))
-    # lower_drain = kept2 * lower_outlet + lower.a * losses * lower_linear
-    let_lower_drain = v.kept_2 * p.param_lower_outlet + v.a_lower * p.param_losses * p.param_lower_linear
+    # kept2 = 1 / sqrt(base(0.001 + max(0, lower.a)))
+    v.kept_2 = divide(1.0, vsqrt(vbase(0.001 + vmax(0.0, v.a_lower))))
+    # lower_drain = max(0, max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses * lower_linear)
+    x0 = vmax(0.0, v.a_lower)
+    let_lower_drain = vmax(0.0, x0 * v.kept_2 * p.param_lower_outlet + x0 * p.param_losses * p.param_lower_linear)
     # lower_gain = (upper_overflow * caught + upper_drain) * area_ratio - lower_drain
     v.let_lower_gain = (
         (v.let_upper_overflow * p.param_caught + v.let_upper_drain) * p.param_area_ratio - let_lower_drain
@@ -892,9 +1014,9 @@ cdef inline void enter(const Parameters* p, const Sample* now, Values* v) noexce
 cdef inline void enter_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """Its adjoint."""
     cdef long i
-    cdef mask m0
-    cdef vec total0, bar_let_lower_gain, bar_let_lower_drain, bar_let_upper_drain, bar_let_upper_overflow
-    cdef vec bar_let_upper_gain, x0
+    cdef mask m0, m1
+    cdef vec total0, bar_let_lower_gain, bar_let_lower_drain, bar_let_upper_drain, bar_let_upper_overflow, x0
+    cdef vec x1, x2, x3, x6, x7, x8, x9, bar_let_upper_gain
     # ∂next[i]/∂A[i] = 1
     # ∂next[i]/∂next_shift = frozen(D[i])
     total0 = wide(0.0)
@@ -921,17 +1043,36 @@ cdef inline void enter_adjoint(const Parameters* p, const Sample* now, const Val
     bar_let_upper_overflow = times(p.param_area_ratio * p.param_caught, bar_let_lower_gain)
     g.param_area_ratio += times(v.let_upper_overflow * p.param_caught + v.let_upper_drain, bar_let_lower_gain)
     g.param_caught += times(v.let_upper_overflow * p.param_area_ratio, bar_let_lower_gain)
-    # ∂lower_drain/∂lower.a = losses * lower_linear + lower_outlet * ((1/2) / sqrt(base(max(1e-06, lower.a))) *
-    #     (0 if lower.a < 1e-06 else (1 if 1e-06 < lower.a else 1/2)))
-    # ∂lower_drain/∂lower_linear = lower.a * losses
-    # ∂lower_drain/∂lower_outlet = kept2
+    # ∂lower_drain/∂lower.a = (0 if max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses *
+    #     lower_linear < 0 else ((0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * kept2 * lower_outlet + (0
+    #     if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * losses * lower_linear + max(0, lower.a) *
+    #     lower_outlet * ((-(1/2) / (0.001 + max(0, lower.a))^(3/2)) * (0 if lower.a < 0 else (1 if 0 < lower.a
+    #     else 1/2))) if 0 < max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses * lower_linear
+    #     else (1/2) * (0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * kept2 * lower_outlet + (1/2) * (0
+    #     if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * losses * lower_linear + (1/2) * max(0, lower.a) *
+    #     lower_outlet * ((-(1/2) / (0.001 + max(0, lower.a))^(3/2)) * (0 if lower.a < 0 else (1 if 0 < lower.a
+    #     else 1/2)))))
+    # ∂lower_drain/∂lower_linear = (0 if max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses *
+    #     lower_linear < 0 else (max(0, lower.a) * losses if 0 < max(0, lower.a) * kept2 * lower_outlet + max(0,
+    #     lower.a) * losses * lower_linear else (1/2) * max(0, lower.a) * losses))
+    # ∂lower_drain/∂lower_outlet = (0 if max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses *
+    #     lower_linear < 0 else (max(0, lower.a) * kept2 if 0 < max(0, lower.a) * kept2 * lower_outlet + max(0,
+    #     lower.a) * losses * lower_linear else (1/2) * max(0, lower.a) * kept2))
+    x0 = vmax(0.0, v.a_lower)
+    x1 = x0 * v.kept_2
+    x2 = x0 * p.param_losses
+    x3 = x1 * p.param_lower_outlet + x2 * p.param_lower_linear
+    m0 = less(x3, 0.0)
+    m1 = less(0.0, x3)
+    x6 = choose(less(v.a_lower, 0.0), 0.0, choose(less(0.0, v.a_lower), 1.0, 0.5))
+    x7 = x6 * v.kept_2 * p.param_lower_outlet
+    x8 = x6 * p.param_losses * p.param_lower_linear
+    x9 = x0 * p.param_lower_outlet * times(-divide(0.5, vpow_positive(vbase(0.001 + x0), 1.5)), x6)
     bar.a_lower += (
-        times(p.param_losses * p.param_lower_linear + p.param_lower_outlet * times(divide(0.5,
-        vsqrt(vbase(vmax(1e-06, v.a_lower)))), choose(less(v.a_lower, 1e-06), 0.0, choose(less(1e-06,
-        v.a_lower), 1.0, 0.5))), bar_let_lower_drain)
+        times(choose(m0, 0.0, choose(m1, x7 + x8 + x9, 0.5 * x7 + 0.5 * x8 + 0.5 * x9)), bar_let_lower_drain)
     )
-    g.param_lower_linear += times(v.a_lower * p.param_losses, bar_let_lower_drain)
-    g.param_lower_outlet += times(v.kept_2, bar_let_lower_drain)
+    g.param_lower_linear += times(choose(m0, 0.0, choose(m1, x2, 0.5 * x2)), bar_let_lower_drain)
+    g.param_lower_outlet += times(choose(m0, 0.0, choose(m1, x1, 0.5 * x1)), bar_let_lower_drain)
     # ∂upper_overflow/∂upper_gain = ((1 if (0 <= mode1) and (0 < mode2) else 0) if 0 <= abs((upper_gain if (0 <=
     #     mode1) and (0 < mode2) else 0)) else (1 if (10 <= upper.a) and (0 < upper_gain) else 0))
     m0 = less_equal(0.0, v.mode_1) & less(0.0, v.mode_2)
@@ -944,28 +1085,56 @@ cdef inline void enter_adjoint(const Parameters* p, const Sample* now, const Val
     # ∂margin1/∂upper.a = 1
     bar.a_upper += bar.margin_1
     # ∂upper_gain/∂upper_drain = -1
-    # ∂upper_gain/∂pump_curvature = (pump - 3)^2 * curved * pump_gain
-    # ∂upper_gain/∂pump_gain = offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump
-    # ∂upper_gain/∂pump_offset = offsets * pump_gain
+    # ∂upper_gain/∂pump_curvature = (0 if offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump
+    #     < 0 else ((pump - 3)^2 * curved if 0 < offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature
+    #     + pump else (1/2) * (pump - 3)^2 * curved)) * pump_gain
+    # ∂upper_gain/∂pump_gain = max(0, offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump)
+    # ∂upper_gain/∂pump_offset = (0 if offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump < 0
+    #     else (offsets if 0 < offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump else (1/2)
+    #     * offsets)) * pump_gain
     bar_let_upper_drain += -bar_let_upper_gain
     x0 = square(now.data_pump[0] - 3.0) * p.param_curved
-    g.param_pump_curvature += times(x0 * p.param_pump_gain, bar_let_upper_gain)
-    g.param_pump_gain += (
-        times(x0 * p.param_pump_curvature + p.param_offsets * p.param_pump_offset + now.data_pump[0],
+    x1 = x0 * p.param_pump_curvature + p.param_offsets * p.param_pump_offset + now.data_pump[0]
+    m0 = less(x1, 0.0)
+    m1 = less(0.0, x1)
+    g.param_pump_curvature += (
+        times(choose(m0, 0.0, choose(m1, x0, 0.5 * x0)) * p.param_pump_gain, bar_let_upper_gain)
+    )
+    g.param_pump_gain += times(vmax(0.0, x1), bar_let_upper_gain)
+    g.param_pump_offset += (
+        times(choose(m0, 0.0, choose(m1, p.param_offsets, 0.5 * p.param_offsets)) * p.param_pump_gain,
         bar_let_upper_gain)
     )
-    g.param_pump_offset += times(p.param_offsets * p.param_pump_gain, bar_let_upper_gain)
-    # ∂upper_drain/∂upper.a = losses * upper_linear + upper_outlet * ((1/2) / sqrt(base(max(1e-06, upper.a))) *
-    #     (0 if upper.a < 1e-06 else (1 if 1e-06 < upper.a else 1/2)))
-    # ∂upper_drain/∂upper_linear = upper.a * losses
-    # ∂upper_drain/∂upper_outlet = kept1
+    # ∂upper_drain/∂upper.a = (0 if max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses *
+    #     upper_linear < 0 else ((0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * kept1 * upper_outlet + (0
+    #     if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * losses * upper_linear + max(0, upper.a) *
+    #     upper_outlet * ((-(1/2) / (0.001 + max(0, upper.a))^(3/2)) * (0 if upper.a < 0 else (1 if 0 < upper.a
+    #     else 1/2))) if 0 < max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses * upper_linear
+    #     else (1/2) * (0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * kept1 * upper_outlet + (1/2) * (0
+    #     if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * losses * upper_linear + (1/2) * max(0, upper.a) *
+    #     upper_outlet * ((-(1/2) / (0.001 + max(0, upper.a))^(3/2)) * (0 if upper.a < 0 else (1 if 0 < upper.a
+    #     else 1/2)))))
+    # ∂upper_drain/∂upper_linear = (0 if max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses *
+    #     upper_linear < 0 else (max(0, upper.a) * losses if 0 < max(0, upper.a) * kept1 * upper_outlet + max(0,
+    #     upper.a) * losses * upper_linear else (1/2) * max(0, upper.a) * losses))
+    # ∂upper_drain/∂upper_outlet = (0 if max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses *
+    #     upper_linear < 0 else (max(0, upper.a) * kept1 if 0 < max(0, upper.a) * kept1 * upper_outlet + max(0,
+    #     upper.a) * losses * upper_linear else (1/2) * max(0, upper.a) * kept1))
+    x0 = vmax(0.0, v.a_upper)
+    x1 = x0 * v.kept_1
+    x2 = x0 * p.param_losses
+    x3 = x1 * p.param_upper_outlet + x2 * p.param_upper_linear
+    m0 = less(x3, 0.0)
+    m1 = less(0.0, x3)
+    x6 = choose(less(v.a_upper, 0.0), 0.0, choose(less(0.0, v.a_upper), 1.0, 0.5))
+    x7 = x6 * v.kept_1 * p.param_upper_outlet
+    x8 = x6 * p.param_losses * p.param_upper_linear
+    x9 = x0 * p.param_upper_outlet * times(-divide(0.5, vpow_positive(vbase(0.001 + x0), 1.5)), x6)
     bar.a_upper += (
-        times(p.param_losses * p.param_upper_linear + p.param_upper_outlet * times(divide(0.5,
-        vsqrt(vbase(vmax(1e-06, v.a_upper)))), choose(less(v.a_upper, 1e-06), 0.0, choose(less(1e-06,
-        v.a_upper), 1.0, 0.5))), bar_let_upper_drain)
+        times(choose(m0, 0.0, choose(m1, x7 + x8 + x9, 0.5 * x7 + 0.5 * x8 + 0.5 * x9)), bar_let_upper_drain)
     )
-    g.param_upper_linear += times(v.a_upper * p.param_losses, bar_let_upper_drain)
-    g.param_upper_outlet += times(v.kept_1, bar_let_upper_drain)
+    g.param_upper_linear += times(choose(m0, 0.0, choose(m1, x2, 0.5 * x2)), bar_let_upper_drain)
+    g.param_upper_outlet += times(choose(m0, 0.0, choose(m1, x1, 0.5 * x1)), bar_let_upper_drain)
     clear(&bar.shift, 1)
     clear(&bar.t, 1)
     clear(&bar.elapsed, 1)
@@ -973,27 +1142,54 @@ cdef inline void enter_adjoint(const Parameters* p, const Sample* now, const Val
 cdef inline void enter_tangent(const Parameters* p, const Sample* now, const Values* v, const Parameters* p_dot, Values* dot) noexcept nogil:
     """Its tangent."""
     cdef long i
-    cdef mask m0
-    cdef vec dot_let_upper_drain, x0, dot_let_upper_gain, dot_let_upper_overflow, dot_let_lower_drain
-    cdef vec dot_let_lower_gain, total0
-    # ∂upper_drain/∂upper.a = losses * upper_linear + upper_outlet * ((1/2) / sqrt(base(max(1e-06, upper.a))) *
-    #     (0 if upper.a < 1e-06 else (1 if 1e-06 < upper.a else 1/2)))
-    # ∂upper_drain/∂upper_linear = upper.a * losses
-    # ∂upper_drain/∂upper_outlet = kept1
+    cdef mask m0, m1
+    cdef vec x0, x1, x2, x3, x6, x7, x8, x9, dot_let_upper_drain, dot_let_upper_gain, dot_let_upper_overflow
+    cdef vec dot_let_lower_drain, dot_let_lower_gain, total0
+    # ∂upper_drain/∂upper.a = (0 if max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses *
+    #     upper_linear < 0 else ((0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * kept1 * upper_outlet + (0
+    #     if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * losses * upper_linear + max(0, upper.a) *
+    #     upper_outlet * ((-(1/2) / (0.001 + max(0, upper.a))^(3/2)) * (0 if upper.a < 0 else (1 if 0 < upper.a
+    #     else 1/2))) if 0 < max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses * upper_linear
+    #     else (1/2) * (0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * kept1 * upper_outlet + (1/2) * (0
+    #     if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * losses * upper_linear + (1/2) * max(0, upper.a) *
+    #     upper_outlet * ((-(1/2) / (0.001 + max(0, upper.a))^(3/2)) * (0 if upper.a < 0 else (1 if 0 < upper.a
+    #     else 1/2)))))
+    # ∂upper_drain/∂upper_linear = (0 if max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses *
+    #     upper_linear < 0 else (max(0, upper.a) * losses if 0 < max(0, upper.a) * kept1 * upper_outlet + max(0,
+    #     upper.a) * losses * upper_linear else (1/2) * max(0, upper.a) * losses))
+    # ∂upper_drain/∂upper_outlet = (0 if max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses *
+    #     upper_linear < 0 else (max(0, upper.a) * kept1 if 0 < max(0, upper.a) * kept1 * upper_outlet + max(0,
+    #     upper.a) * losses * upper_linear else (1/2) * max(0, upper.a) * kept1))
+    x0 = vmax(0.0, v.a_upper)
+    x1 = x0 * v.kept_1
+    x2 = x0 * p.param_losses
+    x3 = x1 * p.param_upper_outlet + x2 * p.param_upper_linear
+    m0 = less(x3, 0.0)
+    m1 = less(0.0, x3)
+    x6 = choose(less(v.a_upper, 0.0), 0.0, choose(less(0.0, v.a_upper), 1.0, 0.5))
+    x7 = x6 * v.kept_1 * p.param_upper_outlet
+    x8 = x6 * p.param_losses * p.param_upper_linear
+    x9 = x0 * p.param_upper_outlet * times(-divide(0.5, vpow_positive(vbase(0.001 + x0), 1.5)), x6)
     dot_let_upper_drain = (
-        v.a_upper * p.param_losses * p_dot.param_upper_linear + times(p.param_losses * p.param_upper_linear +
-        p.param_upper_outlet * times(divide(0.5, vsqrt(vbase(vmax(1e-06, v.a_upper)))), choose(less(v.a_upper,
-        1e-06), 0.0, choose(less(1e-06, v.a_upper), 1.0, 0.5))), dot.a_upper) + times(v.kept_1,
-        p_dot.param_upper_outlet)
+        times(choose(m0, 0.0, choose(m1, x1, 0.5 * x1)), p_dot.param_upper_outlet) + times(choose(m0, 0.0,
+        choose(m1, x2, 0.5 * x2)), p_dot.param_upper_linear) + times(choose(m0, 0.0, choose(m1, x7 + x8 + x9,
+        0.5 * x7 + 0.5 * x8 + 0.5 * x9)), dot.a_upper)
     )
     # ∂upper_gain/∂upper_drain = -1
-    # ∂upper_gain/∂pump_curvature = (pump - 3)^2 * curved * pump_gain
-    # ∂upper_gain/∂pump_gain = offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump
-    # ∂upper_gain/∂pump_offset = offsets * pump_gain
+    # ∂upper_gain/∂pump_curvature = (0 if offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump
+    #     < 0 else ((pump - 3)^2 * curved if 0 < offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature
+    #     + pump else (1/2) * (pump - 3)^2 * curved)) * pump_gain
+    # ∂upper_gain/∂pump_gain = max(0, offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump)
+    # ∂upper_gain/∂pump_offset = (0 if offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump < 0
+    #     else (offsets if 0 < offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump else (1/2)
+    #     * offsets)) * pump_gain
     x0 = square(now.data_pump[0] - 3.0) * p.param_curved
+    x1 = x0 * p.param_pump_curvature + p.param_offsets * p.param_pump_offset + now.data_pump[0]
+    m0 = less(x1, 0.0)
+    m1 = less(0.0, x1)
     dot_let_upper_gain = (
-        (x0 * p.param_pump_curvature + p.param_offsets * p.param_pump_offset + now.data_pump[0]) *
-        p_dot.param_pump_gain + x0 * p.param_pump_gain * p_dot.param_pump_curvature + p.param_offsets *
+        vmax(0.0, x1) * p_dot.param_pump_gain + choose(m0, 0.0, choose(m1, x0, 0.5 * x0)) * p.param_pump_gain *
+        p_dot.param_pump_curvature + choose(m0, 0.0, choose(m1, p.param_offsets, 0.5 * p.param_offsets)) *
         p.param_pump_gain * p_dot.param_pump_offset - dot_let_upper_drain
     )
     # ∂margin1/∂upper.a = 1
@@ -1007,15 +1203,35 @@ cdef inline void enter_tangent(const Parameters* p, const Sample* now, const Val
         times(choose(less_equal(0.0, vabs(choose(m0, v.let_upper_gain, 0.0))), choose(m0, 1.0, 0.0),
         choose(less_equal(10.0, v.a_upper) & less(0.0, v.let_upper_gain), 1.0, 0.0)), dot_let_upper_gain)
     )
-    # ∂lower_drain/∂lower.a = losses * lower_linear + lower_outlet * ((1/2) / sqrt(base(max(1e-06, lower.a))) *
-    #     (0 if lower.a < 1e-06 else (1 if 1e-06 < lower.a else 1/2)))
-    # ∂lower_drain/∂lower_linear = lower.a * losses
-    # ∂lower_drain/∂lower_outlet = kept2
+    # ∂lower_drain/∂lower.a = (0 if max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses *
+    #     lower_linear < 0 else ((0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * kept2 * lower_outlet + (0
+    #     if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * losses * lower_linear + max(0, lower.a) *
+    #     lower_outlet * ((-(1/2) / (0.001 + max(0, lower.a))^(3/2)) * (0 if lower.a < 0 else (1 if 0 < lower.a
+    #     else 1/2))) if 0 < max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses * lower_linear
+    #     else (1/2) * (0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * kept2 * lower_outlet + (1/2) * (0
+    #     if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * losses * lower_linear + (1/2) * max(0, lower.a) *
+    #     lower_outlet * ((-(1/2) / (0.001 + max(0, lower.a))^(3/2)) * (0 if lower.a < 0 else (1 if 0 < lower.a
+    #     else 1/2)))))
+    # ∂lower_drain/∂lower_linear = (0 if max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses *
+    #     lower_linear < 0 else (max(0, lower.a) * losses if 0 < max(0, lower.a) * kept2 * lower_outlet + max(0,
+    #     lower.a) * losses * lower_linear else (1/2) * max(0, lower.a) * losses))
+    # ∂lower_drain/∂lower_outlet = (0 if max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses *
+    #     lower_linear < 0 else (max(0, lower.a) * kept2 if 0 < max(0, lower.a) * kept2 * lower_outlet + max(0,
+    #     lower.a) * losses * lower_linear else (1/2) * max(0, lower.a) * kept2))
+    x0 = vmax(0.0, v.a_lower)
+    x1 = x0 * v.kept_2
+    x2 = x0 * p.param_losses
+    x3 = x1 * p.param_lower_outlet + x2 * p.param_lower_linear
+    m0 = less(x3, 0.0)
+    m1 = less(0.0, x3)
+    x6 = choose(less(v.a_lower, 0.0), 0.0, choose(less(0.0, v.a_lower), 1.0, 0.5))
+    x7 = x6 * v.kept_2 * p.param_lower_outlet
+    x8 = x6 * p.param_losses * p.param_lower_linear
+    x9 = x0 * p.param_lower_outlet * times(-divide(0.5, vpow_positive(vbase(0.001 + x0), 1.5)), x6)
     dot_let_lower_drain = (
-        v.a_lower * p.param_losses * p_dot.param_lower_linear + times(p.param_losses * p.param_lower_linear +
-        p.param_lower_outlet * times(divide(0.5, vsqrt(vbase(vmax(1e-06, v.a_lower)))), choose(less(v.a_lower,
-        1e-06), 0.0, choose(less(1e-06, v.a_lower), 1.0, 0.5))), dot.a_lower) + times(v.kept_2,
-        p_dot.param_lower_outlet)
+        times(choose(m0, 0.0, choose(m1, x1, 0.5 * x1)), p_dot.param_lower_outlet) + times(choose(m0, 0.0,
+        choose(m1, x2, 0.5 * x2)), p_dot.param_lower_linear) + times(choose(m0, 0.0, choose(m1, x7 + x8 + x9,
+        0.5 * x7 + 0.5 * x8 + 0.5 * x9)), dot.a_lower)
     )
     # ∂lower_gain/∂lower_drain = -1
     # ∂lower_gain/∂upper_drain = area_ratio
@@ -1114,14 +1330,17 @@ cdef inline void lags(const Parameters* p, const Sample* now, Values* v) noexcep
 cdef inline void conditions(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The margin of each switch, and the condition of each event."""
     cdef vec x0, let_lower_drain
-    # kept1 = sqrt(base(max(1e-06, upper.a)))
-    v.kept_1 = vsqrt(vbase(vmax(1e-06, v.a_upper)))
-    # upper_drain = kept1 * upper_outlet + upper.a * losses * upper_linear
-    v.let_upper_drain = v.kept_1 * p.param_upper_outlet + v.a_upper * p.param_losses * p.param_upper_linear
-    # upper_gain = (offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump) * pump_gain -
+    # kept1 = 1 / sqrt(base(0.001 + max(0, upper.a)))
+    v.kept_1 = divide(1.0, vsqrt(vbase(0.001 + vmax(0.0, v.a_upper))))
+    # upper_drain = max(0, max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses * upper_linear)
+    x0 = vmax(0.0, v.a_upper)
+    v.let_upper_drain = (
+        vmax(0.0, x0 * v.kept_1 * p.param_upper_outlet + x0 * p.param_losses * p.param_upper_linear)
+    )
+    # upper_gain = max(0, offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump) * pump_gain -
     #     upper_drain
     v.let_upper_gain = (
-        (p.param_offsets * p.param_pump_offset + square(now.data_pump[0] - 3.0) * p.param_curved *
+        vmax(0.0, p.param_offsets * p.param_pump_offset + square(now.data_pump[0] - 3.0) * p.param_curved *
         p.param_pump_curvature + now.data_pump[0]) * p.param_pump_gain - v.let_upper_drain
     )
     # margin1 = upper.a - 10
@@ -1139,10 +1358,11 @@ cdef inline void conditions(const Parameters* p, const Sample* now, Values* v) n
         choose(less_equal(0.0, vabs(x0)), x0, choose(less_equal(10.0, v.a_upper) & less(0.0, v.let_upper_gain),
         v.let_upper_gain, 0.0))
     )
-    # kept2 = sqrt(base(max(1e-06, lower.a)))
-    v.kept_2 = vsqrt(vbase(vmax(1e-06, v.a_lower)))
-    # lower_drain = kept2 * lower_outlet + lower.a * losses * lower_linear
-    let_lower_drain = v.kept_2 * p.param_lower_outlet + v.a_lower * p.param_losses * p.param_lower_linear
+    # kept2 = 1 / sqrt(base(0.001 + max(0, lower.a)))
+    v.kept_2 = divide(1.0, vsqrt(vbase(0.001 + vmax(0.0, v.a_lower))))
+    # lower_drain = max(0, max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses * lower_linear)
+    x0 = vmax(0.0, v.a_lower)
+    let_lower_drain = vmax(0.0, x0 * v.kept_2 * p.param_lower_outlet + x0 * p.param_losses * p.param_lower_linear)
     # lower_gain = (upper_overflow * caught + upper_drain) * area_ratio - lower_drain
     v.let_lower_gain = (
         (v.let_upper_overflow * p.param_caught + v.let_upper_drain) * p.param_area_ratio - let_lower_drain
@@ -1163,14 +1383,28 @@ cdef inline void lags_adjoint(const Parameters* p, const Sample* now, const Valu
 cdef inline void margin_rates(const Parameters* p, const Sample* now, const Values* v, Values* dot) noexcept nogil:
     """Each margin's rate of change."""
     cdef mask m0
-    cdef vec dot_let_upper_drain, dot_let_upper_gain, dot_let_upper_overflow, dot_let_lower_drain
-    cdef vec dot_let_lower_gain
-    # ∂upper_drain/∂upper.a = losses * upper_linear + upper_outlet * ((1/2) / sqrt(base(max(1e-06, upper.a))) *
-    #     (0 if upper.a < 1e-06 else (1 if 1e-06 < upper.a else 1/2)))
+    cdef vec x0, x1, x2, x3, x4, x5, x6, x7, dot_let_upper_drain, dot_let_upper_gain, dot_let_upper_overflow
+    cdef vec dot_let_lower_drain, dot_let_lower_gain
+    # ∂upper_drain/∂upper.a = (0 if max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses *
+    #     upper_linear < 0 else ((0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * kept1 * upper_outlet + (0
+    #     if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * losses * upper_linear + max(0, upper.a) *
+    #     upper_outlet * ((-(1/2) / (0.001 + max(0, upper.a))^(3/2)) * (0 if upper.a < 0 else (1 if 0 < upper.a
+    #     else 1/2))) if 0 < max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses * upper_linear
+    #     else (1/2) * (0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * kept1 * upper_outlet + (1/2) * (0
+    #     if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * losses * upper_linear + (1/2) * max(0, upper.a) *
+    #     upper_outlet * ((-(1/2) / (0.001 + max(0, upper.a))^(3/2)) * (0 if upper.a < 0 else (1 if 0 < upper.a
+    #     else 1/2)))))
+    x0 = vmax(0.0, v.a_upper)
+    x1 = v.kept_1 * p.param_upper_outlet
+    x2 = wide(p.param_losses * p.param_upper_linear)
+    x3 = x0 * x1 + x0 * x2
+    x4 = choose(less(v.a_upper, 0.0), 0.0, choose(less(0.0, v.a_upper), 1.0, 0.5))
+    x5 = x1 * x4
+    x6 = x2 * x4
+    x7 = x0 * p.param_upper_outlet * times(-divide(0.5, vpow_positive(vbase(0.001 + x0), 1.5)), x4)
     dot_let_upper_drain = (
-        times(p.param_losses * p.param_upper_linear + p.param_upper_outlet * times(divide(0.5,
-        vsqrt(vbase(vmax(1e-06, v.a_upper)))), choose(less(v.a_upper, 1e-06), 0.0, choose(less(1e-06,
-        v.a_upper), 1.0, 0.5))), dot.a_upper)
+        times(choose(less(x3, 0.0), 0.0, choose(less(0.0, x3), x5 + x6 + x7, 0.5 * x5 + 0.5 * x6 + 0.5 * x7)),
+        dot.a_upper)
     )
     # ∂upper_gain/∂upper_drain = -1
     dot_let_upper_gain = -dot_let_upper_drain
@@ -1185,12 +1419,26 @@ cdef inline void margin_rates(const Parameters* p, const Sample* now, const Valu
         times(choose(less_equal(0.0, vabs(choose(m0, v.let_upper_gain, 0.0))), choose(m0, 1.0, 0.0),
         choose(less_equal(10.0, v.a_upper) & less(0.0, v.let_upper_gain), 1.0, 0.0)), dot_let_upper_gain)
     )
-    # ∂lower_drain/∂lower.a = losses * lower_linear + lower_outlet * ((1/2) / sqrt(base(max(1e-06, lower.a))) *
-    #     (0 if lower.a < 1e-06 else (1 if 1e-06 < lower.a else 1/2)))
+    # ∂lower_drain/∂lower.a = (0 if max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses *
+    #     lower_linear < 0 else ((0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * kept2 * lower_outlet + (0
+    #     if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * losses * lower_linear + max(0, lower.a) *
+    #     lower_outlet * ((-(1/2) / (0.001 + max(0, lower.a))^(3/2)) * (0 if lower.a < 0 else (1 if 0 < lower.a
+    #     else 1/2))) if 0 < max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses * lower_linear
+    #     else (1/2) * (0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * kept2 * lower_outlet + (1/2) * (0
+    #     if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * losses * lower_linear + (1/2) * max(0, lower.a) *
+    #     lower_outlet * ((-(1/2) / (0.001 + max(0, lower.a))^(3/2)) * (0 if lower.a < 0 else (1 if 0 < lower.a
+    #     else 1/2)))))
+    x0 = vmax(0.0, v.a_lower)
+    x1 = v.kept_2 * p.param_lower_outlet
+    x2 = wide(p.param_losses * p.param_lower_linear)
+    x3 = x0 * x1 + x0 * x2
+    x4 = choose(less(v.a_lower, 0.0), 0.0, choose(less(0.0, v.a_lower), 1.0, 0.5))
+    x5 = x1 * x4
+    x6 = x2 * x4
+    x7 = x0 * p.param_lower_outlet * times(-divide(0.5, vpow_positive(vbase(0.001 + x0), 1.5)), x4)
     dot_let_lower_drain = (
-        times(p.param_losses * p.param_lower_linear + p.param_lower_outlet * times(divide(0.5,
-        vsqrt(vbase(vmax(1e-06, v.a_lower)))), choose(less(v.a_lower, 1e-06), 0.0, choose(less(1e-06,
-        v.a_lower), 1.0, 0.5))), dot.a_lower)
+        times(choose(less(x3, 0.0), 0.0, choose(less(0.0, x3), x5 + x6 + x7, 0.5 * x5 + 0.5 * x6 + 0.5 * x7)),
+        dot.a_lower)
     )
     # ∂lower_gain/∂lower_drain = -1
     # ∂lower_gain/∂upper_drain = area_ratio
@@ -1208,22 +1456,40 @@ cdef inline void landmarks(const Parameters* p, const Sample* now, Values* v) no
 
 cdef inline void landmark_rates(const Parameters* p, const Sample* now, const Values* v, Values* dot) noexcept nogil: pass
 
+cdef inline void magnified(const Parameters* p, const Sample* now, Values* v) noexcept nogil: pass
+
 cdef inline void magnitudes(const Parameters* p, const Sample* now, const Values* v, Values* dot) noexcept nogil:
     """The size of each velocity if none of its terms cancelled, which sets its rounding error."""
     cdef mask m0
-    cdef vec dot_let_upper_drain, x0, dot_let_upper_gain, dot_let_upper_overflow, dot_let_lower_drain
-    cdef vec dot_let_lower_gain, dot_let_lower_overflow
-    # size(upper_drain) = abs(kept1) * abs(upper_outlet) + abs(losses) * abs(upper_linear) * size(upper.a)
+    cdef vec x0, x1, x2, x3, x4, x5, x6, x7, dot_let_upper_drain, dot_let_upper_gain, dot_let_upper_overflow
+    cdef vec dot_let_lower_drain, dot_let_lower_gain, dot_let_lower_overflow
+    # size(upper_drain) = abs((0 if max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses *
+    #     upper_linear < 0 else ((0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * kept1 * upper_outlet + (0
+    #     if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * losses * upper_linear + max(0, upper.a) *
+    #     upper_outlet * ((-(1/2) / (0.001 + max(0, upper.a))^(3/2)) * (0 if upper.a < 0 else (1 if 0 < upper.a
+    #     else 1/2))) if 0 < max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses * upper_linear
+    #     else (1/2) * (0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * kept1 * upper_outlet + (1/2) * (0
+    #     if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * losses * upper_linear + (1/2) * max(0, upper.a) *
+    #     upper_outlet * ((-(1/2) / (0.001 + max(0, upper.a))^(3/2)) * (0 if upper.a < 0 else (1 if 0 < upper.a
+    #     else 1/2)))))) * size(upper.a) + abs(max(0, max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) *
+    #     losses * upper_linear))
+    x0 = vmax(0.0, v.a_upper)
+    x1 = v.kept_1 * p.param_upper_outlet
+    x2 = wide(p.param_losses * p.param_upper_linear)
+    x3 = x0 * x1 + x0 * x2
+    x4 = choose(less(v.a_upper, 0.0), 0.0, choose(less(0.0, v.a_upper), 1.0, 0.5))
+    x5 = x1 * x4
+    x6 = x2 * x4
+    x7 = x0 * p.param_upper_outlet * times(-divide(0.5, vpow_positive(vbase(0.001 + x0), 1.5)), x4)
     dot_let_upper_drain = (
-        vabs(v.kept_1) * vabs(p.param_upper_outlet) + vabs(p.param_losses) * vabs(p.param_upper_linear) *
-        dot.a_upper
+        vabs(choose(less(x3, 0.0), 0.0, choose(less(0.0, x3), x5 + x6 + x7, 0.5 * x5 + 0.5 * x6 + 0.5 * x7))) *
+        dot.a_upper + vabs(vmax(0.0, x3))
     )
-    # size(upper_gain) = (abs(offsets) * abs(pump_offset) + (3 + abs(pump))^2 * abs(curved) *
-    #     abs(pump_curvature) + abs(pump)) * abs(pump_gain) + size(upper_drain)
-    x0 = vabs(now.data_pump[0])
+    # size(upper_gain) = abs(max(0, offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump)) *
+    #     abs(pump_gain) + size(upper_drain)
     dot_let_upper_gain = (
-        (x0 + vabs(p.param_offsets) * vabs(p.param_pump_offset) + square(3.0 + x0) * vabs(p.param_curved) *
-        vabs(p.param_pump_curvature)) * vabs(p.param_pump_gain) + dot_let_upper_drain
+        vabs(vmax(0.0, p.param_offsets * p.param_pump_offset + square(now.data_pump[0] - 3.0) * p.param_curved *
+        p.param_pump_curvature + now.data_pump[0])) * vabs(p.param_pump_gain) + dot_let_upper_drain
     )
     # size(margin1) = 10 + size(upper.a)
     dot.margin_1 = 10.0 + dot.a_upper
@@ -1239,10 +1505,27 @@ cdef inline void magnitudes(const Parameters* p, const Sample* now, const Values
     )
     # size(upper.d) = size(upper_gain) + size(upper_overflow)
     dot.d_upper = dot_let_upper_gain + dot_let_upper_overflow
-    # size(lower_drain) = abs(kept2) * abs(lower_outlet) + abs(losses) * abs(lower_linear) * size(lower.a)
+    # size(lower_drain) = abs((0 if max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses *
+    #     lower_linear < 0 else ((0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * kept2 * lower_outlet + (0
+    #     if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * losses * lower_linear + max(0, lower.a) *
+    #     lower_outlet * ((-(1/2) / (0.001 + max(0, lower.a))^(3/2)) * (0 if lower.a < 0 else (1 if 0 < lower.a
+    #     else 1/2))) if 0 < max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses * lower_linear
+    #     else (1/2) * (0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * kept2 * lower_outlet + (1/2) * (0
+    #     if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * losses * lower_linear + (1/2) * max(0, lower.a) *
+    #     lower_outlet * ((-(1/2) / (0.001 + max(0, lower.a))^(3/2)) * (0 if lower.a < 0 else (1 if 0 < lower.a
+    #     else 1/2)))))) * size(lower.a) + abs(max(0, max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) *
+    #     losses * lower_linear))
+    x0 = vmax(0.0, v.a_lower)
+    x1 = v.kept_2 * p.param_lower_outlet
+    x2 = wide(p.param_losses * p.param_lower_linear)
+    x3 = x0 * x1 + x0 * x2
+    x4 = choose(less(v.a_lower, 0.0), 0.0, choose(less(0.0, v.a_lower), 1.0, 0.5))
+    x5 = x1 * x4
+    x6 = x2 * x4
+    x7 = x0 * p.param_lower_outlet * times(-divide(0.5, vpow_positive(vbase(0.001 + x0), 1.5)), x4)
     dot_let_lower_drain = (
-        vabs(v.kept_2) * vabs(p.param_lower_outlet) + vabs(p.param_losses) * vabs(p.param_lower_linear) *
-        dot.a_lower
+        vabs(choose(less(x3, 0.0), 0.0, choose(less(0.0, x3), x5 + x6 + x7, 0.5 * x5 + 0.5 * x6 + 0.5 * x7))) *
+        dot.a_lower + vabs(vmax(0.0, x3))
     )
     # size(lower_gain) = (abs(caught) * size(upper_overflow) + size(upper_drain)) * abs(area_ratio) +
     #     size(lower_drain)
@@ -1279,6 +1562,7 @@ cdef enum:
     CLOCKS = 0
     TIMED_LANDMARKS = 0
     DELAYED_LANDMARKS = 0
+    MAGNIFIERS = 0
     SWITCHES = 4
     SIGNS = 4
     NODES = 5
@@ -1299,14 +1583,14 @@ cdef enum:
     TIMED = 0
     TOGETHER = 0
     RESTS = 1
-    KEPT_OUTSIDE_STEPS = 16
-    FORWARD = 0, ROWS = 0, FIRST_WEIGHT = 2, SLOTS = 16
+    KEPT_OUTSIDE_STEPS = 17
+    FORWARD = 0, ROWS = 0, FIRST_WEIGHT = 3, SLOTS = 16
     # The offsets of further vectors in Values
-    NEXT = 23
-    DENSE = 33
-    ESTIMATE = 41
-    MARGINS = 25
-    MODES = 29
+    NEXT = 24
+    DENSE = 34
+    ESTIMATE = 42
+    MARGINS = 26
+    MODES = 30
     PULLS = 4
     HOLDS = 0
     FIRING = 0
@@ -1318,6 +1602,7 @@ cdef enum:
     PRESENT = 0
     LAGS = 0
     ARGUMENTS = 0
+    MAGNIFIED = 0
 
 include "explicit_stages.pxi"
 include "error_control.pxi"

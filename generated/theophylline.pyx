@@ -8,19 +8,21 @@
 include "lanes.pxi"
 
 cdef enum:
-    STAGES = 7, SUBSTEPS = 1, KEPT = 4, VALUES = 29
+    STAGES = 7, SUBSTEPS = 1, KEPT = 6, VALUES = 32
     STATE = 2, VARIABLES = 2, NOISES = 0, SUMS = 1, TOTALS = 2
     LENDS = 0  # the library only lends its implicit method to another
     # The offsets of vectors, first in Values, and then in Parameters and Gradient
-    ACTIVATIONS = 0, VELOCITIES = 4, STARTS = 6, INCREMENTS = 0, DRAWS = 0, TERMS = 20
+    ACTIVATIONS = 0, VELOCITIES = 6, STARTS = 8, INCREMENTS = 0, DRAWS = 0, TERMS = 22
     FIRST_SUM = 0, LOSS = 1
 
 cdef struct Parameters:
     vec total_loss  # loss.total
     vec loss
+    vec let_log_std  # log_std
     weight param_absorption  # absorption
     weight param_elimination  # elimination
     weight param_volume  # volume
+    weight std_conc  # conc.std
     const int32_t* firsts
     const int32_t* event_repeats
     const int32_t* recalled_positions
@@ -42,7 +44,7 @@ cdef struct Taps:  # the delayed values, which delays.pxi supplies
 
 cdef struct Sample:
     const Clock* clock
-    const vec* data_measured
+    const vec* data_conc
     const vec* clamps[VARIABLES]
     const vec* starts[VARIABLES]
     Taps taps
@@ -51,6 +53,8 @@ cdef struct Values:
     # The derivatives read these, so the tape keeps them.
     vec a_gut  # gut.a
     vec a_blood  # blood.a
+    vec kept_1  # kept1
+    vec let_score  # score
     vec h  # Δt
     vec rounds
     # Temporaries: not kept on the tape.
@@ -72,15 +76,18 @@ cdef struct Values:
     vec shift
     vec next_shift
     vec into_step
+    vec output_conc  # conc.predicted
     vec speed  # |D|
     vec error  # E
 
 cdef struct Gradient:
     vec total_loss  # loss.total
     vec loss
+    vec let_log_std  # log_std
     vec param_absorption  # absorption
     vec param_elimination  # elimination
     vec param_volume  # volume
+    vec std_conc  # conc.std
 
 # ---- The equations ---------------------------------------------------------------------------------
 
@@ -93,6 +100,8 @@ cdef inline void prepare(Parameters* p, const int32_t** tables) noexcept nogil:
     p.tap_units = tables[4]
     p.tap_lags = tables[5]
     p.tap_fixed_lags = tables[6]
+    # log_std = log(conc.std)
+    p.let_log_std = wide(vlog(p.std_conc))
 
 cdef inline void start(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The initial activations."""
@@ -105,8 +114,8 @@ cdef inline void dynamics(const Parameters* p, const Sample* now, Values* v) noe
     """The velocity D."""
     # gut.d = -gut.a * absorption
     v.d_gut = -v.a_gut * p.param_absorption
-    # blood.d = gut.a * absorption / volume - blood.a * elimination
-    v.d_blood = divide(v.a_gut * p.param_absorption, p.param_volume) - v.a_blood * p.param_elimination
+    # blood.d = gut.a * absorption - blood.a * elimination
+    v.d_blood = v.a_gut * p.param_absorption - v.a_blood * p.param_elimination
 
 cdef inline void step(Work* w, const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """One step of auto, after the dynamics has been evaluated."""
@@ -215,15 +224,22 @@ cdef inline void step(Work* w, const Parameters* p, const Sample* now, Values* v
             - 0.1447110071732629 * flat(v + 3)[VELOCITIES + i]) * v.h
         )
 
-cdef inline void readout(const Parameters* p, const Sample* now, Values* v) noexcept nogil: pass
+cdef inline void readout(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
+    """The layers and outputs that are needed only for a simulation's results."""
+    # conc.predicted = blood.a / volume
+    v.output_conc = divide(v.a_blood, p.param_volume)
 
 cdef inline void error(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The error E, and what this sample adds to each running sum."""
     cdef vec sum_1
-    # sum1 = ((blood.a - measured)^2 if measured given else 0)
-    sum_1 = choose(is_number(now.data_measured[0]), square(v.a_blood - now.data_measured[0]), 0)
-    # E = (1/2) * sum1
-    v.error = 0.5 * sum_1
+    # kept1 = exp(-log_std)
+    v.kept_1 = vexp(-p.let_log_std)
+    # score = (blood.a / volume - conc) * kept1
+    v.let_score = (divide(v.a_blood, p.param_volume) - now.data_conc[0]) * v.kept_1
+    # sum1 = ((1/2) * score^2 + (log(2*pi)/2) + log_std if conc given else 0)
+    sum_1 = choose(is_number(now.data_conc[0]), 0.5 * square(v.let_score) + 0.9189385332046728 + p.let_log_std, 0)
+    # E = sum1
+    v.error = sum_1
     # loss.term = sample.weight * E
     v.term_loss = times(now.clock.weight, v.error)
 
@@ -399,31 +415,33 @@ cdef inline void step_adjoint(Work* w, const Parameters* p, const Sample* now, c
 
 cdef inline void error_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """∂E/∂A, ∂E/∂D and ∂E/∂w."""
-    cdef vec bar_error, bar_sum_1
+    cdef vec bar_error, bar_sum_1, bar_let_score, x0
     # ∂loss.term/∂E = sample.weight
     bar_error = bar.term_loss * now.clock.weight
-    # ∂E/∂sum1 = 1/2
-    bar_sum_1 = 0.5 * bar_error
-    # ∂sum1/∂blood.a = (2 * blood.a - 2 * measured if measured given else 0)
-    bar.a_blood += (
-        times(choose(is_number(now.data_measured[0]), 2.0 * v.a_blood - 2.0 * now.data_measured[0], 0),
-        bar_sum_1)
-    )
+    # ∂E/∂sum1 = 1
+    bar_sum_1 = bar_error
+    # ∂sum1/∂log_std = (1 if conc given else 0)
+    # ∂sum1/∂score = (score if conc given else 0)
+    g.let_log_std += times(choose(is_number(now.data_conc[0]), 1.0, 0), bar_sum_1)
+    bar_let_score = times(choose(is_number(now.data_conc[0]), v.let_score, 0), bar_sum_1)
+    # ∂score/∂blood.a = kept1 / volume
+    # ∂score/∂log_std = -(blood.a / volume - conc) * kept1
+    # ∂score/∂volume = -blood.a * kept1 / volume^2
+    x0 = wide(divide(1.0, p.param_volume))
+    bar.a_blood += times(x0 * v.kept_1, bar_let_score)
+    g.let_log_std += times(-(x0 * v.a_blood - now.data_conc[0]) * v.kept_1, bar_let_score)
+    g.param_volume += times(-divide(v.a_blood * v.kept_1, square(p.param_volume)), bar_let_score)
 
 cdef inline void dynamics_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """∂D/∂A and ∂D/∂w."""
-    cdef vec x0
     # ∂blood.d/∂blood.a = -elimination
-    # ∂blood.d/∂gut.a = absorption / volume
-    # ∂blood.d/∂absorption = gut.a / volume
+    # ∂blood.d/∂gut.a = absorption
+    # ∂blood.d/∂absorption = gut.a
     # ∂blood.d/∂elimination = -blood.a
-    # ∂blood.d/∂volume = -gut.a * absorption / volume^2
     bar.a_blood += -bar.d_blood * p.param_elimination
-    x0 = divide(bar.d_blood, p.param_volume)
-    bar.a_gut += x0 * p.param_absorption
-    g.param_absorption += x0 * v.a_gut
+    bar.a_gut += bar.d_blood * p.param_absorption
+    g.param_absorption += v.a_gut * bar.d_blood
     g.param_elimination += -v.a_blood * bar.d_blood
-    g.param_volume += -divide(v.a_gut * bar.d_blood * p.param_absorption, square(p.param_volume))
     # ∂gut.d/∂gut.a = -absorption
     # ∂gut.d/∂absorption = -gut.a
     bar.a_gut += -bar.d_gut * p.param_absorption
@@ -431,11 +449,18 @@ cdef inline void dynamics_adjoint(const Parameters* p, const Sample* now, const 
 
 cdef inline void start_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil: pass
 
-cdef inline void prepare_adjoint(const Parameters* p, Gradient* g) noexcept nogil: pass
+cdef inline void prepare_adjoint(const Parameters* p, Gradient* g) noexcept nogil:
+    """Complete the gradient of the parameters."""
+    # ∂log_std/∂conc.std = 1 / conc.std
+    g.std_conc += times(divide(1.0, p.std_conc), g.let_log_std)
+    clear(<vec*>&g.let_log_std, 1)
 
 # ---- Tangents: each line sums partials times the sensitivities of what they read -------------------
 
-cdef inline void prepare_tangent(const Parameters* p, Parameters* p_dot) noexcept nogil: pass
+cdef inline void prepare_tangent(const Parameters* p, Parameters* p_dot) noexcept nogil:
+    """The tangents of the values that `prepare` computes."""
+    # ∂log_std/∂conc.std = 1 / conc.std
+    p_dot.let_log_std = wide(divide(p_dot.std_conc, p.std_conc))
 
 cdef inline void start_tangent(const Parameters* p, const Sample* now, const Values* v, const Parameters* p_dot, Values* dot) noexcept nogil:
     """S = ∂A/∂w at the first sample."""
@@ -443,20 +468,16 @@ cdef inline void start_tangent(const Parameters* p, const Sample* now, const Val
 
 cdef inline void dynamics_tangent(const Parameters* p, const Sample* now, const Values* v, const Parameters* p_dot, Values* dot) noexcept nogil:
     """dD/dw = ∂D/∂w + (∂D/∂A) S."""
-    cdef vec x0
     # ∂gut.d/∂gut.a = -absorption
     # ∂gut.d/∂absorption = -gut.a
     dot.d_gut = -v.a_gut * p_dot.param_absorption - p.param_absorption * dot.a_gut
     # ∂blood.d/∂blood.a = -elimination
-    # ∂blood.d/∂gut.a = absorption / volume
-    # ∂blood.d/∂absorption = gut.a / volume
+    # ∂blood.d/∂gut.a = absorption
+    # ∂blood.d/∂absorption = gut.a
     # ∂blood.d/∂elimination = -blood.a
-    # ∂blood.d/∂volume = -gut.a * absorption / volume^2
-    x0 = wide(divide(1.0, p.param_volume))
     dot.d_blood = (
-        x0 * v.a_gut * p_dot.param_absorption + x0 * p.param_absorption * dot.a_gut - v.a_blood *
-        p_dot.param_elimination - p.param_elimination * dot.a_blood - divide(v.a_gut * p.param_absorption *
-        p_dot.param_volume, square(p.param_volume))
+        v.a_gut * p_dot.param_absorption + p.param_absorption * dot.a_gut - v.a_blood * p_dot.param_elimination
+        - p.param_elimination * dot.a_blood
     )
 
 cdef inline void step_tangent(Work* w, const Parameters* p, const Sample* now, const Values* v, const Parameters* p_dot, Values* dot) noexcept nogil:
@@ -688,15 +709,14 @@ cdef inline void landmarks(const Parameters* p, const Sample* now, Values* v) no
 
 cdef inline void landmark_rates(const Parameters* p, const Sample* now, const Values* v, Values* dot) noexcept nogil: pass
 
+cdef inline void magnified(const Parameters* p, const Sample* now, Values* v) noexcept nogil: pass
+
 cdef inline void magnitudes(const Parameters* p, const Sample* now, const Values* v, Values* dot) noexcept nogil:
     """The size of each velocity if none of its terms cancelled, which sets its rounding error."""
     # size(gut.d) = abs(absorption) * size(gut.a)
     dot.d_gut = vabs(p.param_absorption) * dot.a_gut
-    # size(blood.d) = abs(elimination) * size(blood.a) + abs(1 / volume) * abs(absorption) * size(gut.a)
-    dot.d_blood = (
-        vabs(p.param_elimination) * dot.a_blood + vabs(divide(1.0, p.param_volume)) * vabs(p.param_absorption) *
-        dot.a_gut
-    )
+    # size(blood.d) = abs(absorption) * size(gut.a) + abs(elimination) * size(blood.a)
+    dot.d_blood = vabs(p.param_absorption) * dot.a_gut + vabs(p.param_elimination) * dot.a_blood
 
 cdef enum:
     DEGREE = 4
@@ -711,6 +731,7 @@ cdef enum:
     CLOCKS = 0
     TIMED_LANDMARKS = 0
     DELAYED_LANDMARKS = 0
+    MAGNIFIERS = 0
     SWITCHES = 0
     SIGNS = 0
     NODES = 5
@@ -731,12 +752,12 @@ cdef enum:
     TIMED = 0
     TOGETHER = 0
     RESTS = 1
-    KEPT_OUTSIDE_STEPS = 2
-    FORWARD = 0, ROWS = 0, FIRST_WEIGHT = 2, SLOTS = 3
+    KEPT_OUTSIDE_STEPS = 4
+    FORWARD = 0, ROWS = 0, FIRST_WEIGHT = 3, SLOTS = 4
     # The offsets of further vectors in Values
-    NEXT = 8
-    DENSE = 10
-    ESTIMATE = 18
+    NEXT = 10
+    DENSE = 12
+    ESTIMATE = 20
     MARGINS = 0
     MODES = 0
     PULLS = 0
@@ -750,6 +771,7 @@ cdef enum:
     PRESENT = 0
     LAGS = 0
     ARGUMENTS = 0
+    MAGNIFIED = 0
 
 include "explicit_stages.pxi"
 include "error_control.pxi"

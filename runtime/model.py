@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import secrets
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -102,6 +103,9 @@ class Network(Declaration):
         model._executor.toolchain  # noqa: B018
         warn_of_unused(model._executor.network)
         return model
+
+    def _repr_html_(self) -> str:
+        return notebook().network_html(self)
 
 
 class Model:
@@ -538,6 +542,11 @@ class Model:
     def __repr__(self) -> str:
         steps = f"rtol {self._recipe.rtol:g}" if self._recipe.rtol else f"{self.substeps} substep(s)"
         return f"<Model {self.name!r}: {self.solver}, {steps}, {self.dtype}>"
+
+
+def notebook() -> Any:
+    """What a notebook shows. It must ask the object itself, so this is the one call from here up into the analyses."""
+    return importlib.import_module("..analysis.reporting.notebook", __package__)
 
 
 def require_model(model: object) -> Model:

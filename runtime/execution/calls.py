@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from . import interface
 from .interface import Member, Verdict, fill
 from .libraries import Libraries
 
+_Item = TypeVar("_Item")
 _MEMORY, _REMEDY = "The kernel's working memory", "Use fewer units, substeps or threads, or a lower memory=."
 _ABORTED, _MEMBER = int(Verdict.ABORTED), np.dtype(Member)
 
@@ -36,6 +37,14 @@ class Result(NamedTuple):
     @property
     def gradient(self) -> np.ndarray:
         return self.gradients[0]
+
+
+def taken(idle: list[_Item]) -> _Item | None:
+    """Take an item out of a pool that threads share."""
+    try:
+        return idle.pop()
+    except IndexError:
+        return None
 
 
 class Call:

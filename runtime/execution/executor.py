@@ -28,7 +28,7 @@ from .. import resources
 from ..build import cache, toolchain
 from ..data.trials import Trials
 from . import libraries, slots
-from .calls import Call, Result
+from .calls import Call, Result, taken
 from .inputs import BoundTrials, Inputs, require_trials
 from .interface import Job, Task, Weighting, changed, fill, point
 from .libraries import Libraries
@@ -238,9 +238,7 @@ class Executor:
         count = len(packed) if packed.ndim > 1 else 1
         threads = count * bound.struct.trials > 1 and resources.threads(options.threads)
         idle = self._idle(task, variant, bound.form, options.noise, options.memory, threads, count, most, *more)
-        try:
-            call = idle.pop()
-        except IndexError:
+        if (call := taken(idle)) is None:
             call = self.prepared(task, variant, bound, options, count, most, **more)
             call.job._arrays |= dict.fromkeys(["bound", *more])
         if self.system.delays and task in _DIFFERENTIATING:

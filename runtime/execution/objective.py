@@ -14,6 +14,7 @@ from ...dsl import values
 from ...dsl.description import Description
 from ...dsl.exceptions import DataError
 from ..arguments import listed
+from .calls import taken
 from .executor import Executor, Options
 from .inputs import BoundTrials
 from .interface import Task, fill
@@ -130,14 +131,11 @@ class Objective:
         if type(x) is not np.ndarray or x.shape != self.x0.shape or x.dtype.kind != "f":
             x = self._checked(x, 2)
         key = differentiating, len(x) if x.ndim > 1 else 1
-        try:
-            own = self._idle(*key).pop()
-        except IndexError:
-            own = _Workspace(self, *key)
+        own = taken(idle := self._idle(*key)) or _Workspace(self, *key)
         own.x[...] = x
         own.call.perform(own.buffers)
         found = (own.losses.item(), own.slopes[0].copy()) if x.ndim == 1 else (own.losses.copy(), own.slopes.copy())
-        self._idle(*key).append(own)
+        idle.append(own)
         return found
 
     def _checked(self, x: Any, most_axes: int) -> np.ndarray:

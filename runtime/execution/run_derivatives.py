@@ -160,6 +160,13 @@ def sensitivities(executor: Executor, params: Any, trials: Trials, options: Opti
         f"The sensitivities of {trials.count:,} trials and {trials.samples:,} samples to {packing.trained:,} values",
         "Take fewer trials or samples, or use model.vjp.",
     )
+    # Each trial reads one row, so the slopes by the other rows are zeros, and their number is quadratic in the rows.
+    others = sum(packing.places[name][1:].size for name in packing.trainable if packing.parameters[name].by)
+    if (zeros := trials.count * trials.samples * sum(sizes.values()) * others * executor.dtype.itemsize) > 10**8:
+        raise DataError(
+            f"The sensitivities of {trials.count:,} trials would hold {zeros / 1e6:,.0f} MB of zeros, for the rows of "
+            "by= that a trial does not read. Take one row at a time, with model.select, or use model.vjp."
+        )
     run = simulate(executor, packed, bound, options, last=True, strict=True)
     # The extra last direction stays 0, and serves the masked weights.
     places = direction_places(packing)[0]

@@ -136,7 +136,7 @@ def check_joined(gaps: Mapping[int, float], fits: int) -> None:
         warn(
             f"Training ended before the segments had joined{which}: a gap of {max(gaps.values()):.2g} of its "
             "variable's range is left, so the parameters fit the separate segments but not yet one continuous run. "
-            "Allow more epochs."
+            "Allow more epochs or, if the data are noisy, use longer segments or no shooting=."
         )
 
 

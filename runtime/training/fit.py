@@ -14,7 +14,7 @@ from ..data.rows import TRIAL, checked_labels, labelled
 from ..data.trials import Trials
 from ..execution.executor import Executor
 from ..execution.packing import Packing, Params
-from ..model import Model
+from ..model import Model, notebook
 from ..storage import archive
 from .ensemble import state_size
 from .optimizers import AnyOptimizer, Search
@@ -177,6 +177,9 @@ class Fit:
         if trials and self._held_out:
             content["held_out"] = self._held_out._record()
         archive.write(path, content)
+
+    def _repr_html_(self) -> str:
+        return notebook().fit_html(self)
 
     def __repr__(self) -> str:
         loss = f", loss {self.losses[-1]:.4g}" if len(self.losses) else ""

@@ -188,3 +188,9 @@ def test_a_profile_says_that_a_better_fit_exists():
     found = fitted(np.cos(2 * times), times, net.compile())
     with pytest.warns(dm.DynamoldWarning, match="w at 2, .* a better fit exists"):
         assert np.isnan(found.interval("w")).all()
+
+
+def test_sensitivities_that_are_nearly_all_zeros_are_refused_with_their_size():
+    model, trials = rise(by="subject"), dm.Trials(times=TIMES, by={"subject": np.arange(1000)})
+    with pytest.raises(dm.DataError, match="200 MB of zeros"):
+        model.sensitivities(model.init(0, trials), trials)
