@@ -19,6 +19,7 @@ from .exceptions import DeclarationError
 from .symbols import (
     AtEnd,
     AtTrigger,
+    Choose,
     DataSymbol,
     Delay,
     Frozen,
@@ -48,7 +49,7 @@ FUNCTIONS = (
 CONDITIONS = (sp.Lt, sp.Le, sp.Gt, sp.Ge, sp.Eq, sp.Ne, sp.And, sp.Or, sp.Not, sp.ITE)
 OPERATIONS = (
     *(sp.Add, sp.Mul, sp.Pow, ExprCondPair),
-    *(Total, Frozen, Gradient, Named, Unit, AtEnd, OverTime, Delay, NegLogDensity, AtTrigger),
+    *(Total, Frozen, Gradient, Named, Unit, AtEnd, OverTime, Delay, NegLogDensity, AtTrigger, Choose),
 )
 BRANCHES = FUNCTIONS + CONDITIONS + OPERATIONS
 SYMBOLS = (Quantity, ParameterSymbol, DataSymbol, Time)

@@ -174,6 +174,23 @@ class Delay(_NoArray, Node):
         return f"delay({printer._print(self.args[0])}, {printer._print(self.args[1])})"
 
 
+class Choose(Node):
+    """Choose(condition, a, b): a Piecewise of two branches, which SymPy neither multiplies out nor tries to solve."""
+
+    def __new__(cls, condition: Any, a: Any, b: Any) -> Any:
+        a, b = sp.S(a), sp.S(b)
+        if condition is sp.true or a == b:
+            return a
+        return b if condition is sp.false else super().__new__(cls, condition, a, b)
+
+    def _eval_derivative(self, x: sp.Symbol) -> sp.Expr:
+        condition, a, b = self.args
+        return Choose(condition, a.diff(x), b.diff(x))
+
+    def _sympystr(self, printer: Any) -> str:
+        return "({1} if {0} else {2})".format(*map(printer._print, self.args))
+
+
 class AtTrigger(_NoArray, Node):
     """AtTrigger(expr): in an event's reset, the value that `expr` had when the event was triggered."""
 

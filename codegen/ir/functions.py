@@ -12,21 +12,7 @@ from typing import Any
 import sympy as sp
 from sympy.codegen.cfunctions import expm1, log1p
 
-from ...dsl.symbols import Frozen, Node, NotFinite, exprel, relu
-
-
-class Choose(Node):
-    """Choose(condition, a, b): a Piecewise of two branches."""
-
-    def __new__(cls, condition: Any, a: Any, b: Any) -> Any:
-        a, b = sp.S(a), sp.S(b)
-        if condition is sp.true or a == b:
-            return a
-        return b if condition is sp.false else super().__new__(cls, condition, a, b)
-
-    def _eval_derivative(self, x: sp.Symbol) -> sp.Expr:
-        condition, a, b = self.args
-        return Choose(condition, a.diff(x), b.diff(x))
+from ...dsl.symbols import Choose, Frozen, Node, NotFinite, exprel, relu
 
 
 class Given(Node):

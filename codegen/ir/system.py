@@ -82,8 +82,12 @@ class EventArrays:
     at_start: bool = False  # it fires if its condition holds at the start
 
     @property
+    def rank(self) -> str | None:
+        return self.order.rank if self.order else None
+
+    @property
     def results(self) -> list[str]:
-        return list(filter(None, [self.holds, self.spike, self.order and self.order.rank, self.fault]))
+        return list(filter(None, [self.holds, self.spike, self.rank, self.fault]))
 
 
 @dataclass(frozen=True)

@@ -211,7 +211,7 @@ def _order_matters(system: System) -> bool:
             touched |= system.sources(ref.array for ref in refs(total - own))
         return touched
 
-    used = [system.sources([event.holds, event.order and event.order.rank]) | effects(event.resets) for event in events]
+    used = [system.sources([event.holds, event.rank]) | effects(event.resets) for event in events]
     return bool(spiked & effects(system.spikes).union(*used)) or any(
         one & other for n, one in enumerate(changed) for m, other in enumerate(used) if n != m
     )

@@ -33,7 +33,7 @@ class Evaluator:
 
     def __call__(self, formula: Formula, scope: Scope) -> Any:
         """Return an expression or a condition."""
-        steps, calling = 0, []
+        steps, calling = 0, list[str]()
 
         def name_of(tree: Tree, bound: Mapping[str, _Argument] | None) -> str | None:
             if tree.kind != "name":

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
+import numpy as np
 import sympy as sp
 
 from ...dsl.expressions import at_trigger
@@ -73,7 +74,7 @@ def _at_defaults(quantities: Quantities, expr: sp.Expr) -> sp.Expr:
     values = {
         symbol: sp.Float(float(init))
         for symbol in plain.atoms(ParameterSymbol)
-        if getattr(init := parameters[symbol.name].init, "shape", None) == ()
+        if isinstance(init := parameters[symbol.name].init, np.ndarray)
     }
     return plain.xreplace(values).evalf()
 

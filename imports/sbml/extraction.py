@@ -178,7 +178,7 @@ class _Extraction:
                 if entity.rule or name in assignments:
                     raise where.error(f"It assigns to {name!r} twice, or an assignment rule does too. Remove one.")
                 assignments[name] = value
-        if element.isSetTimeUnits():
+        if element.getTimeUnits() not in ("", "time"):
             raise place.error("Its own timeUnits are not supported. Give its delay in the model's units of time.")
         if when := formula(trigger, place):
             self.model.events[element.getId() or self.model.fresh(f"event_{number}")] = Event(

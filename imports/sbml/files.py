@@ -15,11 +15,22 @@ from urllib.parse import unquote
 from xml.parsers import expat
 
 from ...dsl import values
+from ...dsl.limits import DECLARATIONS
 from . import limits
 from .places import Place
 
 _DECLARATION = re.compile(r"\A\s*<\?xml\s[^>]*\?>")
 _ARCHIVES = (b"PK\x03\x04", b"\x1f\x8b", b"BZh", b"\xfd7zXZ")
+_COMMENTARY = ("notes", "annotation", "annotation-xml", "message")
+_DECLARED = ("compartment", "species", "parameter", "localParameter", "reaction", "event", "functionDefinition")
+_OPERATIONS = ("apply", "piecewise", "lambda")
+
+
+@dataclass(slots=True)
+class _Element:
+    name: str
+    start: int
+    reach: int = 0  # the depth of what it holds, if each child lay below the next
 
 
 @dataclass
@@ -80,24 +91,27 @@ def _text(path: Path, room: int) -> str:
 
 
 class _Scanner:
-    """One pass over a file's XML."""
+    """One pass over a file's XML. It drops the notes and annotations, which libSBML would copy at each level."""
 
     def __init__(self, path: Path, text: str) -> None:
-        self._path, self._file, self._parser = path, File(path, text), expat.ParserCreate(namespace_separator=" ")
-        self._children: list[int] = []  # of each open element
-        self._names: list[str] = []
-        self._elements, self._outline = 0, _Outline()
+        self._path, self._file, self._parser = path, File(path, ""), expat.ParserCreate(namespace_separator=" ")
+        self._bytes = text.encode()
+        self._open_elements: list[_Element] = []
+        self._commentary: _Element | None = None  # the outermost that is open
+        self._kept, self._kept_to = bytearray(), 0
+        self._elements, self._declarations, self._outline = 0, 0, _Outline()
 
     def scan(self) -> File:
         parser = self._parser
         parser.StartElementHandler, parser.EndElementHandler = self._open, self._close
         parser.EntityDeclHandler = self._entity
         try:
-            parser.Parse(self._file.text, True)
+            parser.Parse(self._bytes, True)
         except expat.ExpatError as problem:
             raise Place(str(self._path), problem.lineno).error(
                 f"This is not well-formed XML ({expat.ErrorString(problem.code)}). Expected an SBML file."
             ) from None
+        self._file.text = (self._kept + self._bytes[self._kept_to :]).decode()
         return self._file
 
     @property
@@ -108,34 +122,45 @@ class _Scanner:
         raise self._place.error("It declares an XML entity, which SBML does not use. Write the entity's text out.")
 
     def _open(self, tag: str, attributes: dict[str, str]) -> None:
-        name = tag.rpartition(" ")[2]
-        if not self._names and name != "sbml":
+        name, around = tag.rpartition(" ")[2], self._open_elements
+        if not around and name != "sbml":
             raise self._place.error(f"This is not SBML: its outermost element is {values.shown(name)}, not 'sbml'.")
         self._elements += 1
-        self._outline.elements += 1
         if self._elements > limits.ELEMENTS:
             raise self._place.error(f"A file can have at most {limits.ELEMENTS:,} XML elements.")
-        if len(self._names) >= limits.DEPTH:
+        if len(around) >= limits.DEPTH:
             raise self._place.error(f"Its elements are nested over {limits.DEPTH:,} deep. Split the formula.")
-        if self._names and self._names[-1] in ("apply", "piecewise", "lambda"):
-            # libSBML nests the operands of a sum, so they add up along a chain of sums.
-            self._children[-1] += 1
-            if self._children[-1] > limits.OPERANDS:
-                raise self._place.error(f"A formula has over {limits.OPERANDS:,} operands. Split it with rules.")
-        if name in ("model", "modelDefinition", "submodel", "externalModelDefinition"):
-            self._compose(name, {key.rpartition(" ")[2]: value.strip() for key, value in attributes.items()})
-        self._names.append(name)
-        self._children.append(0)
+        around.append(_Element(name, self._parser.CurrentByteIndex))
+        if self._commentary is None and name in _COMMENTARY:
+            self._commentary = around[-1]
+        if self._commentary is None:
+            self._outline.elements += 1
+            self._declarations += name in _DECLARED
+            if self._declarations > DECLARATIONS:
+                raise self._place.error(f"A model can have at most {DECLARATIONS:,} ids.")
+            if name in ("model", "modelDefinition", "submodel", "externalModelDefinition"):
+                self._compose(name, {key.rpartition(" ")[2]: value.strip() for key, value in attributes.items()})
 
     def _close(self, _: str) -> None:
-        self._names.pop()
-        deepest = self._children.pop()
-        if self._children and deepest:
-            self._children[-1] = max(self._children[-1], deepest + 1)
+        element = self._open_elements.pop()
+        if not self._open_elements:
+            return
+        # libSBML nests the operands of a sum, so they add up along a chain of sums.
+        parent = self._open_elements[-1]
+        parent.reach = max(parent.reach, element.reach) + 1
+        if self._commentary is None and parent.name in _OPERATIONS and parent.reach > limits.OPERANDS:
+            raise self._place.error(f"A formula has over {limits.OPERANDS:,} operands. Split it with rules.")
+        if element is self._commentary:
+            self._commentary = None
+            # A short annotation may give a function its meaning.
+            short = self._parser.CurrentByteIndex - element.start < 10_000
+            if element.reach and not (parent.name == "functionDefinition" and short):
+                end = self._bytes.index(b">", self._parser.CurrentByteIndex) + 1
+                self._kept += self._bytes[self._kept_to : element.start]
+                self._kept += b"\n" * self._bytes.count(b"\n", element.start, end)
+                self._kept_to = end
 
     def _compose(self, name: str, attributes: dict[str, str]) -> None:
-        if "annotation" in self._names or "notes" in self._names:
-            return
         own = attributes.get("id", "")
         if name == "submodel":
             self._outline.submodels.append((attributes.get("modelRef", ""), self._place))

@@ -1,7 +1,7 @@
 """MathML's operators, in the functions that the DSL has.
 
-Numbers are floats and are folded at once, so that SymPy never starts on a huge exact power. Choices and comparisons are
-left unevaluated, because SymPy's time to simplify them grows exponentially with their nesting.
+Numbers are floats and are folded at once, so that SymPy never starts on a huge exact power. Comparisons are left
+unevaluated. A choice is no Piecewise, which SymPy would multiply out, and on which it may recurse without end.
 """
 
 from __future__ import annotations
@@ -19,12 +19,13 @@ from sympy.logic.boolalg import BooleanAtom
 
 from ...dsl import limits
 from ...dsl.exceptions import DeclarationError
-from ...dsl.expressions import CONDITIONS, expression, log1p, named, nodes, survey
-from ...dsl.symbols import INFINITY, NOT_A_NUMBER, t
+from ...dsl.expressions import CONDITIONS, expression, log1p, named, survey
+from ...dsl.symbols import INFINITY, NOT_A_NUMBER, Choose, t
 
 _WHAT = "The formula"
 _NOT_FINITE = {INFINITY: sp.oo, -INFINITY: -sp.oo, NOT_A_NUMBER: sp.nan}  # SymPy's own, for folding constants
 _BRANCHES = 8  # a longer choice is halved, since each branch counts as a level of nesting
+_OPEN_DEPTH = 6  # SymPy's time to learn whether a function is real grows exponentially with its argument's nesting
 
 
 def number(value: float) -> sp.Expr:
@@ -53,6 +54,10 @@ def apply(kind: str, args: list[Any]) -> Any:
         args = [_NOT_FINITE.get(arg, arg) for arg in args]
     if sp.nan in args and kind not in _RELATIONS:
         return NOT_A_NUMBER
+    if kind in _FUNCTIONS.keys() - {"minus"} or kind in ("power", "root", "log", "rem", "quotient"):
+        args = [
+            arg if arg.is_Number or survey(arg, _WHAT).depth <= _OPEN_DEPTH else named("inner", arg) for arg in args
+        ]
     result = function(*args)
     if not isinstance(result, sp.Expr):
         survey(result, _WHAT)
@@ -68,8 +73,9 @@ def _folded(constant: sp.Expr) -> sp.Expr:
 
 
 def _power(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
-    if base.is_Number and base.is_zero and exponent.is_Number and exponent < 0:
-        return number(math.inf)
+    if base.is_Number and base.is_zero:
+        above, below = (apply(relation, [exponent, base]) for relation in ("gt", "lt"))
+        return _piecewise(sp.S.Zero, above, INFINITY, below, sp.S.One)
     if base.is_Number and float(base) == math.e:
         return sp.exp(exponent)
     if exponent.is_Number and abs(exponent) <= limits.EXPONENT and float(2 * exponent).is_integer():
@@ -102,6 +108,12 @@ def _log(*args: sp.Expr) -> sp.Expr:
 
 def _plain(function: Any) -> Callable[..., sp.Expr]:
     return lambda *args: function(*args, evaluate=all(arg.is_Number for arg in args))
+
+
+def _extreme(function: Any, *args: sp.Expr) -> sp.Expr:
+    if len(args) > _BRANCHES:
+        args = tuple(named("extreme", _extreme(function, *half)) for half in (args[::2], args[1::2]))
+    return _plain(function)(*args)
 
 
 def _floor(x: sp.Expr) -> sp.Expr:
@@ -148,14 +160,9 @@ def _compare(on_floats: Any, relation: Any, *args: sp.Expr) -> Any:
             return sp.S(on_floats(float(left), float(right)))
         if left == right:
             return sp.S(on_floats(0, 0))
-        return relation(_closed(left), _closed(right), evaluate=False)
+        return relation(left, right, evaluate=False)
 
     return sp.And(*itertools.starmap(pair, itertools.pairwise(args)))
-
-
-def _closed(side: sp.Expr) -> sp.Expr:
-    """Hide the choices in one side of a comparison from SymPy, which would multiply them out."""
-    return named("compared", side) if any(isinstance(node, sp.Piecewise) for node in nodes(side)) else side
 
 
 def _piecewise(*args: Any) -> sp.Expr:
@@ -174,7 +181,7 @@ def _choice(pieces: list[tuple[sp.Expr, Any]], otherwise: sp.Expr) -> sp.Expr:
         first, rest = pieces[: len(pieces) // 2], pieces[len(pieces) // 2 :]
         among_first = sp.Or(*(condition for _, condition in first))
         pieces, otherwise = [(_choice(first[:-1], first[-1][0]), among_first)], _choice(rest, otherwise)
-    return sp.Piecewise(*pieces, (otherwise, True), evaluate=False) if pieces else otherwise
+    return functools.reduce(lambda rest, piece: Choose(piece[1], piece[0], rest), reversed(pieces), otherwise)
 
 
 def _xor(*args: Any) -> Any:
@@ -227,8 +234,8 @@ _OPERATORS: dict[str, tuple[int, float, Callable[[Any], Any], Callable[..., Any]
     "log": (1, 2, as_number, _log),
     "quotient": (2, 2, as_number, _quotient),
     "rem": (2, 2, as_number, _remainder),
-    "min": (1, math.inf, as_number, _plain(sp.Min)),
-    "max": (1, math.inf, as_number, _plain(sp.Max)),
+    "min": (1, math.inf, as_number, functools.partial(_extreme, sp.Min)),
+    "max": (1, math.inf, as_number, functools.partial(_extreme, sp.Max)),
     "piecewise": (0, math.inf, lambda operand: operand, _piecewise),
     "and": (0, math.inf, as_condition, sp.And),
     "or": (0, math.inf, as_condition, sp.Or),

@@ -48,8 +48,12 @@ def package(name, version=1, required="true"):
         "\n  " + NAMED + "\n\n",
         NAMED.partition("?>")[2],
         DECAY.replace("<listOfCompartments>", "<notes>Plain text, not XHTML</notes><listOfCompartments>"),
+        DECAY.replace(
+            "<listOfCompartments>",
+            f"<annotation>{'<b>' * 900}{'<c/>' * 9000}{'</b>' * 900}</annotation ><listOfCompartments>",
+        ),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_file_reads_the_same_however_it_was_saved(read, saved):
     assert repr(to_record(read(saved))) == repr(to_record(read(DECAY)))
@@ -111,6 +115,7 @@ def test_a_fault_in_the_model_is_named_with_its_line(read, message):
 
 def test_the_line_is_that_of_the_fault(read):
     text = "\n\n" + DECAY.replace("<ci> k </ci>", "<ci> missing </ci>")
+    text = text.replace("<listOfCompartments>", "<notes>\n<p>µ\n</p></notes\n><listOfCompartments>")
     with pytest.raises(dm.DataError, match=f"line {text[: text.index('missing')].count(chr(10)) + 1},"):
         read(text)
 
@@ -196,6 +201,7 @@ EXCESSIVE = {
     "5,000 operands": lambda: sbml(*PARTS, rate("x", wide(4000, wide(4000, wide(4000))))),
     "functions written out": lambda: sbml(*PARTS, *DOUBLING, rate("x", "f39(A)")),
     "over 1,000 submodels": lambda: composed("m8", definitions=MULTIPLYING),
+    "at most 10,000 ids": lambda: sbml(*(parameter(f"p{n}", 1) for n in range(10_001))),
     "at most 50 MB": lambda: DECAY + " " * limits.BYTES,
 }
 
@@ -211,3 +217,26 @@ def test_what_exceeds_a_limit_is_refused_quickly(read, message):
 def test_long_sums_are_read_however_they_are_nested(read):
     net = read(sbml(*PARTS, variable("y", 0), rate("x", wide(limits.OPERANDS - 1)), rate("y", nested("minus", 900))))
     assert (str(net.groups["x"].dynamics), str(net.groups["y"].dynamics)) == ("4999*A.a", "-900*k + A.a")
+
+
+def test_nested_functions_and_wide_choices_are_read_quickly(read):
+    formula = "max(" + ", ".join(f"{n} * A" for n in range(200)) + ")"
+    for _ in range(5):
+        formula = f"cosh(sinh({formula})^0.5)"
+    start = time.process_time()
+    assert read(sbml(*PARTS, rate("x", formula))).groups["x"].dynamics.func.__name__ == "cosh"
+    assert time.process_time() - start < 5
+
+
+def test_a_function_that_only_stands_in_for_another_meaning_gets_that_or_is_refused(read):
+    def annotated(space, definition):
+        note = tag("annotation", tag("meaning", xmlns=f"http://sbml.org/annotations/{space}", definition=definition))
+        return tag("functionDefinition", note + math("lambda(a, NaN)"), id="f")
+
+    parts = (*PARTS, rate("A", 3), rate("x", "f(A)"))
+    assert (
+        float(read(sbml(annotated("symbols", "http://en.wikipedia.org/wiki/Derivative"), *parts)).groups["x"].dynamics)
+        == 3
+    )
+    with pytest.raises(dm.DataError, match="random draw"):
+        read(sbml(annotated("distribution", "http://en.wikipedia.org/wiki/Poisson_distribution"), *parts))

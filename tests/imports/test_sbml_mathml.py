@@ -31,6 +31,10 @@ FORMULAS = {
     "(0 < x < 2) + 2 * (x == 1) + 4 * (x != 2)": lambda x: ((x > 0) & (x < 2)) + 2 * (x == 1) + 4 * (x != 2),
     "xor(x > 0, x >= 1, x <= 2)": lambda x: (x > 0) ^ (x >= 1) ^ (x <= 2),
     "implies(x > 0, !(x < 2) || false) && (x - 2)": lambda x: ((x <= 0) | (x >= 2)) & (x != 2),
+    "1 / (x > 0) + 0^x": lambda x: 1 / (x > 0) + 0**x,
+    "piecewise(rem(piecewise(x, x > 1, 2), 0.75), lt(x > 0, arcsinh(x)), 3)": lambda x: np.where(
+        (x > 0) < np.arcsinh(x), np.where(x > 1, x, 2) % 0.75, 3
+    ),
     "piecewise(1, x < 0, x, x < 2)": lambda x: np.select([x < 0, x < 2], [1, x], np.nan),
     "piecewise(1, piecewise(x, x > 0, -x) > 1, 0)": lambda x: abs(x) > 1,
     f"piecewise({STEPS}, -1)": lambda x: np.where(x > 7, -1, np.floor(10 * x + 31.5)),

@@ -4,28 +4,34 @@
 # and these are the last QUEUES units. A sample records the state after the scheduled events of its own time, so their
 # switches are crossed before it. Times that differ only by rounding count as equal.
 
+cdef enum:  # the failures that these are reported as
+    QUEUE_FULL = CASCADE
+    TIED = CASCADE
+
 cdef enum SwitchKind:
     ORDINARY
     PROMPT  # a scheduled event reads it
     EQUALITY  # such an event asks whether its margin is 0
 
 
-cdef inline vec same_time(Work* w) noexcept nogil:
+cdef inline vec same_time(Work* w, vec elapsed) noexcept nogil:
     """The rounding error of a time, also of one that a state variable counts."""
-    return <real>((32 if sizeof(real) == sizeof(double) else 8) * rounding()) * (vabs(w.now.clock.t) + w.now.clock.h)
+    cdef vec scale = vmax(vabs(w.now.clock.t), w.now.clock.since_start) + elapsed
+    return <real>((32 if sizeof(real) == sizeof(double) else 8) * rounding()) * scale
 
 
 cdef inline vec nearest_boundary(long n, vec margin) noexcept nogil:
     return wide(0) if n < SIGNS else vfloor(margin + <real>0.5)
 
 
-cdef void round_margins(Work* w, vec* margins, const vec* rates) noexcept nogil:
+cdef void round_margins(Work* w, Values* frame, const vec* rates) noexcept nogil:
     """Put a margin on its boundary if it is there but for rounding. Then `t >= 1` holds, and `t > 1` does not."""
-    cdef vec boundary, reach
+    cdef vec* margins = flat(frame) + MARGINS
+    cdef vec boundary, reach, blur = same_time(w, frame.elapsed)
     cdef long n
     for n in range(SWITCHES):
         if w.p.switch_kinds[n] != ORDINARY:
-            boundary, reach = nearest_boundary(n, margins[n]), same_time(w) * vabs(rates[n])
+            boundary, reach = nearest_boundary(n, margins[n]), blur * vabs(rates[n])
             margins[n] = choose(less(vabs(margins[n] - boundary), reach) & ~not_finite(reach), boundary, margins[n])
 
 
@@ -43,7 +49,7 @@ cdef void cross_before_sample(Work* w) noexcept nogil:
         for n in range(SWITCHES):
             if is_prompt(w, n):
                 lanes = lanes | has_switched(w, n, c.margins[n])
-        lanes = lanes & onward(w) & c.pending & less_equal(c.reach, w.now.clock.h + same_time(w))
+        lanes = lanes & onward(w) & c.pending & less_equal(c.reach, w.now.clock.h + same_time(w, w.now.clock.h))
         if not any_lane(lanes):
             return
         cross(w, lanes, True)
@@ -119,8 +125,3 @@ cdef void open_trial(Work* w) noexcept nogil:
     log_operation(w, INTERPOLATE, ~no_lanes(), wide(1))
     copy(flat(w.v) + ACTIVATIONS, c.now.y, STATE)
     c.opened, w.stepper.opening = True, w.stepper.end
-
-
-cdef enum:  # until they have messages of their own
-    QUEUE_FULL = CASCADE
-    TIED = CASCADE

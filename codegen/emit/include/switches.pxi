@@ -24,7 +24,7 @@ cdef const vec* look(Work* w, Values* frame) noexcept nogil:
     copy(flat(dot) + ACTIVATIONS, flat(frame) + VELOCITIES, STATE)
     dot.t = dot.elapsed = wide(1)
     margin_rates(&w.p, &w.now, frame, dot)
-    round_margins(w, flat(frame) + MARGINS, flat(dot) + MARGINS)
+    round_margins(w, frame, flat(dot) + MARGINS)
     return flat(dot) + MARGINS
 
 

@@ -87,6 +87,11 @@ def test_a_sample_follows_a_scheduled_event_whose_condition_holds_at_its_time(mo
     assert (run["plain"].ravel() == (times > 2.1)).all()
 
 
+def test_rounding_is_judged_by_the_time_that_has_passed(model):
+    run = simulate(model, np.linspace(-0.3, 0.6, 10))  # one sample is a rounding error away from 0
+    assert (len(run.events["load"]), run["x"][0, 3, 0] > 1.5) == (1, True)
+
+
 def test_an_equality_holds_for_an_instant(model):
     for times in (TIMES, [0, 1.3]):
         assert simulate(model, times).final["exact"].item() == pytest.approx(1.3, rel=1e-13)
