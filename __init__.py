@@ -28,6 +28,7 @@ _PUBLIC: dict[str, tuple[str, str | None]] = {
             "dsl.measurements.distributions": "Categorical Laplace LogNormal LogUniform NegativeBinomial Normal "
             "Poisson Uniform",
             "dsl.symbols": "exprel identity logistic relu softplus t",
+            "imports.petab.reader": "read_petab",
             "imports.sbml.reader": "read_sbml",
             "runtime.interop.export": "export",
             "runtime.interop.frameworks": "as_jax as_torch",
@@ -84,6 +85,7 @@ if _typing.TYPE_CHECKING:
     from .dsl.symbols import relu as relu
     from .dsl.symbols import softplus as softplus
     from .dsl.symbols import t as t
+    from .imports.petab.reader import read_petab as read_petab
     from .imports.sbml.reader import read_sbml as read_sbml
     from .runtime.data.sequences import elman as elman
     from .runtime.data.sequences import jordan as jordan

@@ -11,7 +11,7 @@ NAMES = """
     Exponential Fit Model Network Normal Run SGD Steps Sweep Trials Uniform UnsettledError analysis clusters elman
     delay errors export frozen grad identity jordan load logistic named
     over_time relu sequence_trials softplus sum sweep t train
-    ties train_many unit as_jax as_torch read_sbml at_trigger
+    ties train_many unit as_jax as_torch read_sbml read_petab at_trigger
 """
 
 
