@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...dsl import limits
 from ...dsl.callers import warn
-from ...dsl.symbols import ParameterSymbol, Quantity, t
+from ...dsl.symbols import NOT_A_NUMBER, ParameterSymbol, Quantity, t
 from . import mathml
 from .events import declare_events
 from .quantities import Quantities
@@ -20,11 +20,10 @@ def declare_outputs(quantities: Quantities) -> None:
     """Make an output of each id that is neither a parameter nor a state variable, and of each constraint."""
     model, network = quantities.model, quantities.network
     for name, part in (model.entities | model.reactions).items():
-        if quantities.has_value(name):
-            value = quantities.value(name)
-            if value not in (ParameterSymbol(name), Quantity(f"{name}.a")):
-                with part.place.blamed():
-                    network.output(name, value)
+        value = quantities.value(name) if quantities.has_value(name) else NOT_A_NUMBER
+        if value not in (ParameterSymbol(name), Quantity(f"{name}.a")):
+            with part.place.blamed():
+                network.output(name, value)
     if not network.groups and not network._outputs:  # a run must have something to record
         network.output(model.fresh("time"), t)
     for name, holds in model.constraints.items():

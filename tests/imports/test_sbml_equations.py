@@ -81,6 +81,7 @@ def model(read):
         "D": T**2,
         "count": 2 * T,
         "twice": 1.4,
+        "valueless": np.nan,
         "first_A": 5,
         "total": 4.5,
         "falling": -1.4 * DECAY - 1.5 / (1 + T / 2) ** 2,
