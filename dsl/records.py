@@ -324,7 +324,7 @@ def _leaf(kind: str, parts: list[str]) -> sp.Basic:
 
 
 def _branch(kind: str, args: list[sp.Basic]) -> sp.Basic:
-    build = _BRANCHES[kind]
+    build: Any = _BRANCHES[kind]
     wanted = _SIGNATURES.get(build) or (_REPEATED.get(build, sp.Expr),) * len(args)
     if build is NegLogDensity:
         wanted = (Str, sp.Expr, *wanted[2:])
