@@ -33,11 +33,13 @@ _COMMANDS = {
 _OBJECTS_A_COLLECTION = 100_000
 _EPILOG = """\
 A model file is a Python file that defines `net`. For training, it also defines `trials` and any settings.
+An SBML model (.xml) or a PEtab problem (.yaml) can take its place.
 Run `dynamold COMMAND --help` for the options of a command.
 
 examples:
   dynamold derive examples/xor.py
   dynamold train examples/xor.py --out out/xor
+  dynamold train problem.yaml --out out/problem --starts 100
   dynamold simulate out/xor --last
   dynamold report out/xor --out report.html
 """

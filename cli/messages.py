@@ -13,5 +13,7 @@ def with_flags(message: str, options: Container[str]) -> str:
     """Extend a library message that names keyword arguments with this command's equivalent flags."""
     # --data is not the equivalent of data=, because it names a file.
     named = [name for name in dict.fromkeys(re.findall(r"(?<= )(\w+)=", message)) if name in options and name != "data"]
-    flags = ", ".join(f"{name}= is --{name.replace('_', '-')}" for name in named)
+    refused = [name for name in dict.fromkeys(re.findall(r"(?<= )(\w+)=False", message)) if f"no_{name}" in options]
+    equivalents = [f"{name}= is --{name.replace('_', '-')}" for name in named]
+    flags = ", ".join(equivalents + [f"{name}=False is --no-{name}" for name in refused])
     return f"{message} On the command line, {flags}." if flags else message

@@ -1,4 +1,4 @@
-"""Model files: Python files that define `net` and, for training, the trials and the settings."""
+"""Model files: SBML, PEtab, or Python that defines `net` and, for training, the trials and the settings."""
 
 from __future__ import annotations
 
@@ -17,9 +17,11 @@ from typing import TYPE_CHECKING, Any
 from ..dsl.exceptions import DataError, DynamoldError, DynamoldWarning
 
 if TYPE_CHECKING:
+    from ..imports.petab.problem import PetabProblem
     from ..runtime.model import Network
     from ..runtime.training.sources import Source
 
+SBML, PETAB = (".xml", ".sbml"), (".yaml", ".yml")
 COMPILE_SETTINGS = ("solver", "substeps", "dtype", "rtol", "atol", "max_step")
 TRAIN_SETTINGS = (
     "optimizer",
@@ -51,12 +53,15 @@ class ModelFile:
     compile_settings: dict[str, Any]
     train_settings: dict[str, Any]
     namespace: dict[str, Any]
+    problem: PetabProblem | None = None
 
     def read(self, data: str | os.PathLike[str]) -> Source:
         """Return the trials that the file's `read_trials` function reads from the path `data`."""
         from ..dsl import values
         from ..runtime.data.trials import Trials
 
+        if self.path.suffix != ".py":
+            raise DataError(f"{self.path} cannot read {data}. Only a Python model file can, with `read_trials`.")
         if not callable(self.namespace.get("read_trials")):
             raise DataError(f"{self.path} cannot read {data}. Define `def read_trials(path)` there.")
         trials = _blaming(self.path, lambda: self.namespace["read_trials"](os.fspath(data)))
@@ -111,21 +116,59 @@ class ModelFile:
                 )
         return found
 
+    def held(self, choice: dict[str, Any]) -> dict[str, Any]:
+        """Return the nominal values of the parameters that `choice` fixes, which a PEtab problem would else draw."""
+        from ..dsl.description import Description
+        from ..runtime.execution.objective import fixed_parameters
+
+        if not (self.problem and choice):
+            return {}
+        fixed = fixed_parameters(Description(self.net), *map(choice.get, CHOICES))
+        return {name: self.problem.params[name] for name in fixed}
+
     def require_trials(self) -> Source:
         if self.trials is not None:
             return self.trials
+        if self.path.suffix.lower() in SBML:
+            raise DataError(
+                f"{self.path} has no trials. To simulate it, pass --dt and --samples, or --table. To train it, use a "
+                "PEtab problem, or a Python file with `net = dm.read_sbml(...)`, its observations and its trials."
+            )
         if "read_trials" in self.namespace:
             raise DataError(f"{self.path} reads its trials from a file. Name that file with --data PATH.")
         raise DataError(f"{self.path} has no trials. Define `trials = dm.Trials(...)` or `def read_trials(path)`.")
 
 
-def load_model_file(path: str | os.PathLike[str], data: str | os.PathLike[str] | None = None) -> ModelFile:
-    """Run a model file and collect what it defines. With `data`, the trials come from its `read_trials(data)`."""
+def is_model_file(path: Path) -> bool:
+    return path.suffix == ".py" or path.suffix.lower() in SBML + PETAB
+
+
+def load_model_file(
+    path: str | os.PathLike[str], data: str | os.PathLike[str] | None = None, priors: bool = False
+) -> ModelFile:
+    """Collect what a model file defines. With `data`, the trials come from its `read_trials(data)`.
+
+    Only a command that trains needs a PEtab problem's `priors`.
+    """
+    if (path := Path(path)).suffix.lower() in SBML:
+        from ..imports.sbml.reader import read_sbml
+
+        file = ModelFile(path, read_sbml(path), None, {}, {}, {})
+    elif path.suffix.lower() in PETAB:
+        from ..imports.petab.reader import read_petab
+
+        problem = read_petab(path, priors)
+        file = ModelFile(path, problem.network, problem.trials, {}, {}, {}, problem)
+    else:
+        file = _load_python(path)
+    return file if data is None else dataclasses.replace(file, trials=file.read(data))
+
+
+def _load_python(path: Path) -> ModelFile:
     from ..dsl import values
     from ..runtime.data.trials import Trials
     from ..runtime.model import Network
 
-    path = Path(path)
     namespace = _run(path)
     if not isinstance(namespace.get("net"), Network):
         found = f"sets `net` to {values.shown(namespace['net'])}" if "net" in namespace else "defines no `net`"
@@ -147,8 +190,7 @@ def load_model_file(path: str | os.PathLike[str], data: str | os.PathLike[str] |
     def settings(names: tuple[str, ...]) -> dict[str, Any]:
         return {name: namespace[name] for name in names if name in namespace}
 
-    file = ModelFile(path, namespace["net"], trials, settings(COMPILE_SETTINGS), settings(TRAIN_SETTINGS), namespace)
-    return file if data is None else dataclasses.replace(file, trials=file.read(data))
+    return ModelFile(path, namespace["net"], trials, settings(COMPILE_SETTINGS), settings(TRAIN_SETTINGS), namespace)
 
 
 def located(problem: BaseException) -> str | None:
@@ -178,7 +220,9 @@ def _run(path: Path) -> dict[str, Any]:
     except OSError as problem:
         raise DataError(f"Cannot read {path}: {problem.strerror}. Give the path of a model file.") from None
     if path.suffix != ".py":
-        raise DataError(f"{path} is not a model file. Give a .py file that defines `net`.")
+        raise DataError(
+            f"{path} is not a model file. Give a .py file that defines `net`, SBML (.xml) or PEtab (.yaml)."
+        )
     if b"\0" in source:
         raise DataError(f"{path} is not Python text. Save it as UTF-8.")
     module = types.ModuleType(f"{_PREFIX}{next(_numbers)}")

@@ -1,5 +1,7 @@
 """Write a self-contained HTML report on a fit: its equations, training, behaviour and generated code.
 
+If `dynamold train` ran many starts, the report on its folder has their waterfall plot.
+
 examples:
   dynamold report out/xor --out report.html
   dynamold report out/logic --out report.html --symbols AND=0,1,1 OR=1,1,0 XOR=1,0,1 0=0,0,0 1=1,1,1
@@ -12,6 +14,7 @@ import argparse
 from pathlib import Path
 
 from ..dsl.exceptions import DataError
+from . import starts
 from .sources import FIT_HELP, fit_path, load_fit, prepare_output
 
 
@@ -29,7 +32,7 @@ def run(arguments: argparse.Namespace) -> None:
     prepare_output(arguments.out, fit_path(arguments.fit))
     from .. import analysis
 
-    analysis.report(fit, arguments.out, symbols=symbols, answers=answers)
+    analysis.report(fit, arguments.out, symbols=symbols, answers=answers, starts=starts.saved(arguments.fit))
     print(f"Wrote {arguments.out}")
 
 

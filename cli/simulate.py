@@ -1,10 +1,11 @@
 """Run a network, and write a CSV row for each trial and sample.
 
-A fit runs with its trained weights, and a model file with its initial weights. The trials come from
-the fit or the model file, unless --trials or --table supplies others.
+A fit runs with its trained weights, a model file with its initial weights, and a PEtab problem with its nominal
+values. The trials come from the fit or the model file, unless --trials or --table supplies others.
 
 examples:
   dynamold simulate out/xor --last
+  dynamold simulate model.xml --dt 0.5 --samples 101
   dynamold simulate out/xor --samples 200 --out longer.csv
   dynamold simulate out/pelts --trials examples/real_data/lynx_hare.py --data other-pelts.csv
   dynamold simulate out/tanks --table tanks.csv --input pump=uVal --dt 4 --no-noise --out test.csv
@@ -21,7 +22,7 @@ from typing import TYPE_CHECKING
 
 from ..dsl.exceptions import DataError
 from . import tables
-from .model_files import ModelFile, load_model_file
+from .model_files import SBML, ModelFile, is_model_file, load_model_file
 from .sources import SOURCE_HELP, add_compile_arguments, fit_path, given, load_source, model_of, prepare_output
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    if arguments.data and (arguments.table or not (arguments.trials or arguments.file.suffix == ".py")):
+    if arguments.data and (arguments.table or not (arguments.trials or is_model_file(arguments.file))):
         raise DataError(
             "--data is read by a model file's read_trials. Name that file with --trials, or else use --table alone."
         )
@@ -63,7 +64,10 @@ def run(arguments: argparse.Namespace) -> None:
     from ..runtime.execution.executor import checked_seed
 
     trials = _trials(source, arguments, checked_seed(seed))
-    params = model.init(seed, trials) if isinstance(source, ModelFile) else source.params
+    if isinstance(source, ModelFile):
+        params = source.problem.params if source.problem else model.init(seed, trials)
+    else:
+        params = source.params
     if arguments.out:
         prepare_output(arguments.out, fit_path(arguments.file), arguments.trials, arguments.table, arguments.data)
 
@@ -84,6 +88,8 @@ def _trials(source: ModelFile | Fit, arguments: argparse.Namespace, seed: int) -
     pace = given(arguments, ("dt", "samples", "t0"))
     if (trials := tables.read(arguments)) is not None:
         pace.pop("dt", None)
+        if arguments.file.suffix.lower() in SBML:  # its initial values are those at time 0
+            pace.setdefault("t0", 0)
     else:
         holder = load_model_file(arguments.trials, arguments.data) if arguments.trials else source
         if holder.trials is None and {"dt", "samples"} <= pace.keys() and holder is source:

@@ -10,22 +10,23 @@ from typing import TYPE_CHECKING, Any
 
 from ..dsl.exceptions import DataError
 from .messages import tell
-from .model_files import CHOICES, COMPILE_SETTINGS, ModelFile, load_model_file
+from .model_files import CHOICES, COMPILE_SETTINGS, PETAB, SBML, ModelFile, is_model_file, load_model_file
 
 if TYPE_CHECKING:
     from ..runtime.model import Model
     from ..runtime.training.fit import Fit
 
 FIT = "fit.dynamold"  # in the folder that `train` writes
+MODEL_HELP = "a model file: Python (.py), SBML (.xml) or PEtab (.yaml)"
 FIT_HELP = "a saved fit, or the folder that `dynamold train` wrote"
-SOURCE_HELP = f"a model file (.py), {FIT_HELP}"
-_NEVER_WRITTEN = (".py", ".dynamold", ".xlsx", ".npz")
+SOURCE_HELP = f"a model file (.py, .xml or .yaml), {FIT_HELP}"
+_NEVER_WRITTEN = (".py", ".dynamold", ".xlsx", ".npz", *SBML, *PETAB)
 
 
 def load_fit(path: Path) -> Fit:
     from ..runtime.training.fit import load
 
-    if path.suffix == ".py":
+    if is_model_file(path):
         raise DataError(f"{path} is a model file, and a fit is needed. Make one with `dynamold train`.")
     if path.is_dir() and not (path / FIT).exists() and (found := min(path.glob("*.dynamold"), default=None)):
         raise DataError(f"{path} has no {FIT}. Name one of its fits, such as {found}.")
@@ -43,7 +44,7 @@ def load_source(path: Path, data: Path | None = None) -> ModelFile | Fit:
     """Load a model file or a fit. Only the suffix decides which, so a supposed fit is never run as code."""
     if not path.exists() and Path(f"{path}.py").exists():
         raise DataError(f"There is no file {path}. Did you mean {path}.py?")
-    return load_model_file(path, data) if path.suffix == ".py" else load_fit(path)
+    return load_model_file(path, data) if is_model_file(path) else load_fit(path)
 
 
 def add_compile_arguments(parser: argparse.ArgumentParser) -> None:
@@ -64,6 +65,7 @@ def add_choice_arguments(parser: argparse._ActionsContainer) -> None:
     group = parser.add_mutually_exclusive_group()
     for flag, text in (("--only", "train only these parameters"), ("--fixed", "keep these parameters fixed")):
         group.add_argument(flag, nargs="+", action="extend", metavar="NAME", help=text)
+    parser.add_argument("--no-priors", action="store_true", help="leave out a PEtab problem's priors")
 
 
 def choice(file: ModelFile, arguments: argparse.Namespace) -> dict[str, Any]:

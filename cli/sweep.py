@@ -25,7 +25,7 @@ from ..dsl.exceptions import DataError
 from . import optimizers
 from .messages import tell
 from .model_files import COMPILE_SETTINGS, ModelFile, load_model_file
-from .sources import add_choice_arguments, add_compile_arguments, choice, given
+from .sources import MODEL_HELP, add_choice_arguments, add_compile_arguments, choice, given
 
 if TYPE_CHECKING:
     from ..runtime.sweeps.sweep import Sweep
@@ -36,7 +36,7 @@ _ROWS_SHOWN = 40
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("file", type=Path, metavar="FILE", help="a model file")
+    add("file", type=Path, metavar="FILE", help=MODEL_HELP)
     add("--out", type=Path, metavar="DIR", required=True, help="the output folder")
     add(
         "--seeds", type=_seeds, nargs="+", metavar="SEEDS", help="seeds, as in 0-31 or 1,5,9 (default: the file's seed)"
@@ -70,11 +70,11 @@ def run(arguments: argparse.Namespace) -> int:
     vary = dict(arguments.vary)
     if len(vary) < len(arguments.vary):
         raise DataError("--vary names a setting twice. Give all its values at once, as in --vary batch=8,16.")
-    file = load_model_file(arguments.file, arguments.data)
+    file = load_model_file(arguments.file, arguments.data, not arguments.no_priors)
     from ..runtime.sweeps.sweep import TABLE, sweep
 
     settings = file.compiling(given(arguments, COMPILE_SETTINGS), varied="solver" in vary)
-    settings |= file.train_settings | choice(file, arguments)
+    settings |= file.train_settings | (chosen := choice(file, arguments)) | {"params": file.held(chosen)}
     settings |= given(arguments, ("epochs", "scheduler", "threads", "memory"))
     seed = settings.pop("seed", None)
     if arguments.validation:

@@ -1,13 +1,15 @@
 """Train the network of a model file.
 
 The output folder receives fit.dynamold (the fit, which is also the checkpoint), history.csv and plot.png.
-Ctrl-C and SIGTERM save the fit. To continue, run the same command again with --resume.
+A PEtab problem is trained from many starts, and the best is also written as estimates.tsv and simulations.tsv.
+Ctrl-C and SIGTERM save the fit, or the starts that have ended. To continue, add --resume.
 
 examples:
   dynamold train examples/xor.py --out out/xor
   dynamold train examples/xor.py --out out/xor --epochs 5000 --resume
   dynamold train examples/xor.py --out out/adam --optimizer adam --rate 0.1 --until goal
   dynamold train examples/real_data/lynx_hare.py --data pelts.csv --out out/pelts
+  dynamold train problem.yaml --out out/problem --starts 500 --scheduler tcp://node1:8786
 """
 
 from __future__ import annotations
@@ -20,34 +22,47 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..dsl.exceptions import DataError, DynamoldError
-from . import optimizers
+from . import optimizers, starts
 from .messages import tell
 from .model_files import COMPILE_SETTINGS, TRAIN_SETTINGS, ModelFile, load_model_file
-from .sources import FIT, add_choice_arguments, add_compile_arguments, choice, given, load_fit, make_folder, model_of
+from .sources import (
+    FIT,
+    MODEL_HELP,
+    add_choice_arguments,
+    add_compile_arguments,
+    choice,
+    given,
+    load_fit,
+    make_folder,
+    model_of,
+)
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from ..runtime.model import Model
     from ..runtime.storage.locks import Claim
     from ..runtime.training.fit import Fit
     from ..runtime.training.sources import Source
 
 _HISTORY, _PLOT = "history.csv", "plot.png"
+_ESTIMATES, _SIMULATIONS = "estimates.tsv", "simulations.tsv"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", type=Path, metavar="FILE", help="a model file")
+    parser.add_argument("file", type=Path, metavar="FILE", help=MODEL_HELP)
     parser.add_argument("--out", type=Path, metavar="DIR", required=True, help="the output folder")
     parser.add_argument("--data", type=Path, metavar="PATH", help="a data file to pass to the model file's read_trials")
     earlier = parser.add_mutually_exclusive_group()
     earlier.add_argument("--resume", action="store_true", help="continue from the fit in DIR, if there is one")
     earlier.add_argument("--overwrite", action="store_true", help="replace the result in DIR")
-    parser.add_argument("--params", type=Path, metavar="FIT", help="start from the weights of another fit")
     parser.add_argument(
         "--checkpoint-every", type=float, metavar="SECONDS", help="the time between checkpoints (default: 60)"
     )
     parser.add_argument("--threads", type=int, metavar="N", help="the maximum number of threads")
     parser.add_argument("--memory", type=float, metavar="MB", help="the memory budget for the adjoint's tape")
     parser.add_argument("--quiet", action="store_true", help="show no progress bar and no summary")
+    starts.add_arguments(parser)
 
     group = parser.add_argument_group("training (each overrides the file's setting)")
     group.add_argument(
@@ -79,7 +94,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    file = load_model_file(arguments.file, arguments.data)
+    file = load_model_file(arguments.file, arguments.data, not arguments.no_priors)
+    count = starts.count(file, arguments)
     trials, settings, model = file.require_trials(), _settings(file, arguments), model_of(file, arguments)
     _warn_of_misspellings(file)
     if arguments.params and model._packing.axes:
@@ -89,21 +105,29 @@ def run(arguments: argparse.Namespace) -> None:
     from ..runtime.training.train import train
 
     toolchain.find()  # a missing compiler is found before anything is written
-    folder = arguments.out
+    folder, table = arguments.out, None
     with _claimed(folder) as checkpoint:
-        earlier, resuming = _earlier_result(arguments)
+        earlier, resuming = _earlier_result(arguments, starts.TABLE if count else Path(FIT))
         try:
             with exiting_on_sigterm(), _replacing(earlier if arguments.overwrite else [], folder / FIT):
-                fit = train(model, trials, **settings, checkpoint=checkpoint, resume=resuming)
+                if count:
+                    fit, table = starts.best(model, trials, count, settings, arguments)
+                else:
+                    fit = train(model, trials, **settings, checkpoint=checkpoint, resume=resuming)
+                fit.save(folder / FIT)  # a failed checkpoint only warns, but failing to save the result is an error
         except BaseException as stop:
             if (unfinished := getattr(stop, "fit", None)) is not None:
                 _keep_unfinished(unfinished, arguments)
             raise
-        fit.save(folder / FIT)  # a failed checkpoint only warns, but failing to save the result is an error
-        _write_history(fit, folder)
+        if file.problem:
+            file.problem.write_estimates(fit.params, folder / _ESTIMATES)
+            file.problem.write_simulations(model.simulate(fit.params, file.problem.trials), folder / _SIMULATIONS)
+        _write_history(fit, folder, table)
     if not arguments.quiet:
-        print(_summary(fit, settings.get("until")))
-        print(f"Wrote {folder / FIT}, {_HISTORY} and {_PLOT}")
+        lines = [] if table is None else [starts.summary(table)]
+        print(*lines, _summary(fit, settings.get("until")), sep="\n")
+        also = [_ESTIMATES, _SIMULATIONS] * bool(file.problem) + [str(starts.TABLE)] * bool(count)
+        print(f"Wrote {', '.join([str(folder / FIT), *also, _HISTORY])} and {_PLOT}")
 
 
 @contextlib.contextmanager
@@ -122,13 +146,14 @@ def _claimed(folder: Path) -> Iterator[Claim]:
                 folder.rmdir()
 
 
-def _earlier_result(arguments: argparse.Namespace) -> tuple[list[Path], bool]:
-    """Return the files of an earlier result in the output folder, and whether to resume from it."""
+def _earlier_result(arguments: argparse.Namespace, progress: Path) -> tuple[list[Path], bool]:
+    """Return the files of an earlier result in the output folder, and whether to resume from its file `progress`."""
     folder = arguments.out
-    earlier = [folder / name for name in (FIT, _HISTORY, _PLOT) if (folder / name).exists()]
-    resuming = arguments.resume and folder / FIT in earlier
+    names = (FIT, _HISTORY, _PLOT, _ESTIMATES, _SIMULATIONS, starts.TABLE)
+    earlier = [folder / name for name in names if (folder / name).exists()]
+    resuming = arguments.resume and folder / progress in earlier
     if earlier and not (resuming or arguments.overwrite):
-        go_on = "--resume to continue from it, " * (folder / FIT in earlier)
+        go_on = "--resume to continue from it, " * (folder / progress in earlier)
         raise DataError(f"{earlier[0]} exists. Pass {go_on}--overwrite to replace it, or another --out.")
     if arguments.resume and not resuming:
         tell(f"{folder} has no fit to resume, so training starts afresh")
@@ -138,8 +163,7 @@ def _earlier_result(arguments: argparse.Namespace) -> tuple[list[Path], bool]:
 def _keep_unfinished(fit: Fit, arguments: argparse.Namespace) -> None:
     folder = arguments.out
     fit.save(folder / FIT)
-    flag = "--resume" + " in place of --overwrite" * arguments.overwrite
-    advice = "" if fit.failure else f" To continue, run the same command with {flag}."
+    advice = "" if fit.failure else f" {starts.how_to_continue(arguments)}"
     tell(f"{folder / FIT} has the weights of epoch {fit.epochs}.{advice}")
     if fit.epochs:  # otherwise plotting would restart the build that was just interrupted
         _write_history(fit, folder)
@@ -165,7 +189,10 @@ def _settings(file: ModelFile, arguments: argparse.Namespace) -> dict[str, Any]:
                 f"Only one of {arguments.params} and {file.path} has the parameter {unshared[0]!r}. "
                 "Give --params a fit of the same network."
             )
-    return settings | choice(file, arguments) | {"progress": False if arguments.quiet else None}
+    chosen = choice(file, arguments)
+    if file.problem and not arguments.params:
+        settings["params"] = file.problem.params if arguments.nominal else file.held(chosen)
+    return settings | chosen | {"progress": False if arguments.quiet else None}
 
 
 def _with_new_rows(model: Model, source: Source, settings: dict[str, Any]) -> dict[str, Any]:
@@ -229,7 +256,7 @@ def _replacing(earlier: list[Path], fit: Path) -> Iterator[None]:
                 kept.replace(path)
 
 
-def _write_history(fit: Fit, folder: Path) -> None:
+def _write_history(fit: Fit, folder: Path, table: pd.DataFrame | None = None) -> None:
     fit.to_csv(folder / _HISTORY)
     from matplotlib.figure import Figure
 
@@ -239,7 +266,10 @@ def _write_history(fit: Fit, folder: Path) -> None:
     left, right = figure.subplots(1, 2)
     plots.loss(fit, left)
     try:
-        plots.activations(fit, right)
+        if table is None:
+            plots.activations(fit, right)
+        else:
+            plots.starts(table, right)
     except DynamoldError as problem:  # a whole run may not fit in memory, even though training did
         right.set_axis_off()
         tell(f"warning: The plot shows only the loss. {problem}")

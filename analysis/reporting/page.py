@@ -29,6 +29,7 @@ from ..automata.alphabets import Codebook, codebook
 from ..automata.machines import answer_book
 from ..plots import diagram
 from ..plots.courses import measured
+from ..plots.fitting import Starts
 from ..uncertainty.estimates import Uncertainty
 from .behaviour import behaviour
 from .blocks import (
@@ -64,7 +65,12 @@ _ENDINGS = {
 
 
 def report(
-    fit: Fit | str | os.PathLike[str], path: str | os.PathLike[str], *, symbols: Any = None, answers: Any = None
+    fit: Fit | str | os.PathLike[str],
+    path: str | os.PathLike[str],
+    *,
+    symbols: Any = None,
+    answers: Any = None,
+    starts: Starts | None = None,
 ) -> Path:
     """Write one HTML page that describes a fit: its estimates, equations, training, behaviour and dynamics.
 
@@ -76,6 +82,7 @@ def report(
         path: The HTML file to write. An existing file is replaced.
         symbols: Names for the input patterns, as in `dm.sequence_trials`. By default, a symbol is shown as its pattern.
         answers: Names for the output patterns, as in `dm.sequence_trials`.
+        starts: The fits of which this is the best, for a waterfall plot: a list, or the `table` of a sweep.
 
     Returns:
         The path of the page.
@@ -96,7 +103,7 @@ def report(
     # The file is opened first, so that a path that cannot be written is refused before the analyses run.
     with archive.replacing(target) as file:
         assessment = assessed(fit)
-        sections = _sections(fit, assessment, book, answer_names)
+        sections = _sections(fit, assessment, book, answer_names, starts)
         page = rendered(
             "report.html",
             name=fit.model.name,
@@ -113,7 +120,7 @@ def report(
 
 
 def _sections(
-    fit: Fit, assessment: Assessment, book: Codebook | None, answers: Codebook | None
+    fit: Fit, assessment: Assessment, book: Codebook | None, answers: Codebook | None, starts: Starts | None
 ) -> dict[str, list[Block]]:
     """A fit to measurements leads with its estimates, and a network that learned a task with its wiring."""
     network, derived = fit.model._description, list[Any]()  # _equations stores the derivatives, for their own section
@@ -121,6 +128,7 @@ def _sections(
     parts = {
         "Network": attempt("The description of the network", _network, fit),
         "Equations": attempt("The derivation", equations_of, fit.model.network, derived),
+        "Starts": attempt("The waterfall plot", _starts, starts),
         "Training": attempt("The training curve", _training, fit),
         "Fit": attempt("The simulation", behaviour, fit),
         "Estimates": attempt("The standard errors", estimates, fit, assessment),
@@ -134,6 +142,7 @@ def _sections(
         applies = {"Network": network.connections, "State machine": book or answers, "Weights": network.connections}
         first = {
             "Estimates": itertools.chain(_alarms(fit), parts.pop("Estimates")),
+            "Starts": parts.pop("Starts"),
             "Fit": attempt("The picture of the measurements", fitted, fit, u),
             "States": attempt("The picture of the states", states, fit, u),
             "Equations": parts.pop("Equations"),
@@ -223,6 +232,12 @@ def _alarms(fit: Fit) -> Iterator[Block]:
         yield Note(f"{fit.failure} This report describes the last good parameters.", alarming=True)
     if (fit.step_error or 0) > TOLERATED:
         yield Note("The step is too coarse, so the parameters compensate for the solver's error.", alarming=True)
+
+
+def _starts(starts: Starts | None) -> Iterator[Block]:
+    if starts is not None:
+        caption = "The final loss of each start. If only one reached the best, more starts may find a better fit."
+        yield picture(caption, partial(plots.starts, starts), 2.9)
 
 
 def _training(fit: Fit) -> Iterator[Block]:

@@ -18,6 +18,7 @@ from .measurements import Measurement
 # A model's event takes effect before a sample at its time, but PEtab applies a condition first. So in a model with
 # events, a period begins earlier by this fraction of the time.
 _HEAD_START = 1e-11
+_MOST_PADDING = 2.5  # the factor by which trials may be lengthened, to give them all the same times
 
 
 class Samples:
@@ -58,7 +59,9 @@ class Samples:
             repeats[trial][each.time] = max(repeats[trial].get(each.time, 0), rank + 1)
             if each.time < (start := _start(experiments[trial])):
                 raise each.row.place.error(f"Its time is {each.time:g}, before its simulation starts at {start:g}.")
-        plans = [_plan(*each, jumping, early) for each in zip(experiments, repeats, strict=True)]
+        self.shape = len(repeats), max(sum(own.values()) for own in repeats)
+        self.reserve(10 * math.prod(self.shape))  # for the plans
+        plans = [_plan(*each, jumping, early) for each in zip(experiments, _aligned(repeats), strict=True)]
         self._lengths = np.array([len(plan) for plan, _ in plans])
         self.shape = len(plans), int(self._lengths.max())
         self.reserve(3 * math.prod(self.shape))
@@ -94,19 +97,31 @@ class Samples:
         times = self._times[self._lengths.argmax()]
         shared = ((self._times == times) | (np.arange(self.shape[1]) >= self._lengths[:, None])).all()
         rests = np.array([experiment.periods[0].time == -math.inf for experiment in self.experiments])
-        resting = {name: np.where(rests, values, np.nan)[:, None] for name, values in self._resting.items()}
+        # Only NaN can exempt a trial. Where no condition sets anything, a measurement's name serves to carry it.
+        given = self._resting or ({} if rests.all() else {next(iter(self.data)): np.ones(len(rests))})
+        resting = {name: np.where(rests, values, np.nan)[:, None] for name, values in given.items()}
         return Trials(
             times=times if shared else self._times,
             lengths=self._lengths,
             count=self.shape[0],
             labels=[experiment.label for experiment in self.experiments],
             data={name: values[..., None] for name, values in self.data.items()},
-            **({"equilibrate": resting} if rests.any() else {}),
+            equilibrate=resting if rests.any() else None,
         )
 
 
 def _start(experiment: Experiment) -> float:
     return next(period.time for period in experiment.periods if period.time > -math.inf)
+
+
+def _aligned(repeats: list[dict[float, int]]) -> list[dict[float, int]]:
+    """Give all trials the same samples, each up to its own last time, since SIMD lanes wait for each other at each."""
+    common: dict[float, int] = {}
+    for own in repeats:
+        common |= {time: count for time, count in own.items() if count > common.get(time, 0)}
+    if sum(common.values()) > _MOST_PADDING * max(sum(own.values()) for own in repeats):
+        return repeats
+    return [{time: count for time, count in common.items() if time <= last} for last in map(max, repeats)]
 
 
 def _plan(
