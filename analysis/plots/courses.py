@@ -73,23 +73,25 @@ def courses(fit: Fit, trials: Trials, names: Sequence[str], band: Callable[[str,
     chosen = palette.spaced(count, max(int(_MOST_VALUES / size), 1))
     trials = trials[chosen].replace(labels=[trials.labels[at] if trials.labels else f"trial {at}" for at in chosen])
     found = [_of_quantity(fit, trials, name, band) for name in names]
-    shown = min(number for _, number in found)
+    shown = trials.count - max(number for _, number in found)
     return Courses(axis, [each for own, _ in found for each in own], f"{shown:,} of {count:,} trials" * (shown < count))
 
 
 def _of_quantity(
     fit: Fit, trials: Trials, name: str, band: Callable[[str, Trials], Band] | None
 ) -> tuple[list[Course], int]:
-    """Return the courses, and the number of trials that they show."""
-    network = fit.model._description
+    """Return the courses, and the number of trials that they leave out for lack of room."""
+    network, several = fit.model._description, trials.count > 1
+    axis, _ = abscissa(network, trials)
+    if axis == "time" and name in network.observations and name in trials.data:
+        used = np.isfinite(trials.data[name]).any(axis=(1, 2))  # each quantity may be measured in only some trials
+        trials = trials[used] if used.any() else trials
     compared, law = measured(network).get(name, []), network.observations.get(name)
     times, fitted, seen = simulated(fit, trials, name, compared)
     fitted = fitted.reshape(*fitted.shape[:2], -1)
     inside = np.arange(fitted.shape[1]) < trials.lengths[:, None]
     seen = np.where(inside[..., None], np.nan if seen is None else seen, np.full(fitted.shape, np.nan))
-    axis, along = abscissa(network, trials)
-    if axis == "time":
-        along = np.broadcast_to(times, inside.shape)
+    along = np.broadcast_to(times, inside.shape) if axis == "time" else abscissa(network, trials)[1]
     grid, x, y = trials, along, fitted
     if along is not None and axis != "time":
         known = np.unique(along[inside])
@@ -121,7 +123,7 @@ def _of_quantity(
 
     def each() -> Iterator[Course]:
         for at, own in enumerate(sets):
-            label = _label(trials, own) if trials.count > 1 else ""
+            label = _label(trials, own) if several else ""
             for unit in units[:MOST_NAMED]:
                 points = np.array([fitted[own, :, unit] if along is None else along[own], seen[own, :, unit]])
                 points = points[:, np.isfinite(points).all(axis=0)]
@@ -135,7 +137,7 @@ def _of_quantity(
                 index = f"[{unit}]" * (y.shape[2] > 1)
                 yield Course(name, index, label, at, *curve, around, points, isinstance(law, LogNormal))
 
-    return list(each()), sum(map(len, sets))
+    return list(each()), trials.count - sum(map(len, sets))
 
 
 def _label(trials: Trials, own: list[int]) -> str:

@@ -87,12 +87,12 @@ def measurements(
     return ax
 
 
-def fill(figure: Figure, drawn: Courses, meaning: str, width: float | None = None) -> Axes:
-    """Lay out the panels, and size the figure for them. Return the first panel."""
+def fill(figure: Figure, drawn: Courses, meaning: str, width: float | None = None, compact: bool = False) -> Axes:
+    """Lay out the panels, and size the figure for them. Return the first. With `compact`, each quantity has one."""
     quantities = [list(own) for _, own in itertools.groupby(drawn.courses, lambda course: course.name)]
     grids = [
         [list(each) for _, each in itertools.groupby(own, lambda course: course.curve)]
-        if len(own) > _MOST_TOGETHER and len({course.unit for course in own}) < len(own)
+        if not compact and len(own) > _MOST_TOGETHER and len({course.unit for course in own}) < len(own)
         else [own]
         for own in quantities
     ]
@@ -108,13 +108,17 @@ def fill(figure: Figure, drawn: Courses, meaning: str, width: float | None = Non
     places = figure.add_gridspec(sum(rows), columns)
     for panels, top in zip(grids, itertools.accumulate([0, *rows]), strict=False):
         first = None
+        # One legend serves all panels, unless their quantities were measured in different trials.
+        alike = apart or len({tuple(course.trials for course in panel) for panel in panels}) == 1
         for at, panel in enumerate(panels):
             ax = figure.add_subplot(places[top * columns + at], sharex=first, sharey=first)
             first = first or (ax if apart else None)
-            _draw(ax, panel, drawn.axis, [course for each in panels for course in each] if apart else panel, at == 0)
+            scaled_with = [course for each in panels for course in each] if apart else panel
+            _draw(ax, panel, drawn.axis, scaled_with, at == 0 or not alike)
             ax.spines[["top", "right"]].set_visible(False)
-            if apart:
+            if (apart or not alike) and len({course.trials for course in panel}) == 1:
                 ax.set_title(palette.plain(palette.shortened(panel[0].trials, 28)), fontsize="medium")
+            if apart:
                 left, bottom = at % columns == 0, at + columns >= len(panels)
                 ax.set(xlabel=ax.get_xlabel() * bottom, ylabel=ax.get_ylabel() * left)
                 ax.tick_params(which="both", labelleft=left, labelbottom=bottom)

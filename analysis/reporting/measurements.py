@@ -15,7 +15,7 @@ from ...runtime.fitting.residuals import Residuals
 from ...runtime.fitting.squares import NotSumOfSquares, penalties, squares
 from ...runtime.training.fit import Fit
 from ..plots import palette
-from ..plots.courses import abscissa, courses, measured
+from ..plots.courses import Courses, abscissa, courses, measured
 from ..plots.fitted import fill, fit_abscissa
 from ..uncertainty.estimates import Uncertainty
 from .behaviour import behaviour, events
@@ -24,8 +24,10 @@ from .trials import NO_TRIALS, excerpt
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _MOST_QUANTITIES, _MOST_STATES, _MOST_DOTS = 6, 9, 2000
+_MOST_PANELS, _PANELS_A_FIGURE = 120, 12
 
 
 def fitted(fit: Fit, u: Uncertainty | None) -> Iterator[Block]:
@@ -35,7 +37,10 @@ def fitted(fit: Fit, u: Uncertainty | None) -> Iterator[Block]:
     names = list(measured(fit.model._description))
     if fit._progress.settings.shooting:
         yield Note("The fit was made in segments. This is one run from the start, which may leave a chaotic record.")
-    yield from _curves(fit, u, fit.trials, names, _MOST_QUANTITIES, "The measurements and the fitted model.")
+    if len(names) <= _MOST_QUANTITIES:
+        yield from _curves(fit, u, fit.trials, names, _MOST_QUANTITIES, "The measurements and the fitted model.")
+    else:
+        yield from _panels(fit, fit.trials, names)
     if fit._held_out:
         yield from _curves(fit, u, fit._held_out, names, _MOST_QUANTITIES, "The held-out measurements.")
     if u:
@@ -70,6 +75,22 @@ def _curves(
     yield figure(caption, lambda own, width: fill(own, drawn, "95% band", width))
     if len(names) > most:
         yield Note(f"Only {most} of {len(names):,} quantities are drawn. plots.measurements draws any, by name.")
+
+
+def _panels(fit: Fit, trials: Trials, names: Sequence[str]) -> Iterator[Block]:
+    """Give each of many quantities one panel for all its trials, without bands."""
+    shown = names[:_MOST_PANELS]
+    figures = -(-len(shown) // _PANELS_A_FIGURE)
+    for places in np.array_split(np.arange(len(shown)), figures):
+        drawn = courses(fit, trials, [shown[at] for at in places], None)
+        part = f", for the quantities {places[0] + 1} to {places[-1] + 1} of {len(names):,}" * (figures > 1)
+        yield figure(f"The measurements and the fitted model{part}.", partial(_fill_compactly, drawn))
+    if len(names) > len(shown):
+        yield Note(f"Only {len(shown)} of {len(names):,} quantities are drawn. plots.measurements draws any, by name.")
+
+
+def _fill_compactly(drawn: Courses, own: Figure, width: float) -> None:
+    fill(own, drawn, "", width, compact=True)
 
 
 def residuals(fit: Fit) -> Iterator[Block]:

@@ -237,7 +237,7 @@ def _alarms(fit: Fit) -> Iterator[Block]:
 def _starts(starts: Starts | None) -> Iterator[Block]:
     if starts is not None:
         caption = "The final loss of each start. If only one reached the best, more starts may find a better fit."
-        yield picture(caption, partial(plots.starts, starts), 2.9)
+        yield picture(caption, partial(plots.starts, starts), 2.9, wide=True)
 
 
 def _training(fit: Fit) -> Iterator[Block]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
@@ -39,7 +40,8 @@ class Choices:
 
     def _evaluated(self, key: str, value: Value) -> float | sp.Expr:
         if isinstance(value, Formula):
-            return value.tree.value if value.tree.kind == "number" else self.quantities.number(value)
+            plain = value.tree.kind == "number" and math.isfinite(value.tree.value)
+            return value.tree.value if plain else self.quantities.number(value)
         if value == "kept":
             return self.quantities.value(key)
         entity = self.names.model.entities[key]

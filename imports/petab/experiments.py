@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Container, Mapping
@@ -9,6 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from ...dsl import values
 from ..sbml.formulas import Formula
+from . import limits
 from .files import Files
 from .names import Names
 from .tables import Row, by_id, check_columns
@@ -34,10 +36,16 @@ def read_experiments(files: Files, names: Names, tabled: Container[str]) -> tupl
     measurements, first = files.tables["measurement"], files.version == 1
     check_columns(measurements, (_PRE, _SIM) if first else ("experimentId",))
     conditions = _conditions(files, names, tabled)
-    courses = {} if first else _courses(files.tables["experiment"], conditions)
     keys = [(row.text(_PRE), row.required(_SIM)) if first else ("", _experiment(row)) for row in measurements]
     rows = dict(zip(reversed(keys), reversed(measurements), strict=True))
     numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
+    count, targets = len(files.tables["experiment"]) + len(numbers), len(set().union(*conditions.values()))
+    if count * targets > limits.CHANGES:
+        raise files.place.error(
+            f"It has {count:,} periods, and its conditions have {targets:,} targets. Their product can be at most "
+            f"{limits.CHANGES:,}. Split the problem."
+        )
+    courses = _courses(files.tables["experiment"], conditions)
     uses, experiments = Counter(name for _, name in numbers), []
     for before, name in numbers:
         row = rows[before, name]
@@ -69,8 +77,8 @@ def _conditions(files: Files, names: Names, tabled: Container[str]) -> dict[str,
     rows = files.tables["condition"]
     if files.version == 1:
         conditions: dict[str, dict[str, Formula]] = {row.id("conditionId"): {} for row in rows}
-        for file in dict.fromkeys(row.place.file for row in rows):
-            by_id([row for row in rows if row.place.file == file], "conditionId")
+        for _, own in itertools.groupby(rows, lambda row: row.place.file):  # another file may add to a condition
+            by_id(list(own), "conditionId")
         cells = [(row, c, c) for row in rows for c in row.columns if c not in ("conditionId", "conditionName")]
     else:
         conditions = {row.id("conditionId"): {} for row in rows}

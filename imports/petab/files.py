@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import codecs
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -54,11 +56,13 @@ def read_files(path: Path) -> Files:
         if key not in _REMARKS and key not in known and str(key).endswith(("_file", "_files")):
             raise place.error(f"PEtab {version} has no {values.shown(key)}.{values.suggestion(key, known)}")
     files = Files(place, int(version), _local(model, path), model_id, {})
-    room, cells = limits.TABLE_BYTES, limits.CELLS
+    room, cells, lines = limits.TABLE_BYTES, limits.CELLS, limits.LINES
     for kind, column in _FIRST_COLUMNS.items():
         files.tables[kind] = []
         for name in _names(index.get(f"{kind}_files"), kind, place):
             text = _text(table := _local(name, path), room)
+            if (lines := lines - max(map(text.count, "\r\n"))) < 0:
+                raise Place(str(table)).error(f"The tables of a problem can have at most {limits.LINES:,} lines.")
             rows = parse_table(text, str(table), column, cells)
             room, cells = room - len(text), cells - sum(len(row.cells) for row in rows)
             files.tables[kind] += rows
@@ -79,10 +83,9 @@ def _text(path: Path, room: int) -> str:
             f"It is too large. A problem's YAML file can have {limits.INDEX_BYTES // 1000} kB, and its tables together "
             f"{limits.TABLE_BYTES // 10**6} MB."
         )
-    try:
-        text = raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
-    except UnicodeError:  # ids and numbers are ASCII, so the code page matters only to names
-        text = raw.decode("cp1252", errors="replace")
+    # Ids and numbers are ASCII, so the code page matters only to names.
+    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = raw.decode("utf-16" if wide else "utf-8-sig", errors="replace")
     if "\0" in text:
         raise place.error("This is not plain text. Unpack an archive, and save a workbook as tab-separated UTF-8.")
     return text
@@ -102,18 +105,17 @@ def _index(text: str, place: Place) -> dict[Any, Any]:
 
 def _check_structure(text: str, place: Place) -> None:
     """Refuse what the loader would recurse over, multiply out, or silently drop."""
-    open_: list[list[Any] | None] = []  # for each mapping, its keys and values so far
+    open_: list[tuple[Iterator[bool], set[Any]]] = []  # for each collection, which of its nodes are keys, and those
     for event in yaml.parse(text, yaml.SafeLoader):
         here = place._replace(line=event.start_mark.line + 1)
         if isinstance(event, yaml.AliasEvent):
             raise here.error("YAML's aliases are not supported. Write the value out.")
-        if isinstance(event, yaml.NodeEvent) and open_ and (items := open_[-1]) is not None:
-            item = getattr(event, "value", None)
-            if len(items) % 2 == 0 and item in items[::2]:
-                raise here.error(f"It has {values.shown(item)} twice. Put the values in one list.")
-            items.append(item)
+        if isinstance(event, yaml.NodeEvent) and open_ and next(open_[-1][0]):
+            if (key := getattr(event, "value", None)) in open_[-1][1]:
+                raise here.error(f"It has {values.shown(key)} twice. Put the values in one list.")
+            open_[-1][1].add(key)
         if isinstance(event, yaml.CollectionStartEvent):
-            open_.append([] if isinstance(event, yaml.MappingStartEvent) else None)
+            open_.append((itertools.cycle((isinstance(event, yaml.MappingStartEvent), False)), set()))
         elif isinstance(event, yaml.CollectionEndEvent):
             open_.pop()
         if len(open_) > limits.INDEX_DEPTH:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from ...dsl import values
@@ -17,8 +16,8 @@ _OPERATORS |= {"<": "lt", "<=": "leq", ">": "gt", ">=": "geq"}
 _CIRCULAR = [
     arc + name + h for arc in ("", "arc") for name in ["sin", "cos", "tan", "cot", "sec", "csc"] for h in ("", "h")
 ]
-_ARITIES = dict.fromkeys([*_CIRCULAR, "exp", "ln", "abs", "sqrt", "sign", "log2", "log10"], (1,))
-_ARITIES |= {"pow": (2,), "min": (2,), "max": (2,), "log": (1, 2)}  # type: ignore[dict-item]
+_ARITIES: dict[str, tuple[int, ...]] = {"pow": (2,), "min": (2,), "max": (2,), "log": (1, 2)}
+_ARITIES |= dict.fromkeys([*_CIRCULAR, "exp", "ln", "abs", "sqrt", "sign", "log2", "log10"], (1,))
 
 
 def number(value: float) -> Tree:
@@ -60,10 +59,13 @@ class Parser:
         except RecursionError:
             raise _too_deep(place) from None
         except ValueError as fault:
-            if type(fault) is not ValueError:
-                raise
             raise place.error(f"This is not a formula of PEtab. {str(fault)[:200]}.{comma_hint(text)}") from None
-        return _tree(parsed, place, 0)
+        waiting = [tree := _tree(parsed, place, 0)]
+        for _ in range(3 * limits.FORMULA_TOKENS):  # each sign() doubles its argument
+            if not waiting:
+                return tree
+            waiting += waiting.pop().args
+        raise _too_deep(place)
 
 
 def _too_deep(place: Place) -> Exception:
@@ -72,8 +74,6 @@ def _too_deep(place: Place) -> Exception:
 
 def _leaf(text: str, place: Place) -> Tree:
     if NUMBER.fullmatch(text):
-        if not math.isfinite(float(text)):
-            raise place.error("Use finite numbers.")
         return number(float(text))
     if text == "time" or text.lower() in ("true", "false"):
         return Tree(text.lower())

@@ -49,7 +49,7 @@ class Observations:
             network.error = network.inputs(name, 1).a
 
     def _check_spread(self, observable: Observable, spread: sp.Expr) -> None:
-        numbers = [(observable.row, spread)] if spread.is_number else []
+        numbers = [(observable.row, spread)] if spread.is_Number else []
         if (read := observable.noise.tree.value) in observable.placeholders:
             own = (self._measurements[number] for number in observable.measurements)
             trees = ((each.row, each.overrides[observable.placeholders.index(read)].tree) for each in own)

@@ -59,12 +59,15 @@ class Samples:
             repeats[trial][each.time] = max(repeats[trial].get(each.time, 0), rank + 1)
             if each.time < (start := _start(experiments[trial])):
                 raise each.row.place.error(f"Its time is {each.time:g}, before its simulation starts at {start:g}.")
-        self.shape = len(repeats), max(sum(own.values()) for own in repeats)
-        self.reserve(10 * math.prod(self.shape))  # for the plans
+        longest = max(sum(own.values()) + len(each.periods) for own, each in zip(repeats, experiments, strict=True))
+        if len(repeats) * longest > limits.SAMPLES:
+            raise place.error(
+                f"It has {len(repeats):,} simulations of up to {longest:,} times and replicates. Their product can be "
+                f"at most {limits.SAMPLES:,}. Split the problem."
+            )
         plans = [_plan(*each, jumping, early) for each in zip(experiments, _aligned(repeats), strict=True)]
         self._lengths = np.array([len(plan) for plan, _ in plans])
         self.shape = len(plans), int(self._lengths.max())
-        self.reserve(3 * math.prod(self.shape))
         padded = np.array([plan + [(*plan[-1][:2], False)] * (self.shape[1] - len(plan)) for plan, _ in plans])
         self._times, self.period, self.begins = padded[..., 0], padded[..., 1].astype(int), padded[..., 2] > 0
         self.trial = np.array(trials)
@@ -72,17 +75,14 @@ class Samples:
         self.data: dict[str, np.ndarray] = {}
         self._resting: dict[str, np.ndarray] = {}
 
-    def reserve(self, entries: int) -> None:
-        self._room -= entries
+    def add(self, name: str, values: np.ndarray, resting: np.ndarray | None = None) -> None:
+        """Add data. `resting` is each trial's value while it is equilibrated."""
+        self._room -= values.size
         if self._room < 0:
             raise self._place.error(
                 f"It has {self.shape[0]:,} simulations of up to {self.shape[1]:,} samples. With all observables and "
                 f"conditions, their arrays would have over {limits.ENTRIES:,} entries. Split the problem."
             )
-
-    def add(self, name: str, values: np.ndarray, resting: np.ndarray | None = None) -> None:
-        """Add data. `resting` is each trial's value while it is equilibrated."""
-        self.reserve(values.size)
         self.data[name] = values[:, :1] if (values == values[:, :1]).all() else values
         if resting is not None:
             self._resting[name] = resting

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import csv
+import difflib
 import io
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from ...dsl import limits as network_limits
@@ -17,7 +18,8 @@ from . import limits
 ID = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 NUMBER = re.compile(r"[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|inf(inity)?)", re.ASCII | re.IGNORECASE)
 _EMPTY = {"nan", "NaN", "NAN", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "<NA>"}
-_HEADER_LINES = 20
+_NEVER_LEFT_OUT = ("measurement", "time", "estimate")  # editors drop the empty cells at the end of a row
+_SEPARATORS, _HEADER_LINES = "\t,;", 20
 
 
 class Row(NamedTuple):
@@ -80,13 +82,15 @@ def by_id(rows: list[Row], column: str) -> dict[str, Row]:
     return found
 
 
-def check_columns(rows: list[Row], known: Iterable[str]) -> None:
+def check_columns(rows: list[Row], known: Collection[str]) -> None:
     """A table may have columns of its own, but a misspelt optional column would silently change the problem."""
-    spellings = {_loose(column): column for column in known}
     for row in {row.place.file: row for row in rows}.values():
-        for column in row.columns:
-            if (meant := spellings.get(_loose(column), column)) not in row.columns:
-                raise Place(row.place.file).error(f"It has a column {column!r}. PEtab spells it {meant!r}.")
+        others = {_loose(column): column for column in row.columns if column not in known}
+        for meant in (column for column in known if column not in row.columns):
+            for close in difflib.get_close_matches(_loose(meant), others, 1, 0.92):
+                raise Place(row.place.file).error(
+                    f"It has a column {others[close]!r}, but PEtab spells it {meant!r}. Rename it."
+                )
 
 
 def _loose(column: str) -> str:
@@ -98,6 +102,9 @@ def parse_table(text: str, file: str, key: str, room: int) -> list[Row]:
     if not text.strip():
         return []
     lines = io.StringIO(text, newline=None).readlines()
+    too_many = Place(file).error(f"The tables of a problem can have at most {limits.CELLS:,} cells.")
+    if max(map(text.count, _SEPARATORS)) > room:
+        raise too_many
     first, separator = _header(lines, file, key)
     records = _records(lines[first:], file, first, separator)
     place, header = next(records)
@@ -108,8 +115,10 @@ def parse_table(text: str, file: str, key: str, room: int) -> list[Row]:
     for place, cells in records:
         if any(cells[width:]):
             raise place.error(f"It has more cells than the {width} of the header.{comma_hint(separator.join(cells))}")
+        if any(columns.get(name, 0) >= len(cells) for name in _NEVER_LEFT_OUT):
+            raise place.error(f"It has fewer cells than the {width} of the header. Separate all its cells alike.")
         if (room := room - width) < 0:
-            raise place.error(f"The tables of a problem can have at most {limits.CELLS:,} cells.")
+            raise too_many
         if cells[:width] != header[:width]:  # tables that were joined repeat the header
             rows.append(Row(place, columns, cells[:width] + [""] * (width - len(cells))))
     return rows
@@ -117,7 +126,7 @@ def parse_table(text: str, file: str, key: str, room: int) -> list[Row]:
 
 def _header(lines: list[str], file: str, key: str) -> tuple[int, str]:
     for number, line in enumerate(lines[:_HEADER_LINES]):
-        for separator in "\t,;":
+        for separator in _SEPARATORS:
             if key in (cell.strip().strip('"').strip() for cell in line.split(separator)):
                 return number, separator
     found = next(line for line in lines if line.strip()).strip()
