@@ -35,6 +35,8 @@ def assemble(path: Path, priors: bool) -> PetabProblem:
     observables, measurements = read_measurements(files, names)
 
     changing = changing_constants(names, experiments, given, files.version)
+    conditions: Conditions
+    observations: Observations
     # These run when a formula first reads the id, by which time the samples are laid out.
     for key in {key for experiment in experiments for period in experiment.periods for key in period.changes}:
         given[key] = lambda _, key=key: conditions.value(key)
@@ -51,7 +53,9 @@ def assemble(path: Path, priors: bool) -> PetabProblem:
     observations.declare(list(observables.values()))
     _declare_outputs(names, quantities)
     nominal = {name: parameter.nominal for name, parameter in parameters.items()}
-    params = {name: np.array(nominal.get(name, each.init), float) for name, each in network._parameters.items()}
+    params = {
+        name: np.full(each.shape, nominal.get(name, each.init), float) for name, each in network._parameters.items()
+    }
     places = [
         (observables[each.observable].key, trial, sample)
         for each, trial, sample in zip(measurements, samples.trial.tolist(), samples.sample.tolist(), strict=True)

@@ -110,7 +110,8 @@ def _check_structure(text: str, place: Place) -> None:
         here = place._replace(line=event.start_mark.line + 1)
         if isinstance(event, yaml.AliasEvent):
             raise here.error("YAML's aliases are not supported. Write the value out.")
-        if isinstance(event, yaml.NodeEvent) and open_ and next(open_[-1][0]):
+        is_key = next(open_[-1][0]) if open_ and isinstance(event, yaml.NodeEvent) else False
+        if is_key:
             if (key := getattr(event, "value", None)) in open_[-1][1]:
                 raise here.error(f"It has {values.shown(key)} twice. Put the values in one list.")
             open_[-1][1].add(key)

@@ -140,7 +140,8 @@ def _records(lines: list[str], file: str, skipped: int, separator: str) -> Itera
     reader, line = csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=True), skipped + 1
     try:
         for cells in reader:
-            if any(cells := [cell.strip() for cell in cells]) and not cells[0].startswith("#"):
+            cells = [cell.strip() for cell in cells]
+            if any(cells) and (any(cells[1:]) or not cells[0].startswith("# ")):  # a full row is never a comment
                 yield Place(file, line), cells
             line = skipped + reader.line_num + 1
     except csv.Error as fault:

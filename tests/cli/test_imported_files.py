@@ -46,7 +46,9 @@ def test_many_starts_find_the_regression_of_the_logarithms_and_can_be_added_to(r
     assert "8 starts: 8 converged" in run(TRAIN).out
     estimates = table(OUT / "estimates.tsv").set_index("parameterId")["nominalValue"]
     simulations = table(OUT / "simulations.tsv")["simulation"]
-    for (condition, rows), gel in zip(table("measurements.tsv").groupby("simulationConditionId"), ("gel1", "gel2")):
+    for (condition, rows), gel in zip(
+        table("measurements.tsv").groupby("simulationConditionId"), ("gel1", "gel2"), strict=True
+    ):
         slope, intercept = np.polyfit(rows["time"], np.log(rows["measurement"]), 1)
         np.testing.assert_allclose(estimates[[f"k_{condition}", gel]], [-slope, np.exp(intercept)], 1e-4)
         np.testing.assert_allclose(simulations[rows.index], np.exp(intercept + slope * rows["time"]), 1e-4)

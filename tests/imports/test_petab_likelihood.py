@@ -8,7 +8,6 @@ from sbml_text import compartment, event, initial, parameter, rate, reaction, sb
 from scipy import stats
 
 import dynamold as dm
-from dynamold.imports.petab.reader import read_petab
 
 FIRST = {
     "parameter": """
@@ -99,7 +98,7 @@ def expected(p):
 
 @pytest.fixture(scope="module")
 def first(tmp_path_factory):
-    problem = read_petab(write(tmp_path_factory.mktemp("first"), **FIRST))
+    problem = dm.read_petab(write(tmp_path_factory.mktemp("first"), **FIRST))
     return problem, problem.network.compile(rtol=1e-9)
 
 
@@ -134,7 +133,7 @@ def test_the_simulation_table_keeps_the_rows_of_the_measurements(first, tmp_path
 def test_estimates_are_written_as_a_parameter_table_that_reads_back(first, tmp_path):
     path, estimates = write(tmp_path, **FIRST), first[0].params | {"back": 1 / 3, "sd": np.float32(0.1)}
     first[0].write_estimates(estimates, tmp_path / "parameters.tsv")
-    assert read_petab(path).params == estimates
+    assert dm.read_petab(path).params == estimates
     table = pd.read_csv(tmp_path / "parameters.tsv", sep="\t", index_col="parameterId")
     assert table.loc["back"].tolist() == ["'=1+1", "log10", 0.01, 10, pytest.approx(1 / 3), 1]
     with pytest.raises(dm.DataError, match="one number for 'k_fast'"):
@@ -182,7 +181,7 @@ def test_periods_change_the_state_and_the_constants_before_the_models_events(tmp
         measurement="observableId | experimentId | time | measurement\n"
         + "\n".join(f"y{x}|{e}|{t}|1" for e in times for t in times[e] for x in names),
     )
-    problem = read_petab(path)
+    problem = dm.read_petab(path)
     assert list(problem.params) == ["rate"]
     problem.write_simulations(problem.network.compile().simulate(problem.params, problem.trials), tmp_path / "out.tsv")
     fall = np.exp(-0.5)
@@ -214,7 +213,7 @@ def test_version_1_recomputes_parameters_after_equilibration_but_keeps_species(t
         observable="observableId | observableFormula | noiseFormula\nseen | x | 1",
         measurement="observableId|preequilibrationConditionId|simulationConditionId|time|measurement\nseen|low|high|inf|1",
     )
-    problem = read_petab(path)
+    problem = dm.read_petab(path)
     np.testing.assert_allclose(
         problem.network.compile().simulate({"cell": 1}, problem.trials)["seen"][0], [[5], [7]], 1e-5
     )
@@ -229,7 +228,7 @@ def test_only_some_experiments_are_equilibrated_where_no_condition_sets_anything
         experiment="experimentId | time | conditionId\nrested | -inf |",
         measurement="observableId | experimentId | time | measurement\nseen | rested | 0 | 1\nseen | | 0 | 1",
     )
-    problem = read_petab(path)
+    problem = dm.read_petab(path)
     run = problem.network.compile().simulate(problem.params, problem.trials)
     np.testing.assert_allclose(run["seen"].ravel(), [1.5 * 0.4 / 1.1, 1], 1e-5)
 
@@ -245,6 +244,6 @@ def test_each_of_many_overrides_reaches_its_own_measurement(tmp_path):
         measurement="observableId | simulationConditionId | time | measurement | observableParameters\n"
         + "\n".join(f"seen|slow|0|0|gel{n}" for n in gels),
     )
-    problem = read_petab(path)
+    problem = dm.read_petab(path)
     _, gradient = problem.network.compile().loss_and_grad(problem.params, problem.trials)
     np.testing.assert_allclose(list(gradient.values()), np.arange(150), 1e-12)

@@ -13,7 +13,6 @@ import dynamold as dm
 from dynamold.dsl.records import to_record
 from dynamold.dsl.symbols import Named, ParameterSymbol
 from dynamold.imports.petab import limits
-from dynamold.imports.petab.reader import read_petab
 from dynamold.runtime.storage.archive import same
 
 PARAMETERS = "parameterId|parameterScale|lowerBound|upperBound|nominalValue|estimate"
@@ -24,7 +23,7 @@ STARTS = f"{PARAMETERS}|initializationPriorType|initializationPriorParameters"
 
 @pytest.fixture
 def read(tmp_path):
-    return lambda *given, priors=True, **tables: read_petab(write(tmp_path, *given, **tables), priors)
+    return lambda *given, priors=True, **tables: dm.read_petab(write(tmp_path, *given, **tables), priors)
 
 
 def observed(formula):
@@ -163,6 +162,7 @@ def test_a_table_may_be_saved_in_other_ways(read, saved):
         (1, {"measurement": "a|b\n1|2"}, "measurements.tsv: It has no column 'observableId'"),
         (1, {"measurement": b"PK\x03\x04\0\0"}, "not plain text"),
         (1, {"measurement": f"{MEASUREMENTS}\nsen|slow|1|1"}, "has no 'sen'. Did you mean 'seen'"),
+        (1, {"measurement": f"{MEASUREMENTS}\n#REF!|slow|1|1\nseen|slow|1|1"}, "has no '#REF!'"),
         (1, {"measurement": f"{MEASUREMENTS}\nseen|slwo|1|1"}, "condition table has no 'slwo'"),
         (1, {"measurement": f"{MEASUREMENTS}\nseen|slow|1|0,5"}, "line 2: .*'0,5'.*decimal point"),
         (1, {"measurement": f"{MEASUREMENTS}\nseen|slow|1|1|2"}, "line 2: It has more cells"),
@@ -242,4 +242,4 @@ def test_only_a_problems_yaml_file_is_read(tmp_path):
         (3, "The path is 3"),
     ]:
         with pytest.raises(dm.DataError, match=message):
-            read_petab(path)
+            dm.read_petab(path)
