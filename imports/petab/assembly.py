@@ -13,8 +13,7 @@ from ..sbml.extraction import read_model
 from ..sbml.network import declare_equations
 from ..sbml.quantities import Quantities
 from .choices import Choices
-from .conditions import Conditions
-from .dependence import changing_constants
+from .conditions import Conditions, changing_constants
 from .experiments import read_experiments
 from .files import read_files
 from .measurements import read_measurements
