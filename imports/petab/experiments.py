@@ -38,7 +38,11 @@ def read_experiments(files: Files, names: Names, tabled: Container[str]) -> tupl
     conditions = _conditions(files, names, tabled)
     keys = [(row.text(_PRE), row.required(_SIM)) if first else ("", _experiment(row)) for row in measurements]
     rows = dict(zip(reversed(keys), reversed(measurements), strict=True))
-    numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
+    ends: dict[tuple[str, str], float] = {}
+    for key, row in zip(keys, measurements, strict=True):
+        ends[key] = max(ends.get(key, -math.inf), row.number("time"))
+    # Neighbouring trials share SIMD lanes, and so take as long as the longest of them.
+    numbers = {key: number for number, key in enumerate(sorted(ends, key=ends.__getitem__))}
     count, targets = len(files.tables["experiment"]) + len(numbers), len(set().union(*conditions.values()))
     if count * targets > limits.CHANGES:
         raise files.place.error(

@@ -53,7 +53,7 @@ def test_many_starts_find_the_regression_of_the_logarithms_and_can_be_added_to(r
         np.testing.assert_allclose(estimates[[f"k_{condition}", gel]], [-slope, np.exp(intercept)], 1e-4)
         np.testing.assert_allclose(simulations[rows.index], np.exp(intercept + slope * rows["time"]), 1e-4)
     fit, starts = dm.load(OUT / "fit.dynamold"), pd.read_csv(OUT / "starts/results.csv")
-    assert (fit.losses[-1], fit.trials.labels) == (pytest.approx(starts["loss"].min()), ("control", "drug"))
+    assert (fit.losses[-1], fit.trials.labels) == (pytest.approx(starts["loss"].min()), ("drug", "control"))
 
     assert "--resume" in run(TRAIN, 1).err
     written = (first := OUT / "starts" / starts["file"][0]).stat().st_mtime_ns

@@ -112,8 +112,8 @@ def test_the_loss_and_its_gradient_are_those_of_the_closed_form(first):
         assert slope == pytest.approx((down - up) / 2e-6, 1e-5), name
 
 
-def test_each_pair_of_conditions_is_a_trial(first):
-    assert first[0].trials.labels == ("plain", "fast", "fast after slow", "plain after fast", "slow")
+def test_each_pair_of_conditions_is_a_trial_and_the_shortest_comes_first(first):
+    assert first[0].trials.labels == ("plain after fast", "slow", "fast", "plain", "fast after slow")
     assert repr(first[0]) == "<PEtab problem 'model': 13 measurement(s) in 5 trial(s), 6 parameter(s) to estimate>"
 
 

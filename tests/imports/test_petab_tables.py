@@ -107,9 +107,9 @@ def test_numbers_in_conditions_and_overrides_are_data_so_the_network_does_not_gr
 
     few, many = problem(2), problem(200)
     assert same(to_record(few.network), to_record(many.network))
-    np.testing.assert_array_equal(many.trials.data["k"][:, 0, 0], np.arange(200))
+    np.testing.assert_array_equal(many.trials.data["k"][:, 0, 0], [*range(0, 200, 2), *range(1, 200, 2)])
     np.testing.assert_array_equal(many.trials.times, [0, 1, 2])
-    np.testing.assert_array_equal(many.trials.lengths[:2], [2, 3])
+    np.testing.assert_array_equal(many.trials.lengths[[0, -1]], [2, 3])
 
 
 def test_long_ids_and_ids_that_the_model_has_too_work(read):
