@@ -25,11 +25,12 @@ _PUBLIC: dict[str, tuple[str, str | None]] = {
             "dsl.expressions": "at_trigger delay expm1 frozen grad log1p named over_time unit",
             "dsl.exceptions": "AccuracyWarning BuildError DataError DeclarationError DivergenceError DynamoldError "
             "DynamoldWarning UnsettledError",
-            "dsl.measurements.distributions": "Categorical Laplace LogNormal LogUniform NegativeBinomial Normal "
-            "Poisson Uniform",
+            "dsl.measurements.distributions": "Categorical Cauchy Gamma Laplace LogLaplace LogNormal LogUniform "
+            "NegativeBinomial Normal Poisson Rayleigh Uniform",
             "dsl.symbols": "exprel identity logistic relu softplus t",
             "imports.petab.reader": "read_petab",
             "imports.sbml.reader": "read_sbml",
+            "runtime.inference.sampling": "sample",
             "runtime.interop.export": "export",
             "runtime.interop.frameworks": "as_jax as_torch",
             "runtime.training.fit": "Fit load",
@@ -72,12 +73,16 @@ if _typing.TYPE_CHECKING:
     from .dsl.library import error_measures as _error_measures
     from .dsl.library import ties as ties
     from .dsl.measurements.distributions import Categorical as Categorical
+    from .dsl.measurements.distributions import Cauchy as Cauchy
+    from .dsl.measurements.distributions import Gamma as Gamma
     from .dsl.measurements.distributions import Laplace as Laplace
+    from .dsl.measurements.distributions import LogLaplace as LogLaplace
     from .dsl.measurements.distributions import LogNormal as LogNormal
     from .dsl.measurements.distributions import LogUniform as LogUniform
     from .dsl.measurements.distributions import NegativeBinomial as NegativeBinomial
     from .dsl.measurements.distributions import Normal as Normal
     from .dsl.measurements.distributions import Poisson as Poisson
+    from .dsl.measurements.distributions import Rayleigh as Rayleigh
     from .dsl.measurements.distributions import Uniform as Uniform
     from .dsl.symbols import exprel as exprel
     from .dsl.symbols import identity as identity
@@ -93,6 +98,7 @@ if _typing.TYPE_CHECKING:
     from .runtime.data.trials import End as End
     from .runtime.data.trials import Trials as Trials
     from .runtime.execution.runs import Run as Run
+    from .runtime.inference.sampling import sample as sample
     from .runtime.interop.export import export as export
     from .runtime.interop.frameworks import as_jax as as_jax
     from .runtime.interop.frameworks import as_torch as as_torch

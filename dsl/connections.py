@@ -147,7 +147,14 @@ class Connection(Part):
         self._term = self._network._checked(expr, f"The term of {self.name!r}", self)
 
     def parameter(
-        self, name: str, init: Any, trainable: bool = True, bounds: Any = None, *, scale: str = "linear"
+        self,
+        name: str,
+        init: Any,
+        trainable: bool = True,
+        bounds: Any = None,
+        *,
+        scale: str = "linear",
+        prior: Any = None,
     ) -> sp.Expr:
         """Declare a parameter with one value per connection. It has the shape and the mask of the weights.
 
@@ -158,6 +165,7 @@ class Connection(Part):
             trainable: Whether training updates the parameter.
             bounds: `(lower, upper)`, enforced after every update. Each is a number, an array, or None for no bound.
             scale: "linear", or "log" to keep the parameter positive and optimise its logarithm.
+            prior: A distribution for each value, as in `net.parameter`.
 
         Returns:
             The parameter's symbol, for use in expressions.
@@ -167,7 +175,7 @@ class Connection(Part):
                 `bounds` or `scale`.
         """
         structure = self._structure
-        settings = {"owner": self.name, "mask": structure.mask, "scale": scale}
+        settings = {"owner": self.name, "mask": structure.mask, "scale": scale, "prior": prior}
         return self._network._add_parameter(name, structure.value_shape, init, trainable, bounds, **settings)
 
     def state(self, name: str) -> Variable:
@@ -222,6 +230,7 @@ class SynapticState(Variable):
         *,
         by: str | None = None,
         scale: str = "linear",
+        prior: Any = None,
     ) -> sp.Expr:
         """Declare a parameter with one value per connection, as `c.parameter` does.
 
@@ -232,6 +241,7 @@ class SynapticState(Variable):
             bounds: `(lower, upper)`, enforced after every update. Each is a number, an array, or None for no bound.
             by: Must be None, because parameters on connections cannot vary by subject or trial.
             scale: "linear", or "log" to keep the parameter positive and optimise its logarithm.
+            prior: A distribution for each value, as in `net.parameter`.
 
         Returns:
             The parameter's symbol, for use in expressions.
@@ -243,7 +253,7 @@ class SynapticState(Variable):
             raise DeclarationError(
                 f"{self.name!r} is a state on connections, whose parameters have no by=. Use net.parameter."
             )
-        return self._connection.parameter(name, init, trainable, bounds, scale=scale)
+        return self._connection.parameter(name, init, trainable, bounds, scale=scale, prior=prior)
 
     def data(self, name: str) -> sp.Expr:
         """Not available on connections. Read the data of one end instead, with `c.pre.of(g.data(name))`.

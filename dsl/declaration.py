@@ -20,6 +20,7 @@ from .groups import Group, Inputs, Layer, Part, Receiver, Units, Variable
 from .measurements.distributions import Distribution, Normal
 from .measurements.observations import Observation
 from .measurements.outputs import Output
+from .measurements.priors import check_prior
 from .parameters import Parameter
 from .symbols import DataSymbol, ParameterSymbol, identity, logistic
 from .weights.options import own_weights, shared_weights
@@ -128,12 +129,14 @@ class Declaration(Part):
         - "length": the mean, weighted by the distance that the state travels.
         - "frozen-length": the same, with no gradient through those distances.
         - "final": the error at the last sample.
-        - "sum": the sum over all samples and trials, as a likelihood needs. It is the default with observations.
+        - "sum": the sum over all samples and trials, as a likelihood needs. It is the default with observations
+          or priors.
 
         Raises:
             DeclarationError: If any other value is assigned.
         """
-        return self._integrate or ("sum" if self._observations else "mean")
+        density = self._observations or any(parameter.prior for parameter in self._parameters.values())
+        return self._integrate or ("sum" if density else "mean")
 
     @integrate.setter
     def integrate(self, how: str) -> None:
@@ -235,6 +238,7 @@ class Declaration(Part):
         *,
         by: str | None = None,
         scale: str = "linear",
+        prior: Distribution | None = None,
     ) -> sp.Expr:
         """Declare a scalar parameter.
 
@@ -247,6 +251,8 @@ class Declaration(Part):
             by: A grouping of the trials, such as "subject" or "trial". The parameter then has one value for each
                 subject or trial, along the first axis of its entry in `params`.
             scale: "linear", or "log" to keep the parameter positive and optimise its logarithm.
+            prior: A distribution over the parameter's own units, cut off at its bounds. Its arguments may read other
+                parameters. With `by`, trained arguments make the parameter a random effect.
 
         Returns:
             The parameter's symbol, for use in expressions.
@@ -255,7 +261,7 @@ class Declaration(Part):
             DeclarationError: If the name is invalid or taken, `init` is not a scalar or a distribution, or `init`
                 conflicts with `bounds` or `scale`.
         """
-        return self._add_parameter(name, (), init, trainable, bounds, by=by, scale=scale)
+        return self._add_parameter(name, (), init, trainable, bounds, by=by, scale=scale, prior=prior)
 
     def output(self, name: str, expr: Any) -> sp.Expr:
         """Declare a quantity that runs record at each sample, as `run[name]`.
@@ -381,6 +387,7 @@ class Declaration(Part):
         tie: Any = None,
         weights: Connection | Transpose | None = None,
         delay: Any = None,
+        prior: Distribution | None = None,
     ) -> Connection:
         """Declare weights from `source` to `target`, of shape `(target, source)`.
 
@@ -405,6 +412,7 @@ class Declaration(Part):
                 combined with any of the options above.
             delay: A conduction delay, by which `c.pre` lags the source. It is a number, an expression of scalar
                 parameters, or an array in the shape of the weights.
+            prior: A distribution for each independent weight, whose arguments may read scalar parameters.
 
         Returns:
             The new connection. Assign to its `term` to change what it adds to the target's net input.
@@ -433,7 +441,8 @@ class Declaration(Part):
             )
         shape = tuple(end.size for end in ends)
         if weights is None:
-            structure = own_weights(name, shape, mask, symmetric, sign, rank, tie, trainable, init)
+            structure = own_weights(name, shape, mask, symmetric, sign, rank, tie, trainable, init, prior)
+            check_prior(structure.weights[0], self._parameters)
         else:
             other = weights.connection if isinstance(weights, Transpose) else weights
             if not isinstance(other, Connection) or other._network is not self:
@@ -442,7 +451,7 @@ class Declaration(Part):
                     "For initial values, use init=."
                 )
             if (
-                any(x is not None for x in (mask, sign, rank, tie, init))
+                any(x is not None for x in (mask, sign, rank, tie, init, prior))
                 or symmetric is not False
                 or trainable is not True
             ):
@@ -539,8 +548,9 @@ class Declaration(Part):
 
     def _add_parameter(self, name: str, shape: tuple[int, ...], *settings: Any, **structure: Any) -> sp.Expr:
         name = self._fresh_name(name, "a parameter")
-        self._parameters[name] = parameters.declare(name, shape, *settings, **structure)
-        self._order.append(self._parameters[name])
+        check_prior(parameter := parameters.declare(name, shape, *settings, **structure), self._parameters)
+        self._parameters[name] = parameter
+        self._order.append(parameter)
         return ParameterSymbol(name)
 
     def _add_data(self, name: str, group: Group) -> sp.Expr:

@@ -32,6 +32,10 @@ def warn_of_unused(network: Description) -> None:
         by_length = network.integrate in ("length", "frozen-length")
         scored = _reached([network.error, *(variable.d for variable in network.variables if by_length)], sources)
 
+    # What a prior reads reaches the loss.
+    scored = scored | _reached(
+        (x for own in network.parameters.values() if own.prior for x in own.prior._arguments), {}
+    )
     trained = (name for name, each in network.parameters.items() if each.trainable and not _is_default_bias(each))
     if idle := [name for name in trained if ParameterSymbol(name) not in scored]:
         where = "in the equations" if network.error is None else "that the error reads"

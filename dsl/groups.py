@@ -140,6 +140,7 @@ class Group(Part):
         *,
         by: str | None = None,
         scale: str = "linear",
+        prior: Any = None,
     ) -> sp.Expr:
         """Declare a parameter with one value per unit.
 
@@ -153,6 +154,7 @@ class Group(Part):
             by: A grouping of the trials, such as "subject" or "trial". The parameter then has one row of values for
                 each subject or trial.
             scale: "linear", or "log" to keep the parameter positive and optimise its logarithm.
+            prior: A distribution for each value, as in `net.parameter`.
 
         Returns:
             The parameter's symbol, for use in expressions.
@@ -162,7 +164,7 @@ class Group(Part):
                 `bounds` or `scale`.
         """
         return self._network._add_parameter(
-            name, (self.size,), init, trainable, bounds, owner=self.name, by=by, scale=scale
+            name, (self.size,), init, trainable, bounds, owner=self.name, by=by, scale=scale, prior=prior
         )
 
     def data(self, name: str) -> sp.Expr:

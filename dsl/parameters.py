@@ -10,7 +10,7 @@ import numpy as np
 
 from . import values
 from .exceptions import DeclarationError
-from .measurements.distributions import Categorical, Distribution, Uniform, distribution
+from .measurements.distributions import CONTINUOUS, Categorical, Distribution, Uniform, distribution
 from .weights.balance import Balance
 
 Init = Distribution | np.ndarray
@@ -40,6 +40,7 @@ class Parameter:
     mirror: np.ndarray | None = None  # for symmetric sparse weights, the index of each entry's transpose
     by: str | None = None
     scale: str = "linear"  # with "log", optimisers step in the logarithm
+    prior: Distribution | None = None
 
     def transposed(self, value: np.ndarray) -> np.ndarray:
         return value.T if self.mirror is None or not value.ndim else value[self.mirror]
@@ -50,9 +51,13 @@ class Parameter:
 
     def range(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the lowest and highest values that training may give each entry."""
+        lower, upper = self.bounds or (np.array(-np.inf), np.array(np.inf))
         if self.sign is not None:
-            return np.where(self.sign > 0, 0.0, -np.inf), np.where(self.sign < 0, 0.0, np.inf)
-        return self.bounds or (np.array(-np.inf), np.array(np.inf))
+            lower, upper = np.where(self.sign > 0, 0.0, -np.inf), np.where(self.sign < 0, 0.0, np.inf)
+        if self.prior is None:
+            return lower, upper
+        least, most = self.prior._reach()
+        return np.asarray(np.maximum(lower, least)), np.asarray(np.minimum(upper, most))
 
     def positive(self) -> bool:
         """Return whether every entry starts above 0, or is bounded below by 0."""
@@ -101,6 +106,11 @@ def declare(
     init = _drawable(init, what) if isinstance(init, Distribution) else shaped(init, shape, what)
     if structure.get("by") is not None:
         values.identifier(structure["by"], f"the rows of {name!r} (by=)")
+    if not isinstance(prior := structure.get("prior"), (*CONTINUOUS, type(None))):
+        raise DeclarationError(
+            f"The prior of {name!r} is {values.shown(prior)}. Use a distribution of real numbers: "
+            f"{', '.join(f'dm.{kind.__name__}' for kind in CONTINUOUS)}."
+        )
     trainable = values.flag(trainable, f"trainable= of {name!r}", DeclarationError)
     parameter = Parameter(name, shape, init, trainable, _bounds(bounds, shape, name), **structure)
     if isinstance(init, np.ndarray):
@@ -108,7 +118,8 @@ def declare(
         lower, upper = parameter.range()
         if not np.isfinite(init).all() or (((init < lower) | (init > upper)) & used).any():
             raise DeclarationError(
-                f"{what} is infinite, or violates its bounds or sign. Use finite values that satisfy them."
+                f"{what} is infinite, or violates its bounds or sign{' or the range of its prior' * bool(prior)}. "
+                "Use finite values that satisfy them."
             )
         if parameter.symmetric and ((init != parameter.transposed(init)) & used).any():
             raise DeclarationError(f"{what} is not symmetric. Use (w + w.T) / 2, or drop symmetric=True.")

@@ -153,9 +153,12 @@ def _part(network: Declaration, part: Any, tree: Callable[[Any], Any]) -> Record
         bounds = part.bounds and list(part.bounds)
         settings = {"init": _init(part.init), "trainable": part.trainable, "bounds": bounds}
         settings |= _used(by=part.by, scale=None if part.scale == "linear" else part.scale)
+        settings |= _used(prior=_distribution(part.prior, tree))
         return {"kind": "parameter", "name": part.name, "owner": part.owner, **settings}
     if isinstance(part, Connection):
-        return _connection(part) | _used(delay=tree(part._lag) if isinstance(part._lag, sp.Expr) else part._lag)
+        prior = next((_distribution(weights.prior, tree) for weights in part._structure.weights), None)
+        delay = tree(part._lag) if isinstance(part._lag, sp.Expr) else part._lag
+        return _connection(part) | _used(delay=delay, prior=prior)
     if isinstance(part, Event):
         reset = {name: tree(value) for name, value in part.reset.items()}
         return {
@@ -166,11 +169,8 @@ def _part(network: Declaration, part: Any, tree: Callable[[Any], Any]) -> Record
             "surrogate": part.surrogate,
         } | _used(schedule=part._schedule and _schedule(part._schedule._asdict(), tree))
     if isinstance(part, Observation):
-        arguments = list(map(tree, part._distribution._arguments))
-        given = (
-            {"mean": arguments[0]} if part._std else {"distribution": [type(part._distribution).__name__, *arguments]}
-        )
-        return {"kind": "observation", "name": part.name, **given}
+        own = _distribution(part._distribution, tree)
+        return {"kind": "observation", "name": part.name} | ({"mean": own[1]} if part._std else {"distribution": own})
     if isinstance(part, Output):
         return {"kind": "output", "name": part.name, "expr": tree(part.expr)}
     if not isinstance(part, Group):
@@ -185,6 +185,10 @@ def _part(network: Declaration, part: Any, tree: Callable[[Any], Any]) -> Record
     if isinstance(part, Units):
         return {"kind": "units", **record, "decay": tree(part.decay)}
     return {"kind": "layer", **record}
+
+
+def _distribution(given: Distribution | None, tree: Callable[[Any], Any]) -> Any:
+    return given and [type(given).__name__, *map(tree, given._arguments)]
 
 
 def _schedule(fields: Record, convert: Callable[[Any], Any]) -> Record:
@@ -233,6 +237,9 @@ def _declare(
     network: Declaration, read: _Reader, /, kind: str, name: str, owner: str | None = None, **settings: Any
 ) -> None:
     host: Any = network if owner is None else network._groups.get(owner) or network._connections[owner]
+    for role in settings.keys() & {"prior", "distribution"}:
+        family, *arguments = settings[role]
+        settings[role] = distribution(family, *map(read, arguments))
     if kind == "connection":
         if isinstance(settings.get("delay"), list):
             settings["delay"] = read(settings["delay"])
@@ -244,8 +251,7 @@ def _declare(
     elif kind == "observation" and "mean" in settings:
         network.observe(name, read(settings["mean"]))
     elif kind == "observation":
-        family, *arguments = settings["distribution"]
-        network.observe(name, distribution(family, *map(read, arguments)))
+        network.observe(name, settings["distribution"])
     elif kind == "output":
         network.output(name, read(settings["expr"]))
     elif kind in ("parameter", "data", "state", "inputs", "units", "layer"):

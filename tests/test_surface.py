@@ -7,7 +7,7 @@ import dynamold as dm
 NAMES = """
     Adam BuildError Cosine DataError DeclarationError DeltaBarDelta Derivatives DivergenceError DynamoldError End
     AccuracyWarning LBFGS LevenbergMarquardt LogUniform Categorical Laplace LogNormal NegativeBinomial Poisson
-    DynamoldWarning expm1 exprel log1p
+    Cauchy Gamma LogLaplace Rayleigh sample DynamoldWarning expm1 exprel log1p
     Exponential Fit Model Network Normal Run SGD Steps Sweep Trials Uniform UnsettledError analysis clusters elman
     delay errors export frozen grad identity jordan load logistic named
     over_time relu sequence_trials softplus sum sweep t train
@@ -36,7 +36,7 @@ def test_results_show_their_documented_names_alone(xor_model, xor_trials):
                      "read replace"),
         (run, "t a d out final lengths ended steps events labels seed outputs to_frame to_csv"),
         (sweep.fit(0), "model params losses epochs status met improving validation failure seed optimizer trials "
-                       "labels save to_frame to_csv step_error"),
+                       "labels save to_frame to_csv step_error new_subjects replicate"),
         (sweep, "table fit reused to_csv"),
         (dm.SGD(), "rate momentum clip schedule"),
         (dm.Adam(), "rate beta1 beta2 epsilon clip schedule"),

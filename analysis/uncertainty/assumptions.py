@@ -18,7 +18,10 @@ def failed_assumptions(at: Optimum) -> Iterator[str]:
     fit, network, trials, gradient = at.fit, at.network, at.trials, at.gradient
     step = at.searched.root @ (gradient @ at.searched.root)
     # With exact data the standard errors are only rounding, so the step must also exceed rounding.
-    far = step @ gradient > _CONVERGED**2 * at.variance and abs(step).max() > np.finfo(fit.model.dtype).eps ** 0.5
+    far = (
+        step @ gradient > _CONVERGED**2 * at.variance
+        and abs(step).max(initial=0) > np.finfo(fit.model.dtype).eps ** 0.5
+    )
     off_minimum = (fit.status != "converged") if at.problem.segments else (far or at.inverse.saddle)
     best = fit.epochs if fit._chosen_epoch is None else fit._chosen_epoch
     if off_minimum and best < fit.epochs and fit.status != "met":

@@ -50,7 +50,11 @@ def band(at: Optimum, name: str, trials: Trials, level: float, prediction: bool)
     reach = np.empty(centre.shape)
     for trial, own in enumerate(entries):
         by_step = slopes[trial, : centre.shape[1]][..., own >= 0] * at.units[own[own >= 0]]
-        reach[trial] = critical * at.deviation(by_step, own[own >= 0])
+        if at.subjects:
+            by_steps = by_step @ np.eye(len(at.entries))[own[own >= 0]]
+            reach[trial] = critical * at.subjects.deviation(by_steps, slopes[trial, : centre.shape[1]], places[trial])
+        else:
+            reach[trial] = critical * at.deviation(by_step, own[own >= 0])
     if noise is None:
         return Band(run.t, centre, centre - reach, centre + reach)
     given, normal = _arguments(fit, trials, name, noise, centre), critical * math.sqrt(at.variance)
@@ -107,6 +111,14 @@ def _predicted(
     first, last = given[0], given[-1]
     if isinstance(own, family.Laplace):
         low, high = (centre + sign * last * math.log(1 - level) for sign in (1, -1))
+    elif isinstance(own, family.LogLaplace):
+        low, high = (centre * (1 - level) ** (sign * last) for sign in (1, -1))
+    elif isinstance(own, family.Cauchy):
+        low, high = stats.cauchy.interval(level, first, last)
+    elif isinstance(own, family.Gamma):
+        low, high = stats.gamma.interval(level, first, scale=1 / last)
+    elif isinstance(own, family.Rayleigh):
+        low, high = stats.rayleigh.interval(level, scale=first)
     elif isinstance(own, family.Uniform):
         low, high = stats.uniform.interval(level, first, last - first)
     elif isinstance(own, family.LogUniform):

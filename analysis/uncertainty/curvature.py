@@ -16,6 +16,7 @@ from ...runtime.fitting.problem import Problem, Slopes
 # counts as flat. The first is for JᵀJ, and the second for a Hessian from finite differences.
 _FLAT_PRODUCT = {"float64": 1e-11, "float32": 1e-9}
 _FLAT_DIFFERENCES = {"float64": 1e-6, "float32": 1e-3}
+_FLAT_MARGINAL = 1e-4
 _DIFFERENCE = {"float64": 3e-3, "float32": 1e-1}  # the finite-difference step, in standard errors
 _FLAT_SLOPES = 1e-21  # the same limit for |J v|², from J itself in float64
 _STEADY = 0.1  # the fraction by which a more accurate solver may change J v, if that is not solver error
@@ -47,7 +48,7 @@ class Inverse:
 
 def resolved(problem: Problem, point: np.ndarray, inverse: Inverse) -> Inverse:
     """Look again at the flat directions, through J itself. JᵀJ loses half the digits, so some may be only shallow."""
-    if problem.segments or problem.model.dtype != "float64" or not inverse.flat.size:
+    if problem.segments or problem.priors.terms or problem.model.dtype != "float64" or not inverse.flat.size:
         return inverse
     directions = inverse.scale[:, None] * inverse.flat
     pull = np.zeros(directions.shape)
@@ -101,6 +102,14 @@ def of_likelihood(problem: Problem, point: np.ndarray, inside: np.ndarray) -> In
     with np.errstate(divide="ignore"):
         hessian = _differences(problem, point, np.minimum(_DIFFERENCE[dtype] / np.sqrt(abs(rough)), size / 100))
     return _inverse(hessian, inside, _FLAT_DIFFERENCES[dtype])
+
+
+def of_population(problem: Problem, point: np.ndarray, slopes: Slopes, inside: np.ndarray) -> Inverse:
+    """Invert the Hessian of a marginal likelihood. Its gradient is itself differenced, so these steps are wider."""
+    size = np.maximum(abs(point[problem.places] / problem.units(point)), 1)
+    with np.errstate(divide="ignore"):
+        widths = np.minimum(0.03 / np.sqrt(slopes.curvature.diagonal()), size / 30)
+    return _inverse(_differences(problem, point, widths) if len(size) else np.eye(0), inside, _FLAT_MARGINAL)
 
 
 def _differences(problem: Problem, point: np.ndarray, widths: np.ndarray) -> np.ndarray:

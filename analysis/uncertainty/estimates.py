@@ -19,7 +19,7 @@ from ...runtime.training.fit import Fit
 from ...runtime.training.optimizers import LBFGS, LevenbergMarquardt
 from .assumptions import failed_assumptions
 from .bands import Band, band
-from .expressions import delta_interval
+from .expressions import around, delta_interval
 from .optimum import Optimum
 from .profiles import Profile, Profiler
 
@@ -33,10 +33,10 @@ def uncertainty(
     """Estimate the uncertainty of the parameters that a fit trained.
 
     For a sum of squares, the covariance is s² (JᵀJ)⁻¹, with the noise variance s² estimated from the residuals. For
-    observations it is the inverse of the expected information, and for another likelihood the inverse Hessian. If 50
-    or more residuals are significantly autocorrelated, a sandwich estimate widens it. Each assumption that fails, such
-    as convergence, gives a `DynamoldWarning`.
-    docs/guides/fitting.md has an example.
+    observations it is the inverse of the expected information, and for another likelihood the inverse Hessian. With
+    random effects it is the inverse Hessian of the marginal likelihood. Priors add their curvature. If 50 or more
+    residuals are significantly autocorrelated, a sandwich estimate widens it. Each assumption that fails, such as
+    convergence, gives a `DynamoldWarning`. docs/guides/fitting.md has an example.
 
     Args:
         fit: A `Fit` that trained at most 2,000 values, with any optimiser.
@@ -67,9 +67,11 @@ class Uncertainty:
 
     Attributes:
         errors: The standard errors by parameter name, each in the parameter's shape and units. An error is infinite if
-            the data do not determine the value, and NaN if the estimate is on a bound.
+            the data do not determine the value, and NaN if the estimate is on a bound. Those of random effects are
+            here too, but not in the table.
         unidentifiable: The names of the parameters with a value that the data do not determine, or whose logarithm has
             a standard error above log 100.
+        shrinkage: For each random effect, 1 less the standard deviation of the subjects' modes over the population's.
         notes: A message for each assumption that fails.
         variance: The estimate s² of the variance of a weighted residual. It is 1 for a likelihood. If all observations
             have the default noise, it is n / (n − p), the factor by which that noise's square is too small.
@@ -88,6 +90,8 @@ class Uncertainty:
         self.variance, self.degrees_of_freedom, self.autocorrelation = at.variance, at.freedom, at.autocorrelation
         names = dict.fromkeys(entry.parameter for entry in at.entries.values())
         self.errors: Params = {name: at.shaped(name, at.errors) for name in names}
+        self.errors |= at.subjects.errors if at.subjects else {}
+        self.shrinkage: Params = at.subjects.shrinkage if at.subjects else {}
         self.unidentifiable = tuple(dict.fromkeys(at.entries[row].parameter for row in at.named(at.unidentified)))
         self.notes = tuple(failed_assumptions(at))
 
@@ -125,6 +129,7 @@ class Uncertainty:
 
         For an expression the interval is by the delta method, on the logarithm if it is a product of powers of
         parameters with `scale="log"`. For the default noise of an observation, it is the χ² interval of least squares.
+        For a random effect, it is from the standard errors.
 
         Args:
             name: A parameter or its name, the name of one row of the table, such as "w[0,1]", or an expression of
@@ -144,6 +149,9 @@ class Uncertainty:
             name = name.name
         if isinstance(name, sp.Expr):
             return delta_interval(self._at, name, level)
+        if self._at.subjects and isinstance(name, str) and name in self.shrinkage:
+            logarithmic = self._at.subjects.logarithmic[name]
+            return around(self._at.fit.params[name], self._at.critical(level) * self.errors[name], logarithmic)
         if values.one_of(name, self._at.entries | self.errors, "The name") in self._at.entries:
             return self._at.noise_interval(name, level) or self._profile(name, level, 2).interval
         ends = np.zeros((2, len(self._at.entries)))
@@ -214,12 +222,15 @@ class Uncertainty:
 
     def __repr__(self) -> str:
         table = self.to_frame().rename(columns={"remark": ""}).to_string(float_format="{:.5g}".format)
+        priors = " and the priors" * bool(self._at.problem.priors.terms)
         basis = (
-            "the likelihood"
+            f"the {'marginal ' * bool(self.shrinkage)}likelihood{priors}"
             if math.isinf(self.degrees_of_freedom)
             else f"least squares, with {self.degrees_of_freedom} degrees of freedom"
         )
-        lines = [f"Standard errors from {basis}", *map(str.rstrip, table.splitlines())]
+        lines = [f"Standard errors from {basis}", *map(str.rstrip, table.splitlines() * bool(self._at.entries))]
+        if shown := [f"{name} {x:.0%}" for name, own in self.shrinkage.items() for x in own.flat if np.isfinite(x)]:
+            lines.append(f"Shrinkage: {', '.join(shown)}")
         if self.autocorrelation is not None:
             lines.append(
                 f"The residuals are autocorrelated ({self.autocorrelation:.2f} between neighbours), so a sandwich "

@@ -11,12 +11,15 @@ import sympy as sp
 from ...dsl import values
 from ...dsl.description import Description
 from ...dsl.exceptions import DataError
-from ...dsl.symbols import Named, ParameterSymbol
+from ...dsl.measurements.priors import plain
+from ...dsl.symbols import ParameterSymbol
 from .optimum import Optimum
 
 
 def delta_interval(at: Optimum, expr: sp.Expr, level: float) -> tuple[Any, Any]:
     critical, (centre, partials) = at.critical(level), _linearised(expr, at.fit.params)
+    if effects := [name for name in partials if at.subjects and name in at.subjects.errors]:
+        raise DataError(f"The expression reads the random effect {effects[0]!r}. Make it an output, and use .band.")
     slopes = np.zeros((centre.size, len(at.entries) + 1))  # the last column takes what was not trained
     for name, partial in partials.items():
         slopes[np.arange(centre.size), at.entry_of[at.packing.places[name]].ravel()] += partial.ravel()
@@ -35,7 +38,7 @@ def around(centre: np.ndarray, reach: np.ndarray, logarithmic: Any) -> tuple[np.
 
 def _linearised(expr: sp.Expr, params: Mapping[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """Evaluate an expression of parameters and its derivative with respect to each, entry by entry."""
-    expr = expr.replace(lambda node: isinstance(node, Named), lambda node: node.args[1])
+    expr = plain(expr)
     symbols = sorted(expr.free_symbols, key=str)
     if others := [str(x) for x in symbols if not (isinstance(x, ParameterSymbol) and x.name in params)]:
         raise DataError(

@@ -19,10 +19,12 @@ from ...runtime.fitting.noise import FittedNoise
 from ...runtime.fitting.problem import Problem
 from ...runtime.fitting.residuals import count_residuals, log_weights
 from ...runtime.fitting.squares import NotSumOfSquares, penalties, squares
+from ...runtime.inference.populations import Population, integrated, problem_for
 from ...runtime.training.fit import Fit
 from ...runtime.training.optimizers import Search
 from ...runtime.training.searches import saved_state
 from . import curvature, sandwich
+from .subjects import Subjects
 
 MOST_VALUES = 2000
 _UNBOUNDED = math.log(100)  # a larger standard error of a logarithm means that the value is not identified
@@ -39,6 +41,11 @@ class Optimum:
         self.network = network = fit.model._description
         self.likelihood = likelihood = likelihood or bool(network.likelihoods)
         self._packed, self._bound = packed, bound = fit.model._load(fit.params, trials, scoring=True)
+        if bound.packing.has_priors and not likelihood:
+            raise DataError(
+                "The network has priors, so its error must be a negative log-likelihood. Declare the data with "
+                "net.observe, or pass likelihood=True if the error is one."
+            )
         self.problem, self.point = problem, point = _fitted_problem(fit, packed, bound, likelihood, threads)
         self.packing, entries, count = bound.packing, bound.packing.entries(), len(problem.free)
         self.entries = {entries[place].label: entries[place] for place in problem.free.tolist()}
@@ -49,7 +56,10 @@ class Optimum:
         self.values, self.units = packed[problem.free].astype(float), problem.units(point)[:count]
         self.logarithmic = problem.logarithmic[:count]
         self.inside = inside = (self.values > problem.lower[:count]) & (self.values < problem.upper[:count])
-        if problem.residuals:
+        if isinstance(problem, Population):
+            inside &= ~problem.vanished(point)
+            self.textbook = curvature.of_population(problem, point, slopes, inside)
+        elif problem.residuals:
             self.textbook = curvature.resolved(expected, point, curvature.of_squares(problem, slopes, inside))
         else:
             self.textbook = curvature.of_likelihood(problem, point, inside)
@@ -71,6 +81,7 @@ class Optimum:
         self.step_errors = np.where(inside, self.deviation(np.eye(count)), np.nan)
         self.errors = self.step_errors * self.units
         self.unidentified = self.step_errors > np.where(self.logarithmic, _UNBOUNDED, np.finfo(float).max)
+        self.subjects = Subjects(problem, point, self.inverse) if isinstance(problem, Population) else None
 
     @cached_property
     def entry_of(self) -> np.ndarray:
@@ -105,7 +116,7 @@ class Optimum:
                 f"With integrate={integrate!r} the loss is not a log-likelihood, which AIC and BIC need. Set "
                 "net.integrate = 'sum' and fit again."
             )
-        return self._loss, len(self.entries)
+        return self._loss - self.problem.priors.evaluate(self.point)[0], len(self.entries)
 
     def named(self, chosen: np.ndarray) -> list[str]:
         return [name for name, is_chosen in zip(self.entries, chosen, strict=True) if is_chosen]
@@ -166,7 +177,8 @@ def _fitted_problem(
             "The fit was trained at equilibrium or online, so it did not minimise the ordinary loss of its trials. "
             "Fit again without method='equilibrium' or window=."
         )
-    if not 0 < (count := int(bound.packing.moving(settings.fixed).sum())) <= MOST_VALUES:
+    effects = integrated(fit.model._description, settings.fixed)
+    if not (effects or 0 < (count := int(bound.packing.moving(settings.fixed).sum())) <= MOST_VALUES):
         raise DataError(
             f"The fit trained {count:,} values, and standard errors need from 1 to {MOST_VALUES:,}. Choose some with "
             "only=."
@@ -179,13 +191,13 @@ def _fitted_problem(
         )
     choices = {"fixed": settings.fixed, "shooting": settings.shooting, "least_squares": least_squares}
     try:
-        problem = Problem(fit.model, bound, Options(threads=threads), **choices)  # type: ignore[arg-type]
+        problem = problem_for(fit.model, bound, Options(threads=threads), **choices)  # type: ignore[arg-type]
     except NotSumOfSquares as reason:
         raise DataError(
             f"Standard errors need a sum of squares. {reason} For a negative log-likelihood, pass likelihood=True."
         ) from None
     if not (settings.shooting and isinstance(settings.optimizer, Search)):
-        return problem, packed
+        return problem, problem.begin(packed) if effects else packed
     point = saved_state(problem, settings.optimizer, fit._progress.search).point
     if not np.array_equal(problem.own(point), packed):
         raise DataError(
@@ -206,7 +218,7 @@ def _readings_with_default_noise(fit: Fit, packed: np.ndarray, bound: Any, threa
     """Count each noise's readings, if the fit is least squares: all its loss is observations with a fitted noise."""
     network = fit.model._description
     noise = FittedNoise(fit.model, bound, bound.packing.moving(fit._progress.settings.fixed))
-    if len(noise.places) != len(sp.Add.make_args(network.error)):
+    if bound.packing.has_priors or len(noise.places) != len(sp.Add.make_args(network.error)):
         return {}
     found = noise.residuals(packed, Options(threads=threads))
     return {network.stds[name]: len(residuals) for name, (residuals, *_) in found.items()}

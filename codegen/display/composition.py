@@ -64,7 +64,7 @@ class Composer:
     """Builds a network's equations and partials as complete formulas, with explicit sums and Kronecker deltas."""
 
     def __init__(self, network: Description) -> None:
-        self.system = system = lower(network)
+        self.system = system = lower(network, priors=True)
         # Show dm.over_time as a function of its argument, and hide the running sums that compute it.
         for mean, sample in system.means.items():
             term = system.definitions[mean][0]

@@ -17,6 +17,7 @@ from ...dsl.declaration import Declaration
 from ...dsl.description import Description
 from ...dsl.exceptions import DataError
 from ..ir.arrays import Ref, refs
+from ..lowering.network import PRIOR
 from .composition import Composer, Equation, Sweep, leaves
 from .naming import Names, latex_prose
 from .notation import WIDTH, Latex, Text, wrapped
@@ -90,6 +91,7 @@ class Derivatives:
         dE_dw: `dE_dw["w"]` is the partial of the error with respect to the trainable parameter "w".
         dD_dA: `dD_dA["h", "g"]` is the partial of the velocities of "h" with respect to the activations of "g".
         dD_dw: `dD_dw["h", "w"]` is the partial of the velocities of "h" with respect to "w".
+        dP_dw: `dP_dw["w"]` is the partial of P, the negative logarithm of the priors, with respect to "w".
         dstart_dw: `dstart_dw["h", "w"]` is the partial of the initial state of "h" with respect to "w".
     """
 
@@ -100,25 +102,25 @@ class Derivatives:
         states = {name: system.activations[name] for name in system.velocities}
         trained = {name: array for name, array in system.parameters.items() if system.arrays[array].trainable}
         error = {"E": system.error} if system.error else {}
-        noises = system.noises
+        noises, prior = system.noises, {"P": PRIOR} if PRIOR in system.arrays else {}
         results = [*system.velocities.values(), *system.starts.values(), *noises.values(), *error.values()]
         jumps = {name: name for name in (*system.impulses.values(), *system.resets.values(), *system.spikes.values())}
         jumps |= {event.spike: event.spike for event in system.events.values() if event.surrogate}
         pasts = {delay.past: delay.past for delay in system.delays}
-        results += jumps
+        results += [*jumps, *prior.values()]
         sweeps = {result: composer.sweep(result) for result in results}
         self._steps: dict[str, Equation] = {}
         listed: dict[str, list[Equation]] = {}
 
         def partials(heading: str, of: Mapping[str, str], by: Mapping[str, str]) -> Partials:
-            found, lines = {}, listed.setdefault(heading, [])
+            found, lines, scalar = {}, listed.setdefault(heading, []), of is error or of is prior
             ranks = {array: (rank, name) for rank, (name, array) in enumerate(by.items())}
             for name, result in of.items():
                 sweep = sweeps[result]
                 for array in sorted(sweep.by_source.keys() & ranks.keys(), key=ranks.__getitem__):
-                    found[ranks[array][1] if of is error else (name, ranks[array][1])] = sweep.by_source[array]
+                    found[ranks[array][1] if scalar else (name, ranks[array][1])] = sweep.by_source[array]
                     lines += [*self._new_steps(sweep, sweep.by_source[array]), sweep.by_source[array]]
-            return Partials(found, self._right_side, *([by] if of is error else [of, by]))
+            return Partials(found, self._right_side, *([by] if scalar else [of, by]))
 
         self.dE_dA = partials("∂E/∂A", error, states)
         self.dE_dD = partials("∂E/∂D", error, system.velocities)
@@ -126,6 +128,7 @@ class Derivatives:
         self.dD_dA = partials("∂D/∂A", system.velocities, states)
         self.dD_dw = partials("∂D/∂w", system.velocities, trained)
         self.dstart_dw = partials("∂start/∂w", system.starts, trained)
+        self.dP_dw = partials("∂P/∂w", prior, trained)
         partials("∂noise/∂A", noises, states)
         partials("∂noise/∂w", noises, trained)
         partials("∂D/∂past", system.velocities, pasts)
@@ -170,6 +173,7 @@ class Derivatives:
             "Layers": system.activations.values(),
             "Outputs": system.readouts.values(),
             "Error": [system.error],
+            "Priors": [PRIOR] * (PRIOR in system.arrays),
         }
         found = {h: [left.pop(name) for name in self._composer.needed(parts[h]) if name in left] for h in parts}
         return {heading: lines for heading, lines in found.items() if lines}

@@ -31,6 +31,11 @@ def remarks(network: Description, composer: Composer, names: Names, definitions:
     if system.error:
         held = " Its partials treat A, D and w as independent." * bool(system.velocities)
         found.append(f"A trial's loss is {_LOSSES[system.integrate]}.{held}")
+    if any(parameter.prior for parameter in network.parameters.values()):
+        found.append(
+            "P is the negative logarithm of the priors. The loss adds it once, with one term for each row and each "
+            "independent value. The rescaling of a prior to its bounds is shown only where it is one moving term."
+        )
     for array in names.changed:
         kind = "parameter" if array.role is Role.PARAMETER else "data"
         found.append(f"{names.of[array.name]} is the {kind} that was declared as {array.label.partition('#')[0]}.")

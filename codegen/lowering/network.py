@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import numpy as np
 import sympy as sp
 
 from ...dsl import symbols
 from ...dsl.description import Description
 from ...dsl.exceptions import DeclarationError
 from ...dsl.expressions import nodes, survey
+from ...dsl.measurements.priors import cuts, plain, read_by, surprise
 from ..ir.arrays import Axis, Loops, Ref, Role, loops_over
 from ..ir.functions import Choose, Times
 from ..ir.program import Term
@@ -18,6 +20,8 @@ from .jumps import lower_jumps
 from .starts import resolve_starts
 from .translation import Translator
 
+PRIOR = "prior"
+
 
 def lower(
     network: Description,
@@ -26,11 +30,13 @@ def lower(
     cotangents: bool = False,
     located: bool = False,
     overridable: bool = False,
+    priors: bool = False,
 ) -> System:
     """Lower a network. `rates` adds the leak rates that exponential Euler needs.
 
     With `cotangents`, the loss is Σ cotangent · a, for model.vjp. `located` means that the solver locates the times of
-    events, so that they need no surrogate gradient. `overridable` means that trials may give their own starts.
+    events, so that they need no surrogate gradient. `overridable` means that trials may give their own starts. `priors`
+    adds the priors' sum, which is only for display, since they have kernels of their own.
     """
     if not network.sizes:
         raise DeclarationError(f"The network {network.name!r} has no units. Add some with net.state or net.units.")
@@ -45,6 +51,8 @@ def lower(
         _lower_readouts(translate)
         system.speed = translate.averages.speed.array
         (_lower_cotangents if cotangents else _lower_measures)(translate)
+        if priors:
+            _lower_priors(translate)
     except RecursionError:
         raise DeclarationError(
             f"The layers of {network.name!r} are nested too deeply. Declare them in the order of their use."
@@ -169,6 +177,18 @@ def _lower_measures(translate: Translator) -> None:
     if network.goal is not None:
         missed = Choose(translate(network.goal), 0, 1)
         system.unmet = builder.total("unmet", "unmet", missed, *translate.range(network.goal), hoist=False).array
+
+
+def _lower_priors(translate: Translator) -> None:
+    if not (chosen := [(each, each.prior) for each in translate.network.parameters.values() if each.prior]):
+        return
+    total, terms = translate.builder.array(PRIOR, "P", Role.VALUE, {}), []
+    for parameter, prior in chosen:
+        value, moves = symbols.ParameterSymbol(parameter.name), bool(read_by(*prior._arguments))
+        sides = zip(parameter.range(), cuts(parameter), strict=True)
+        ends = [sp.Float(end.max()) if moves and cut.all() and not np.ptp(end) else None for end, cut in sides]
+        terms.append(Term(total, translate(plain(surprise(prior, value, *ends))), *translate.range(value)))
+    translate.builder.define(total, terms)
 
 
 def _lower_cotangents(translate: Translator) -> None:

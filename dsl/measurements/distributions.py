@@ -1,4 +1,4 @@
-"""The one family of distributions, for initial values and for observations. Each has Stan's meaning.
+"""The one family of distributions, for initial values, priors and observations. Each has Stan's meaning.
 
 A distribution writes its negative log-density and its expected information once, in SymPy. An error holds only a
 `NegLogDensity` node, which lowering replaces by the first, and from which Levenberg-Marquardt reads the second.
@@ -6,10 +6,11 @@ A distribution writes its negative log-density and its expected information once
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import sympy as sp
@@ -32,6 +33,11 @@ MOST_CLASSES, _COMPARED_AT_ONCE = 1_000, 8
 @dataclass(frozen=True)
 class Distribution:
     """The base of the family. A subclass's fields are its arguments, each a number or an expression."""
+
+    _logarithmic: ClassVar[bool] = False  # its first argument is the location of the logarithm
+    _positive: ClassVar[bool] = False
+    _limited: ClassVar[bool] = False  # its arguments are its limits
+    _kinked: ClassVar[bool] = False
 
     def _check(self, field: str, **allowed: float) -> float | None:
         """Check one argument, and return it if it is a number."""
@@ -74,16 +80,46 @@ class Distribution:
         """What Levenberg-Marquardt steps by. That is the expected information, wherever the density is smooth."""
         return self._information(observed)
 
+    def _pull(self, value: sp.Expr) -> Information:
+        """The same for a prior, in which the value moves too."""
+        if not (found := self._curvature(value)):
+            return []
+        return [(found[0][0] - (sp.log(value) if self._logarithmic else value), found[0][1]), *found[1:]]
+
+    def _below(self, x: sp.Expr) -> sp.Expr:
+        """The probability of a value below `x`, which is within `_reach`. A prior needs it."""
+        raise NotImplementedError
+
+    def _above(self, x: sp.Expr) -> sp.Expr:
+        return 1 - self._below(x)
+
+    def _mass(self, lower: sp.Expr | None, upper: sp.Expr | None) -> sp.Expr:
+        if lower is None:
+            return sp.S.One if upper is None else self._below(upper)
+        return self._above(lower) if upper is None else self._below(upper) - self._below(lower)
+
+    def _reach(self) -> tuple[float, float]:
+        """The range outside which the density is 0, whatever the parameters are."""
+        widest = 0 if self._positive else -math.inf, math.inf
+        ends = self._arguments if self._limited else (sp.Dummy(),) * 2
+        lower, upper = (float(end) if end.is_number else far for end, far in zip(ends, widest, strict=True))
+        return lower, upper
+
     def _support(self, data: np.ndarray) -> tuple[Any, str]:
         """Where the data are possible for some value of the parameters, and what such data are."""
-        return True, "numbers"
+        return (data > 0, "positive numbers") if self._positive else (True, "numbers")
 
     def _draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         raise NotImplementedError
 
+    def _drawn_with(self, arguments: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:
+        """Draw once for each entry of these values of the arguments."""
+        vars(numeric := copy.copy(self)).update(zip(vars(self), arguments, strict=True))
+        return numeric._draw(rng, arguments[0].shape)
+
     def _least(self) -> float:
         """A number that is positive only if every draw is."""
-        return 0.0
+        return math.ulp(0) * self._positive
 
     def _magnitude(self) -> float:
         """The typical size of a draw."""
@@ -92,7 +128,7 @@ class Distribution:
 
 @dataclass(frozen=True)
 class Uniform(Distribution):
-    """A uniform distribution, for the `init` of a parameter or a connection, or for `net.observe`.
+    """A uniform distribution, for the `init` or `prior` of a parameter or a connection, or for `net.observe`.
 
     Args:
         low: The lower limit.
@@ -104,6 +140,8 @@ class Uniform(Distribution):
 
     low: Any = -1.0
     high: Any = 1.0
+
+    _limited = True
 
     def __post_init__(self) -> None:
         low = self._check("low", above=-1e300)
@@ -117,7 +155,10 @@ class Uniform(Distribution):
         return sp.Add(*self._arguments) / 2
 
     def _formula(self, observed: sp.Expr) -> sp.Expr:
-        return sp.log(self._spread()) + _infinite_outside(observed, *self._arguments)
+        return sp.log(self._spread()) + infinite_outside(observed, *self._arguments)
+
+    def _below(self, x: sp.Expr) -> sp.Expr:
+        return sp.Max(0, sp.Min(1, (x - self._arguments[0]) / self._spread()))
 
     def _support(self, data: np.ndarray) -> tuple[Any, str]:
         return _between(data, *self._arguments)
@@ -134,7 +175,7 @@ class Uniform(Distribution):
 
 @dataclass(frozen=True)
 class LogUniform(Distribution):
-    """A log-uniform distribution, in which every decade is equally likely, for an `init` or for `net.observe`.
+    """A log-uniform distribution, in which every decade is equally likely, for an `init`, a `prior` or `net.observe`.
 
     Args:
         low: The lower limit, which must be positive.
@@ -146,6 +187,8 @@ class LogUniform(Distribution):
 
     low: Any
     high: Any
+
+    _limited = _positive = True
 
     def __post_init__(self) -> None:
         self._check("high", least=self._check("low", above=0) or 0)
@@ -159,14 +202,17 @@ class LogUniform(Distribution):
         return (high - low) / self._spread()
 
     def _formula(self, observed: sp.Expr) -> sp.Expr:
-        return sp.log(self._spread()) + sp.log(observed) + _infinite_outside(observed, *self._arguments)
+        return sp.log(self._spread()) + sp.log(observed) + infinite_outside(observed, *self._arguments)
+
+    def _below(self, x: sp.Expr) -> sp.Expr:
+        return Uniform(*map(sp.log, self._arguments))._below(sp.log(x))
 
     def _support(self, data: np.ndarray) -> tuple[Any, str]:
         inside, wanted = _between(data, *self._arguments)
         return inside & (data > 0), f"positive {wanted}"
 
     def _draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-        return np.clip(np.exp(rng.uniform(math.log(self.low), math.log(self.high), shape)), self.low, self.high)
+        return np.clip(np.exp(rng.uniform(np.log(self.low), np.log(self.high), shape)), self.low, self.high)
 
     def _least(self) -> float:
         return self.low
@@ -177,7 +223,7 @@ class LogUniform(Distribution):
 
 @dataclass(frozen=True)
 class Normal(Distribution):
-    """A normal distribution, for the `init` of a parameter or a connection, or for `net.observe`.
+    """A normal distribution, for the `init` or `prior` of a parameter or a connection, or for `net.observe`.
 
     Args:
         mean: The mean.
@@ -202,13 +248,20 @@ class Normal(Distribution):
         mean, std = self._arguments
         return [(mean, std**-2), (std, 2 * std**-2)]
 
+    def _below(self, x: sp.Expr) -> sp.Expr:
+        mean, std = self._arguments
+        return sp.erfc((mean - x) / (sp.sqrt(2) * std), evaluate=False) / 2
+
+    def _above(self, x: sp.Expr) -> sp.Expr:
+        return Normal(x, self.std)._below(self._arguments[0])
+
     def _draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         return rng.normal(self.mean, self.std, shape)
 
 
 @dataclass(frozen=True)
 class LogNormal(Distribution):
-    """A distribution whose logarithm is normal, for an `init` or for `net.observe`. Its median is exp(mu).
+    """A distribution whose logarithm is normal, for an `init`, a `prior` or `net.observe`. Its median is exp(mu).
 
     Args:
         mu: The mean of the logarithm, such as `sp.log(x)`.
@@ -220,6 +273,8 @@ class LogNormal(Distribution):
 
     mu: Any = 0.0
     sigma: Any = 1.0
+
+    _logarithmic = _positive = True
 
     def __post_init__(self) -> None:
         self._check("mu", above=-700, below=700)
@@ -234,14 +289,11 @@ class LogNormal(Distribution):
     def _information(self, observed: sp.Expr) -> Information:
         return Normal(self.mu, self.sigma)._information(sp.log(observed))
 
-    def _support(self, data: np.ndarray) -> tuple[Any, str]:
-        return data > 0, "positive numbers"
+    def _below(self, x: sp.Expr) -> sp.Expr:
+        return Normal(self.mu, self.sigma)._below(sp.log(x))
 
     def _draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         return rng.lognormal(self.mu, self.sigma, shape)
-
-    def _least(self) -> float:
-        return math.ulp(0)
 
     def _magnitude(self) -> float:
         return math.exp(self.mu)
@@ -249,7 +301,7 @@ class LogNormal(Distribution):
 
 @dataclass(frozen=True)
 class Laplace(Distribution):
-    """A double exponential distribution, for an `init`, or for observations with outliers in `net.observe`.
+    """A double exponential distribution, for an `init`, a `prior`, or observations with outliers in `net.observe`.
 
     Args:
         location: The mean and median.
@@ -261,6 +313,8 @@ class Laplace(Distribution):
 
     location: Any = 0.0
     scale: Any = 1.0
+
+    _kinked = True
 
     def __post_init__(self) -> None:
         self._check("location")
@@ -280,8 +334,184 @@ class Laplace(Distribution):
         distance = named("distance", sp.Max(abs(location - observed), _NEAREST_KINK * scale, evaluate=False))
         return [(location, 1 / (scale * distance)), (scale, scale**-2)]
 
+    def _below(self, x: sp.Expr) -> sp.Expr:
+        location, scale = self._arguments
+        tail = sp.exp(-abs(x - location) / scale) / 2
+        return sp.Piecewise((sp.exp((x - location) / scale) / 2, x <= location), (1 - tail, True))
+
     def _draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         return rng.laplace(self.location, self.scale, shape)
+
+
+@dataclass(frozen=True)
+class LogLaplace(Distribution):
+    """A distribution whose logarithm is Laplace's, for an `init`, a `prior` or `net.observe`.
+
+    Args:
+        location: The median of the logarithm.
+        scale: The mean absolute deviation of the logarithm from it.
+
+    Raises:
+        DeclarationError: If an argument is neither an expression nor a finite number, or `scale` is negative.
+    """
+
+    location: Any = 0.0
+    scale: Any = 1.0
+
+    _logarithmic = _positive = _kinked = True
+
+    def __post_init__(self) -> None:
+        self._check("location", above=-700, below=700)
+        self._check("scale", least=0)
+
+    def _prediction(self) -> sp.Expr:
+        return sp.exp(self._arguments[0])
+
+    def _formula(self, observed: sp.Expr) -> sp.Expr:
+        return Laplace(*self._arguments)._formula(sp.log(observed)) + sp.log(observed)
+
+    def _information(self, observed: sp.Expr) -> Information:
+        return Laplace(*self._arguments)._information(sp.log(observed))
+
+    def _curvature(self, observed: sp.Expr) -> Information:
+        return Laplace(*self._arguments)._curvature(sp.log(observed))
+
+    def _below(self, x: sp.Expr) -> sp.Expr:
+        return Laplace(*self._arguments)._below(sp.log(x))
+
+    def _draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return np.exp(rng.laplace(self.location, self.scale, shape))
+
+    def _magnitude(self) -> float:
+        return math.exp(self.location)
+
+
+@dataclass(frozen=True)
+class Cauchy(Distribution):
+    """A distribution with very heavy tails, for an `init`, a `prior` or `net.observe`.
+
+    Args:
+        location: The median.
+        scale: Half the distance between the quartiles.
+
+    Raises:
+        DeclarationError: If an argument is neither an expression nor a finite number, or `scale` is negative.
+    """
+
+    location: Any = 0.0
+    scale: Any = 1.0
+
+    def __post_init__(self) -> None:
+        self._check("location")
+        self._check("scale", least=0)
+
+    def _formula(self, observed: sp.Expr) -> sp.Expr:
+        score, log_scale = _standardised("log_scale", observed, *self._arguments)
+        return log1p(score**2) + log_scale + sp.log(sp.pi)
+
+    def _information(self, observed: sp.Expr) -> Information:
+        location, scale = self._arguments
+        return [(location, scale**-2 / 2), (scale, scale**-2 / 2)]
+
+    def _curvature(self, observed: sp.Expr) -> Information:
+        location, scale = self._arguments
+        return [(location, 2 / (scale**2 + (location - observed) ** 2)), (scale, scale**-2 / 2)]
+
+    def _below(self, x: sp.Expr) -> sp.Expr:
+        location, scale = self._arguments
+        return sp.atan((x - location) / scale) / sp.pi + sp.S.Half
+
+    def _draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return self.location + self.scale * rng.standard_cauchy(shape)
+
+
+@dataclass(frozen=True)
+class Gamma(Distribution):
+    """A distribution of positive values with the mean shape / rate, for an `init`, a `prior` or `net.observe`.
+
+    `Gamma(1, rate)` is the exponential distribution, and `Gamma(k / 2, 1 / 2)` is χ² with k degrees of freedom.
+
+    Args:
+        shape: The square of the mean, divided by the variance.
+        rate: The inverse of the scale.
+
+    Raises:
+        DeclarationError: If an argument is neither an expression nor a finite positive number.
+    """
+
+    shape: Any
+    rate: Any
+
+    _positive = True
+
+    def __post_init__(self) -> None:
+        self._check("shape", above=0)
+        self._check("rate", above=0)
+
+    def _prediction(self) -> sp.Expr:
+        shape, rate = self._arguments
+        return shape / rate
+
+    def _formula(self, observed: sp.Expr) -> sp.Expr:
+        shape, rate = self._arguments
+        power = sp.Piecewise((0, sp.Eq(shape, 1) & sp.Eq(observed, 0)), ((shape - 1) * sp.log(observed), True))
+        return rate * observed - power - shape * sp.log(rate) + sp.loggamma(shape, evaluate=False)
+
+    def _information(self, observed: sp.Expr) -> Information:
+        # The trigamma function, by its recurrence and then its asymptotic series.
+        (shape, _), mean, far = self._arguments, self._prediction(), self._arguments[0] + 6
+        trigamma = sum((shape + k) ** -2 for k in range(6)) + 1 / far + far**-2 / 2 + far**-3 / 6 - far**-5 / 30
+        return [(mean, shape / mean**2), (shape, trigamma - 1 / shape)]
+
+    def _pull(self, value: sp.Expr) -> Information:
+        return [(sp.log(value), sp.Max(self._arguments[0] - 1, 0)), *self._information(value)]
+
+    def _below(self, x: sp.Expr) -> sp.Expr:
+        shape, rate = self._arguments
+        return sp.lowergamma(shape, rate * x, evaluate=False) / sp.gamma(shape, evaluate=False)
+
+    def _draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return rng.gamma(self.shape, 1 / self.rate, shape)
+
+    def _magnitude(self) -> float:
+        return self.shape / self.rate
+
+
+@dataclass(frozen=True)
+class Rayleigh(Distribution):
+    """The distribution of the length of two independent normal values, for an `init`, a `prior` or `net.observe`.
+
+    Args:
+        sigma: The standard deviation of each, which is also the mode.
+
+    Raises:
+        DeclarationError: If `sigma` is neither an expression nor a finite positive number.
+    """
+
+    sigma: Any
+
+    _positive = True
+
+    def __post_init__(self) -> None:
+        self._check("sigma", above=0)
+
+    def _prediction(self) -> sp.Expr:
+        return self._spread() * sp.sqrt(sp.pi / 2)
+
+    def _formula(self, observed: sp.Expr) -> sp.Expr:
+        return (observed / self._spread()) ** 2 / 2 + 2 * sp.log(self._spread()) - sp.log(observed)
+
+    def _information(self, observed: sp.Expr) -> Information:
+        return [(self._prediction(), 4 / self._prediction() ** 2)]
+
+    def _pull(self, value: sp.Expr) -> Information:
+        return [(value / self._spread(), 1 + (self._spread() / value) ** 2)]
+
+    def _below(self, x: sp.Expr) -> sp.Expr:
+        return -expm1(-((x / self._spread()) ** 2) / 2)
+
+    def _draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return rng.rayleigh(self.sigma, shape)
 
 
 @dataclass(frozen=True)
@@ -312,7 +542,7 @@ class Poisson(Distribution):
         return _counts(data)
 
     def _draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-        return np.asarray(rng.poisson(self.mean, shape), float)
+        return np.asarray(rng.poisson(abs(self.mean), shape), float)
 
 
 @dataclass(frozen=True)
@@ -353,7 +583,7 @@ class NegativeBinomial(Distribution):
         return _counts(data)
 
     def _draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-        return np.asarray(rng.poisson(rng.gamma(self.dispersion, self.mean / self.dispersion, shape)), float)
+        return np.asarray(rng.poisson(rng.gamma(self.dispersion, abs(self.mean) / self.dispersion, shape)), float)
 
     def _magnitude(self) -> float:
         return self.mean
@@ -429,9 +659,9 @@ class OneHot(Categorical):
 
 
 # These names are part of the file format: if a class is renamed, keep its old name here.
+CONTINUOUS = (Uniform, LogUniform, Normal, LogNormal, Laplace, LogLaplace, Cauchy, Gamma, Rayleigh)
 FAMILY: dict[str, type[Distribution]] = {
-    kind.__name__: kind
-    for kind in (Uniform, LogUniform, Normal, LogNormal, Laplace, Poisson, NegativeBinomial, Categorical, OneHot)
+    kind.__name__: kind for kind in (*CONTINUOUS, Poisson, NegativeBinomial, Categorical, OneHot)
 }
 
 
@@ -453,7 +683,7 @@ def _standardised(name: str, observed: sp.Expr, centre: sp.Expr, spread: sp.Expr
     return named("score", (centre - observed) * sp.exp(-log_spread)), log_spread
 
 
-def _infinite_outside(observed: sp.Expr, low: sp.Expr, high: sp.Expr) -> sp.Expr:
+def infinite_outside(observed: sp.Expr, low: sp.Expr, high: sp.Expr) -> sp.Expr:
     return -sp.log(named("inside", sp.Piecewise((1, (observed >= low) & (observed <= high)), (0, True))))
 
 

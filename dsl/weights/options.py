@@ -26,6 +26,7 @@ def own_weights(
     tie: Any,
     trainable: Any,
     init: Any,
+    prior: Any,
 ) -> Structure:
     if _is_sparse(init):
         mask, init = _from_sparse_init(name, shape, init, mask, rank, tie)
@@ -47,7 +48,9 @@ def own_weights(
         structure = dataclasses.replace(structure, sign=_checked_sign(name, structure, sign))
     mirror = _check_symmetry(name, structure) if structure.symmetric else None
     if rank is None:
-        return dataclasses.replace(structure, weights=(_whole(name, structure, init, trainable, mirror),))
+        return dataclasses.replace(structure, weights=(_whole(name, structure, init, trainable, mirror, prior),))
+    if prior is not None:
+        raise DeclarationError(f"{name!r} has rank=, so its weights are not independent, as prior= needs. Drop one.")
     if len(shape) != 2 or sparse or tie is not None:
         kind = "is sigma-pi" if len(shape) != 2 else "has a sparse mask" if sparse else "has tie="
         raise DeclarationError(f"{name!r} {kind}, and rank= needs a full, untied matrix. Drop rank=.")
@@ -202,7 +205,9 @@ def _check_symmetry(name: str, structure: Structure) -> np.ndarray | None:
     return mirror
 
 
-def _whole(name: str, structure: Structure, init: Any, trainable: Any, mirror: np.ndarray | None) -> Parameter:
+def _whole(
+    name: str, structure: Structure, init: Any, trainable: Any, mirror: np.ndarray | None, prior: Any
+) -> Parameter:
     default = parameters.default_init(structure.count / structure.shape[0])
     init, tie = default if init is None else init, structure.tie
     balance = _balance(structure, "whole", init, default)
@@ -212,7 +217,7 @@ def _whole(name: str, structure: Structure, init: Any, trainable: Any, mirror: n
         )
     settings = {"symmetric": structure.symmetric, "mirror": mirror, "sign": _signs(name, structure), "balance": balance}
     shape, mask = (structure.value_shape, structure.mask) if tie is None else ((int(tie.max()) + 1,), None)
-    return parameters.declare(name, shape, init, trainable, owner=name, mask=mask, **settings)
+    return parameters.declare(name, shape, init, trainable, owner=name, mask=mask, prior=prior, **settings)
 
 
 def _balance(structure: Structure, part: str, init: Any, default: parameters.Uniform) -> Balance | None:

@@ -14,6 +14,7 @@ from ...dsl import values
 from ...dsl.description import Description
 from ...dsl.exceptions import DataError
 from ..arguments import listed
+from ..inference.priors import with_priors
 from .calls import taken
 from .executor import Executor, Options
 from .inputs import BoundTrials
@@ -33,7 +34,7 @@ class Objective:
 
     def __init__(self, model: Any, params: Any, bound: BoundTrials, fixed: tuple[str, ...], options: Options) -> None:
         self._executor: Executor = model._executor
-        self._model, self._bound, self._fixed, self._options = model, bound, fixed, options
+        self._model, self._bound, self._fixed, self._options = model, with_priors(bound), fixed, options
         self._packing = packing = bound.packing
         self._packed = packing.first_values([params], fixed)[0]
         self._places = packing.declared_order(fixed)

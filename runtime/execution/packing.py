@@ -93,11 +93,12 @@ def initial(parameters: Mapping[str, Parameter], seed: int, dtype: np.dtype, axe
 class Packing:
     def __init__(self, parameters: Mapping[str, Parameter], dtype: np.dtype, axes: RowAxes) -> None:
         require_room(parameters, axes)
-        self.parameters, self._dtype, self.axes = parameters, dtype, axes
+        self.parameters, self.dtype, self.axes = parameters, dtype, axes
         self._shapes = {name: _shape(parameter, axes) for name, parameter in parameters.items()}
         self._own = {name: _own_entries(parameter, self._shapes[name]) for name, parameter in parameters.items()}
         self._labels = {name: axes[p.by].labels for name, p in parameters.items() if p.by and axes[p.by].labels}
         self.trainable = [name for name, parameter in parameters.items() if parameter.trainable]
+        self.has_priors = any(parameter.prior for parameter in parameters.values())
         self.trained = sum(len(self._own[name]) for name in self.trainable)
         self.first_shared = sum(len(self._own[name]) for name in self.trainable if parameters[name].by)
         self._spans: dict[str, slice] = {}
@@ -168,12 +169,12 @@ class Packing:
         """Most calls pass what `init` or `train` gave, or Python's numbers. Anything else takes the general path."""
         if type(params) is not dict or not len(params) == len(self._plain) == len(self._spans):
             return self.pack_all([params])[0]
-        packed, checked = np.zeros(self.size, self._dtype), True
+        packed, checked = np.zeros(self.size, self.dtype), True
         for name, span, shape, own in self._plain:
             value = params.get(name)
             if isinstance(value, float) and not shape and own is None and -1e38 < value < 1e38:
                 packed[span.start] = value
-            elif type(value) is np.ndarray and value.shape == shape and value.dtype == self._dtype:
+            elif type(value) is np.ndarray and value.shape == shape and value.dtype == self.dtype:
                 packed[span], checked = value.ravel() if own is None else value.take(own), False
             else:
                 return self.pack_all([params])[0]
@@ -185,7 +186,7 @@ class Packing:
             self._check_names(params)
         for params in members[1:] if self._labels else ():
             self._check_labelled(params)
-        packed = np.zeros((len(members), self.size), self._dtype)
+        packed = np.zeros((len(members), self.size), self.dtype)
         with np.errstate(over="ignore", invalid="ignore"):
             for name, span in self._spans.items():
                 given = [params.get(name) for params in members]
@@ -199,7 +200,7 @@ class Packing:
                 stacked = self._stacked(members, given, self.parameters[name])
                 packed[:, span] = stacked.reshape(len(members), -1).take(self._own[name], axis=1)
         if not np.isfinite(packed).all():
-            raise DataError(f"The parameter {self.not_finite(packed)[0]!r} is not finite in {self._dtype}. Replace it.")
+            raise DataError(f"The parameter {self.not_finite(packed)[0]!r} is not finite in {self.dtype}. Replace it.")
         return packed
 
     def _check_names(self, params: Any) -> None:
@@ -229,7 +230,7 @@ class Packing:
         plain = all(type(x) is np.ndarray and x.shape == shape and x.dtype.kind == "f" for x in given)
         if parameter.symmetric or not plain:
             given = [self._value(params, parameter) for params in members]
-        return np.array(given, self._dtype)
+        return np.array(given, self.dtype)
 
     def _value(self, params: Mapping[str, Any], parameter: Parameter) -> np.ndarray:
         name, shape = parameter.name, self._shapes[parameter.name]
@@ -257,9 +258,9 @@ class Packing:
     def unpack_gradient(self, gradient: np.ndarray) -> Params:
         """The result may share memory with `gradient`."""
         if self._slices is not None:
-            own = gradient.astype(self._dtype, copy=False)
+            own = gradient.astype(self.dtype, copy=False)
             return {name: own[span].reshape(shape) for name, span, shape in self._slices}
-        whole = np.zeros(self.trained + 1, self._dtype)
+        whole = np.zeros(self.trained + 1, self.dtype)
         whole[:-1] = gradient
         return self._labelled({name: np.asarray(whole[self.places[name]]) for name in self.trainable})
 
@@ -274,7 +275,7 @@ class Packing:
     def bounds(self, fixed: Sequence[str] = ()) -> tuple[np.ndarray, np.ndarray] | None:
         """The bounds of the trained values, rounded inward to the dtype. The `fixed` parameters are left unbounded."""
         moving = (self.parameters[name] for name in self.trainable if name not in fixed)
-        bounded = [p for p in moving if p.bounds or p.sign is not None]
+        bounded = [p for p in moving if p.bounds or p.prior or p.sign is not None]
         if not bounded:
             return None
         exact = np.repeat([[-np.inf], [np.inf]], self.trained, axis=1)
@@ -285,7 +286,7 @@ class Packing:
             ]
             exact[:, self._spans[parameter.name]] = own
         with np.errstate(over="ignore"):
-            near = exact.astype(self._dtype)
+            near = exact.astype(self.dtype)
             lower = np.where(near[0] < exact[0], np.nextafter(near[0], np.inf), near[0])
             return lower, np.where(near[1] > exact[1], np.nextafter(near[1], -np.inf), near[1])
 
@@ -308,10 +309,10 @@ class Packing:
     def _keep_within(self, packed: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> None:
         """Raise an error for values outside their bounds, but clip those that are outside only by rounding."""
         inside = np.clip(packed[..., : self.trained], lower, upper)
-        outside = ~np.isclose(inside, packed[..., : self.trained], rtol=4 * np.finfo(self._dtype).eps, atol=0)
+        outside = ~np.isclose(inside, packed[..., : self.trained], rtol=4 * np.finfo(self.dtype).eps, atol=0)
         for name, span in self._spans.items():
             if outside[..., span].any():
-                raise DataError(f"The parameter {name!r} starts outside its bounds or sign. Move it inside them.")
+                raise DataError(f"The parameter {name!r} starts outside its bounds, sign or prior. Move it inside.")
         packed[..., : self.trained] = inside
 
 

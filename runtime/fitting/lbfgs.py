@@ -1,6 +1,7 @@
 """Limited-memory BFGS, projected on the bounds.
 
-Its memory holds a count of slow iterations, each entry's scale, and then the pairs (s, y).
+Its memory holds a count of slow iterations, each entry's scale, and then the pairs (s, y). Where the problem gives a
+curvature, the pairs correct that, and the scales are not used.
 """
 
 from __future__ import annotations
@@ -29,7 +30,7 @@ def iterate(problem: Problem, at: SearchState, tolerance: float, history: int) -
         if point is not at.point:
             break
     slow = _SLOW_IN_A_ROW if point is at.point else slow + 1 if at.slopes.loss - slopes.loss <= enough else 0
-    if slow >= _SLOW_IN_A_ROW:
+    if slow >= _SLOW_IN_A_ROW and at.slopes.curvature is None:
         # Progress also stalls if the declared sizes are far off, so try once more with measured ones.
         measured = yield from _measured_scales(problem, at, scales)
         other, its_slopes = yield from _descend(problem, at, measured, pairs[:0])
@@ -50,9 +51,24 @@ def _descend(
     assert at.slopes
     least, most = problem.step_limits(at.point)
     free = can_descend(at.slopes.gradient, least, most)
-    direction = scales * _direction(at.slopes.gradient * free * scales, pairs * free * [1 / scales, scales])
+    if at.slopes.curvature is None:
+        direction = scales * _direction(at.slopes.gradient * free * scales, pairs * free * [1 / scales, scales])
+    else:
+        direction = _preconditioned(at.slopes, pairs, free & (at.slopes.curvature.diagonal() > 0))
     direction[((least >= 0) & (direction < 0)) | ((most <= 0) & (direction > 0))] = 0
     return (yield from _line_search(problem, at, direction, least, most))
+
+
+def _preconditioned(slopes: Slopes, pairs: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """Find the direction in the coordinates in which the problem's curvature is the identity."""
+    root, direction = np.linalg.cholesky(slopes.curvature[free][:, free]), np.zeros(len(free))
+    inverse = np.linalg.inv(root)
+    gradient, own = (
+        inverse @ slopes.gradient[free],
+        np.stack([pairs[:, 0, free] @ root, pairs[:, 1, free] @ inverse.T], 1),
+    )
+    direction[free] = (_direction(gradient, own) if len(pairs) else -gradient) @ inverse
+    return direction
 
 
 def _measured_scales(problem: Problem, at: SearchState, scales: np.ndarray) -> Iteration[np.ndarray]:
@@ -102,7 +118,8 @@ def _line_search(
     """Return the best point on the projected path and its evaluation. On failure, return the start and the last try."""
     assert at.slopes
     loss, gradient = at.slopes[:2]
-    best, tried, rounding = None, at.slopes, np.finfo(at.point.dtype).eps * abs(loss)
+    rounding = max(np.finfo(at.point.dtype).eps * abs(loss), problem.resolution * problem.magnitude(loss))
+    best, tried = None, at.slopes
     length, shortened = 1.0, False
     if not (np.isfinite(direction).all() and (gradient * direction).sum() < 0):
         return at.point, tried

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -20,14 +21,18 @@ from ..execution.gradients import score
 from ..execution.inputs import BoundTrials
 from ..execution.interface import Task
 from ..execution.simulation import diagnose
+from ..inference.priors import priors_of, with_priors
 from ..model import Model
 from .derived import derived_model
 from .noise import FittedNoise
-from .residuals import Residuals
+from .residuals import Products, Residuals
 from .shooting import Segments
 
 _MOST_DENSE = 200  # with more free values than this, and rows by subject or segment, JᵀJ is stored as sparse
 _LONGEST_LOG_STEP = math.log(10)
+_SEARCHES_NEED_IT = (
+    "LBFGS, Levenberg-Marquardt and standard errors all need that. Change the network, or train with dm.Adam."
+)
 
 
 class Slopes(NamedTuple):
@@ -55,6 +60,9 @@ class Problem:
     The methods that take several points give each exactly the result that it would have alone.
     """
 
+    may_be_empty = False
+    resolution = 0.0  # a change of the loss below this fraction of its magnitude is not worth a step
+
     def __init__(
         self,
         model: Model,
@@ -74,10 +82,14 @@ class Problem:
             )
         self._options, self._variant, self._members = options, method, members
         self.segments = segments = Segments(model, bound, shooting, options) if shooting else None
-        self.model, self.bound = (segments.model, segments.bound) if segments else (model, bound)
+        self.model, self.bound = (
+            segments.model if segments else model,
+            with_priors(segments.bound if segments else bound),
+        )
+        self.priors, self._expected = priors_of(self.bound.packing), False
         self._own = segments.own if segments else np.arange(bound.packing.size)
         self.free = np.flatnonzero(bound.packing.moving(fixed))  # indices into the user's packed values
-        if not len(self.free):
+        if not (len(self.free) or self.may_be_empty):
             raise DataError(f"The network {model.name!r} has nothing to fit. Declare a trainable parameter.")
         packing = self.bound.packing
         self._moving = packing.moving(fixed)
@@ -124,7 +136,8 @@ class Problem:
             return self
         other = copy.copy(self)
         other.residuals = Residuals(self.model, self.bound, self._moving, expected=True)
-        return self if other.residuals.squares == self.residuals.squares else other
+        other._expected = any(terms.prior._kinked for terms in self.priors.terms)
+        return other if other._expected or other.residuals.squares != self.residuals.squares else self
 
     def finer(self) -> Problem:
         """Return the same problem, with the residuals and expected information of a more accurate solver."""
@@ -200,12 +213,18 @@ class Problem:
             return 0.0
         return score(self.model._executor, point, self.bound, self._options).loss - loss
 
+    def off_plateau(self, point: np.ndarray, loss: float) -> np.ndarray | None:
+        """Return a lower point, if the problem knows of a plateau on which a search may have stopped."""
+        return None
+
     def excess(self, point: np.ndarray) -> float:
         """Return what the joints between segments add to the loss even when their gaps are closed."""
         return self.segments.excess(point) if self.segments else 0.0
 
     def failure(self, point: np.ndarray) -> DivergenceError:
         executor, options = self.model._executor, self._options
+        if of_prior := priors_of(self.bound.packing).failure(point):
+            return of_prior
         no_roots = self.residuals and math.isnan(self.residuals.loss(point, options))
         if no_roots and math.isfinite(score(executor, point, self.bound, options).loss):
             return DivergenceError(
@@ -236,10 +255,22 @@ class Problem:
 
     def _normal_equations(self, point: np.ndarray, options: Options) -> Slopes:
         assert self.residuals
+        return self._summed(point, itertools.chain(self.residuals.products(point, options), self._of_priors(point)))
+
+    def _of_priors(self, point: np.ndarray) -> Iterator[Products]:
+        """The priors' curvature. That of a kink serves a search, but is no information."""
+        for terms in self.priors.terms:
+            if not (self._expected and terms.prior._kinked):
+                curvature = terms.curvature(point)
+                places = np.minimum(terms.places.T, len(self._entry) - 1)
+                trained = places == terms.places.T
+                yield Products(0, places, curvature * trained[:, None] * trained[..., None], np.zeros(places.shape))
+
+    def _summed(self, point: np.ndarray, parts: Iterable[Products]) -> Slopes:
         units, size = self.units(point), len(self.places)
         loss, gradient = 0.0, np.zeros(size)
         curvature: Any = 0
-        for part in self.residuals.products(point, options):
+        for part in parts:
             entries = self._entry[part.places]
             trial, *pair = used = ((entries[:, :, None] >= 0) & (entries[:, None, :] >= 0)).nonzero()
             rows, columns = entries[trial, pair]
@@ -264,7 +295,7 @@ class Problem:
         ]
 
 
-def require_true_gradient(model: Model) -> None:
+def require_true_gradient(model: Model, remedy: str = _SEARCHES_NEED_IT) -> None:
     """Require a deterministic loss with an exact gradient, since a search accepts or rejects steps by the loss."""
     network = model._executor.network
     equations = [network.error, *(c.term for c in network.connections.values())]
@@ -281,6 +312,5 @@ def require_true_gradient(model: Model) -> None:
     for what, present in obstacles.items():
         if present:
             raise DeclarationError(
-                f"The network has {what}, so its gradient is not the slope of one fixed loss. LBFGS, "
-                "Levenberg-Marquardt and standard errors all need that. Change the network, or train with dm.Adam."
+                f"The network has {what}, so its gradient is not the slope of one fixed loss. {remedy}"
             )

@@ -38,7 +38,7 @@ class Products(NamedTuple):
 class Residuals:
     """The residuals of a model on some trials. Its methods take the packed parameters of `model`.
 
-    Those parameters are a prefix of the derived network's. If the error has a `likelihood`, the products hold only the
+    Those parameters are a prefix of the derived network's. With a `likelihood` or priors, the products hold only the
     curvature, and the loss and its gradient are the model's own.
     """
 
@@ -47,7 +47,10 @@ class Residuals:
     ) -> None:
         network, trials = model._executor.network, bound.trials
         self.squares, has_constants = squares(network, expected)
-        self.likelihood, self._declared = bool(network.likelihoods), (model._executor, bound)
+        self.likelihood, self._declared = (
+            bool(network.likelihoods or bound.packing.has_priors),
+            (model._executor, bound),
+        )
         self.leaves_constants = has_constants and not self.likelihood
         edit = functools.partial(_add_outputs, found=self.squares, factors_only=factors_only)
         derived, (masks, weight) = derived_model(model, ("residuals", factors_only, *self.squares), edit)

@@ -53,6 +53,8 @@ def iterate(method: Method, problem: Problem, at: SearchState) -> Iteration[tupl
     slopes = at.slopes or (yield problem.slopes, at.point)
     if not slopes.finite:
         raise problem.failure(at.point)
+    if not len(problem.places):
+        return slopes.loss, at._replace(slopes=slopes, converged=True)
     segments = problem.segments
     apart = segments is not None and not segments.joined(at.point)
     tolerance = max(method.tolerance, _UNJOINED_TOLERANCE * apart)
@@ -65,6 +67,8 @@ def iterate(method: Method, problem: Problem, at: SearchState) -> Iteration[tupl
     if after.converged:
         _refuse_chatter(problem, after.point, failed, tolerance)
         assert after.slopes
+        if (beyond := problem.off_plateau(after.point, after.slopes.loss)) is not None:
+            return slopes.loss, SearchState(beyond, np.zeros(0))
         if not segments and (lower := (yield from way_down(problem, after.point, after.slopes, tolerance))):
             return slopes.loss, SearchState(lower[0], after.memory, lower[1])
     if segments and after.converged and not segments.joined(after.point):

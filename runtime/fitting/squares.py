@@ -17,7 +17,7 @@ from ...dsl.connections import Connection
 from ...dsl.description import Description
 from ...dsl.exceptions import DeclarationError
 from ...dsl.expressions import frozen, nodes, survey
-from ...dsl.measurements.distributions import Categorical, LogNormal
+from ...dsl.measurements.distributions import Categorical
 from ...dsl.symbols import DataSymbol, Named, NegLogDensity, ParameterSymbol, Quantity, Total, t
 
 BY_LENGTH = ("length", "frozen-length")
@@ -113,7 +113,7 @@ class _Reader:
             factor = frozen(outer.factor / sp.sqrt(2) * sp.Mul(*map(_root, sp.Mul.make_args(weight))))
             measured = at == 0 and not isinstance(own, Categorical)
             if measured:
-                quantity -= sp.log(term.observed) if isinstance(own, LogNormal) else term.observed
+                quantity -= sp.log(term.observed) if own._logarithmic else term.observed
             together = size > outer.size
             found.append(replace(outer, root=quantity, factor=factor, size=size, together=together, measured=measured))
         return found

@@ -23,6 +23,7 @@ from ..execution.packing import Packing
 from ..execution.simulation import diagnose
 from ..execution.slots import direction_places
 from ..fitting.search import chatters
+from ..inference.priors import priors_of
 from .members import Members, Snapshot
 from .optimizers import Optimizer
 from .settings import Settings
@@ -147,7 +148,9 @@ class Ensemble(Members):
             if status == _DIVERGED and index not in self.failures:
                 seed, epoch = self.members[["seed", "epoch"]].item(index)
                 options = Options(seed, threads=self.options.threads)
-                self._diverged(index, diagnose(self.executor, self.states[index], self.bound, options, None, epoch))
+                state = self.states[index]
+                cause = priors_of(self.bound.packing).failure(state[: self.bound.packing.size])
+                self._diverged(index, cause or diagnose(self.executor, state, self.bound, options, None, epoch))
 
     def _prepare(self, updating: bool) -> None:
         """Plan for trials of this form, and make a call that lacks only its epochs."""

@@ -10,10 +10,13 @@ import numpy as np
 
 from ...dsl import values
 from ...dsl.exceptions import DataError
+from ...dsl.measurements.priors import random_effects
 from ..data.rows import TRIAL, checked_labels, labelled
 from ..data.trials import Trials
-from ..execution.executor import Executor
+from ..execution.executor import Executor, checked_seed
+from ..execution.inputs import require_trials
 from ..execution.packing import Packing, Params
+from ..inference.predictions import replicated, with_new_subjects
 from ..model import Model, notebook
 from ..storage import archive
 from .ensemble import state_size
@@ -47,8 +50,9 @@ class Fit:
         model: The `Model` that was trained.
         params: The trained parameters, as a dict of arrays by name. With held-out trials, they are those with the
             lowest held-out loss, unless `until` was met, or LBFGS or Levenberg-Marquardt ran without `patience`.
+            Random effects are at each subject's mode.
         losses: The training loss of each epoch, taken before that epoch's update. With minibatches or windows it is the
-            mean over them.
+            mean over them. With random effects it is the negative log marginal likelihood, plus any other priors.
         epochs: The number of completed epochs.
         status: Why training ended: "finished" (no epochs or trials were left), "met" (`until` held), "converged"
             (LBFGS or Levenberg-Marquardt reached its tolerance), "stopped early" (`patience` ran out), "diverged" or
@@ -115,6 +119,41 @@ class Fit:
         best, packed = self._progress.best, self.model._executor.packing_for(self.params).pack(self.params)
         chosen = best is not None and self.validation and np.array_equal(packed, best)
         return min(self.validation, key=self.validation.__getitem__) if chosen else None
+
+    def new_subjects(self, trials: Trials | None = None, seed: int = 0) -> Params:
+        """Draw the random effects of new subjects from the fitted population.
+
+        Args:
+            trials: The `Trials` whose subjects get the effects. The default is the fitted trials.
+            seed: The random seed.
+
+        Returns:
+            A dict of all the parameters, for `model.simulate` or as the `params=` of `dm.train`.
+
+        Raises:
+            DataError: If the network has no random effects, or the trials do not match it.
+        """
+        rng = np.random.default_rng([checked_seed(seed), 0])
+        return with_new_subjects(self.model, self.params, require_trials(trials or self.trials), rng)
+
+    def replicate(self, trials: Trials | None = None, seed: int = 0) -> Trials:
+        """Simulate the experiment again, with new noise in the observations and, for a population, new subjects.
+
+        Args:
+            trials: The `Trials` to repeat. The default is the fitted trials. A missing reading stays missing, and an
+                observed quantity that they lack is drawn at every sample. The inputs stay as they are.
+            seed: The random seed.
+
+        Returns:
+            The trials, with the drawn data.
+
+        Raises:
+            DataError: If the network has no observations, or the trials do not match it.
+            DivergenceError: If the run is not finite.
+        """
+        trials, rng = require_trials(trials or self.trials), np.random.default_rng([checked_seed(seed), 1])
+        varied = random_effects(self.model._executor.network.parameters)
+        return replicated(self.model, self.new_subjects(trials, seed) if varied else self.params, trials, rng)
 
     def to_frame(self) -> pd.DataFrame:
         """Convert the training history to a table.

@@ -21,9 +21,10 @@ from ..execution.executor import Options
 from ..execution.gradients import Result, score
 from ..execution.inputs import BoundTrials
 from ..execution.packing import RowAxes
+from ..inference.priors import with_priors
 from ..model import Model
 from .checkpoints import check_same_run
-from .diagnostics import checked_monitor
+from .diagnostics import checked_monitor, require_search_for_effects
 from .ensemble import Ensemble
 from .fit import Fit, Progress
 from .members import Members, Snapshot
@@ -84,6 +85,7 @@ class TrainingLoop:
                 self.starts.append(model.init(seed, first) if fit or starts is None else starts[at])
         self.packing = self.executor.packing_for(self.starts[0], first)
         _check_rows(self.packing.axes, first, self.fresh, new=starts is None and not any(earlier))
+        require_search_for_effects(self.executor.network, settings, monitor)
         bound = self._bind(first)
         self._validation: BoundTrials | None = None
         if monitor.validation is not None:
@@ -227,7 +229,8 @@ class TrainingLoop:
     def _bind(self, trials: Trials) -> BoundTrials:
         bound = self.executor.bind(trials, scoring=True, seeking=self.monitor.seeking, packing=self.packing)
         self.executor.inputs.require_lag_gradient(trials)
-        return bound
+        # A search adds the priors itself, to the trials or to their segments.
+        return bound if isinstance(self.settings.optimizer, Search) else with_priors(bound, self.settings.method)
 
     def _monitor_member(self, index: int, epoch: int, advanced: bool) -> None:
         monitor, held_out, state = self.monitor, self._held_out[index], self.members.packed(index)
@@ -255,7 +258,7 @@ class TrainingLoop:
                 return bool(answer)
             except ValueError:
                 raise DataError(f"until returned {values.shown(answer)}. Return one True or False.") from None
-        result = self._score(index, self.members.bound, state)
+        result = self._score(index, with_priors(self.members.bound), state)
         at_goal = self.monitor.seeking and result.unmet == 0 and math.isfinite(result.loss)
         return result.loss <= self.monitor.enough or at_goal
 

@@ -11,6 +11,7 @@ from ...dsl.exceptions import DataError, DeclarationError, DivergenceError
 from ..fitting.problem import Problem
 from ..fitting.search import SearchState, iterate, run_batched
 from ..fitting.squares import NotSumOfSquares
+from ..inference.populations import problem_for
 from .members import Members, Snapshot
 from .optimizers import LevenbergMarquardt, Search
 
@@ -38,7 +39,9 @@ class Searches(Members):
         how: dict[str, Any] = {name: getattr(settings, name) for name in ("fixed", "shooting", "method")}
         squares = isinstance(settings.optimizer, LevenbergMarquardt)
         try:
-            self.problem = Problem(self.model, bound, self.options, least_squares=squares, members=len(starts), **how)
+            self.problem = problem_for(
+                self.model, bound, self.options, least_squares=squares, members=len(starts), **how
+            )
         except NotSumOfSquares as reason:
             raise DeclarationError(f"dm.LevenbergMarquardt needs a sum of squares. {reason} Use dm.LBFGS().") from None
         self.segments, first = self.problem.segments, bound.packing.first_values(starts, settings.fixed)

@@ -7,9 +7,11 @@ from typing import Any
 
 from ...dsl import values
 from ...dsl.exceptions import DataError, DeclarationError
+from ...dsl.measurements.priors import read_by
 from ..data.trials import Trials
 from ..fitting.problem import require_true_gradient
 from ..fitting.squares import NotSumOfSquares, squares
+from ..inference.populations import integrated
 from ..model import METHODS, Model
 from . import optimizers
 from .optimizers import LBFGS, OPTIMIZERS, Adam, AnyOptimizer, LevenbergMarquardt, Search
@@ -81,6 +83,8 @@ def default_optimizer(
 ) -> AnyOptimizer:
     """Choose Levenberg-Marquardt if the loss has residuals or observations, else LBFGS, and Adam if neither serves."""
     network, packing = model._executor.network, model._executor.packing
+    if integrated(network, fixed) and isinstance(trials, Trials) and batch is None and window is None:
+        return LBFGS()
     if network.error is None or not isinstance(trials, Trials):
         return FIRST_ORDER
     if shooting is None:  # with it only a search will do, and that says what is in its way
@@ -96,4 +100,6 @@ def default_optimizer(
         squares(network)
     except NotSumOfSquares:
         return LBFGS()
-    return LBFGS() if trials.end or trials.step_distance else LevenbergMarquardt()
+    priors = (each.prior for each in network.parameters.values() if each.prior)
+    flat = any(prior._limited and read_by(*prior._arguments) for prior in priors)  # its limits have no curvature
+    return LBFGS() if trials.end or trials.step_distance or flat else LevenbergMarquardt()

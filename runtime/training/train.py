@@ -67,7 +67,8 @@ def train(
             iterator then ends the training.
         optimizer: A `dm.Adam`, `dm.SGD`, `dm.DeltaBarDelta`, `dm.LBFGS` or `dm.LevenbergMarquardt`. The default is
             Levenberg-Marquardt for a sum of squares or observations, and otherwise LBFGS. It is `dm.Adam(0.01)` where
-            those cannot be used, or over 200 values that all trials share are trained. A resumed run keeps its own.
+            those cannot be used, or over 200 values that all trials share are trained. With random effects it is LBFGS.
+            A resumed run keeps its own.
         epochs: The total number of epochs, including those of a resumed run. For LBFGS and Levenberg-Marquardt it is
             the maximum number of iterations. The default is 1000, or that of the resumed run.
         seed: The seed of the initial parameters, the noise, the shuffling and the generator passed to `trials`. The
@@ -234,6 +235,7 @@ def _train(
         diagnostics.refuse_fitted_noise(network, settings)
         new = [start for start, fit in zip(loop.starts, earlier[own], strict=True) if not fit]
         if new:
+            diagnostics.check_spreads(network, settings)
             diagnostics.check_starts(network, settings, new)
         starts.extend(new)
         return loop

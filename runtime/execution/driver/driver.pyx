@@ -45,6 +45,7 @@ include "runs.pxi"
 include "gradients.pxi"
 include "optimizers.pxi"
 include "training.pxi"
+include "priors.pxi"
 include "crew.pxi"
 include "calls.pxi"
 

@@ -62,6 +62,8 @@ cdef bint score_block(Job* job, Worker* w, bint taping) noexcept nogil:
         for n in range(member * job.plan.lanes_each, member * job.plan.lanes_each + w.block.used):
             loss = load(job.net.is_double, w.kernel.loss, n) * trial_weight(job, w.block.trial[n])
             w.scores[member].loss += loss if job.net.sums_trials else loss / job.now.batch_size
+            if job.results.trial_losses != NULL:
+                job.results.trial_losses[w.block.trial[n]] = loss
     if wants_gradient(job):
         w.kernel.weigh_sums(w.work)
         for n in range(job.net.nesting):

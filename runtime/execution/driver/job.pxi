@@ -126,6 +126,7 @@ cdef struct Packing:  # the parameters. A packed vector is [rows, shared trained
     const Direction* directions
     int64_t direction_count
     const int32_t* direction_slots
+    const int64_t* borrowed  # in the job of a prior, each value's index in the packed vector of the user's network
 
 cdef struct Bound:  # the trials
     const Stream* streams  # data, then a clamp for each state variable, then a start for each
@@ -145,6 +146,7 @@ cdef struct Bound:  # the trials
     int64_t history  # the number of past steps that are kept for delays, until more are needed
     const RowSlot* row_slots
     int64_t row_slot_count
+    void* priors  # the Job of a prior that the loss includes, whose own `priors` is the next; or NULL
     int64_t clamped
     int64_t self_ending  # whether any of the next five applies
     double end_speed
@@ -189,6 +191,7 @@ cdef struct Training:  # what TRAIN and UPDATE need
 cdef struct Results:  # where the results go
     Score* scores  # for each share of the members, one for each that shares the lanes
     double* gradients  # for each such member, one entry per trained value and a spare entry for masked weights
+    double* trial_losses  # for one member, each trial's loss; or NULL
     const Output* outputs  # the values of a run, or their sensitivities
     int64_t output_count
     int64_t scoring

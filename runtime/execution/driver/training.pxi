@@ -61,6 +61,8 @@ cdef void run_batch(Job* job, Worker* w) noexcept nogil:
     meet(job, w)
     run_blocks(job, w, 0)
     meet(job, w)
+    if has_priors(job):
+        add_priors(job, w)
 
 
 cdef void choose_batch(Job* job, int64_t first) noexcept nogil:
@@ -112,9 +114,12 @@ cdef void learn(Job* job, double part) noexcept nogil:
             member.status = DIVERGED
 
 
+cdef inline int64_t window_count(Job* job) noexcept nogil:
+    return (job.bound.samples - 2) // job.training.window + 1 if job.training.window else 1
+
+
 cdef void run_epoch(Job* job, Worker* w) noexcept nogil:
-    cdef int64_t windows = (job.bound.samples - 2) // job.training.window + 1 if job.training.window else 1
-    cdef int64_t first = 0, window
+    cdef int64_t first = 0, window, windows = window_count(job)
     while first < job.bound.trials:
         choose_batch(job, first)
         for window in range(windows):

@@ -60,6 +60,7 @@ cdef struct Worker:
     double* gradients  # the block's gradients of the shared values
     double* row_gradients  # by slot and lane
     double* own_times
+    char* prior_memory
 
 
 ctypedef const int32_t** (*Lend)(int64_t* stop) noexcept nogil
@@ -142,6 +143,7 @@ cdef int64_t lay_out(Job* job, Worker* w, int64_t history, char* memory, int64_t
     w.gradients = <double*>reserve(memory, &size, wants_gradient(job) * job.plan.together * shared_count(job) * 8)
     w.row_gradients = <double*>reserve(memory, &size, job.bound.row_slot_count * w.kernel.lanes * 8)
     w.own_times = <double*>reserve(memory, &size, own_times * w.kernel.lanes * 8)
+    w.prior_memory = <char*>reserve(memory, &size, memory_for_priors(job))
     absent = <char*>reserve(memory, &size, job.bound.absent_units * w.vector)
     part = <char*>reserve(memory, &size, job.plan.segment * w.kernel.clock_fields * w.vector)
     if memory != NULL:

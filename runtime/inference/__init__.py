@@ -1,0 +1,1 @@
+"""Priors, random effects and draws from the posterior."""

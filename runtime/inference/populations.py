@@ -1,0 +1,231 @@
+"""The marginal likelihood of a population, by Laplace's method with the expected information.
+
+A subject's term is its joint loss at the mode, plus ½ log det of its information there. The gradient of the first part
+is the kernel's. The second would need second derivatives, so it is differenced: once along each effect, for all
+subjects at once, and once along each of the population's values. Those differences also say how the modes move.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...dsl import values
+from ...dsl.description import Description
+from ...dsl.exceptions import DataError, DeclarationError
+from ...dsl.measurements.distributions import LogNormal, Normal
+from ...dsl.measurements.priors import cuts, plain, random_effects, read_by
+from ...dsl.symbols import ParameterSymbol
+from ..execution.executor import Options
+from ..execution.inputs import BoundTrials
+from ..fitting.problem import Problem, Slopes
+from ..fitting.squares import NotSumOfSquares
+from ..model import Model
+from .effects import Effects, Joint, Scaling, inverted
+from .likelihoods import require_likelihood
+from .priors import priors_of
+
+MOST_VALUES = 200  # of the population
+_WIDTH = 1e-5  # of a difference, relative to the value
+_MOST_BEND, _MOST_NARROWINGS = 1e-7, 6  # a difference is too wide if it bends the loss by more than this fraction
+_MOST_DECADES, _NOTABLE = 100, 1e-3
+_VANISHED = 1e-5  # a spread is 0 if a thousandth of it raises the loss by less than this
+
+
+class _Terms(NamedTuple):
+    joint: Joint
+    volumes: np.ndarray  # ½ log det of each subject's information
+    precisions: np.ndarray  # its diagonal
+
+
+def integrated(network: Description, fixed: Sequence[str]) -> list[str]:
+    """The random effects that a fit integrates out."""
+    return [name for name in random_effects(network.parameters) if name not in fixed]
+
+
+def problem_for(model: Model, bound: BoundTrials, options: Options, *, fixed: Sequence[str], **how: Any) -> Problem:
+    if not (names := integrated(model._executor.network, fixed)):
+        return Problem(model, bound, options, fixed=fixed, **how)
+    if how["shooting"]:
+        raise DataError(f"shooting= does not take random effects, such as {names[0]!r}. Drop it.")
+    return Population(model, bound, options, fixed, names)
+
+
+class Population(Problem):
+    """A step moves the population's values alone. Every point has the effects at their modes."""
+
+    may_be_empty = True
+
+    def __init__(self, model: Model, bound: BoundTrials, options: Options, fixed: Sequence[str], names: list[str]):
+        network, packing = model._executor.network, bound.packing
+        _require_support(model, bound, names)
+        super().__init__(model, bound, options, fixed=(*fixed, *names))
+        if len(self.free) > MOST_VALUES:
+            raise DataError(
+                f"Beside its random effects, the network has {len(self.free):,} trained values, and the limit is "
+                f"{MOST_VALUES}. Give each parameter with by= a prior, or hold some with fixed=."
+            )
+        try:
+            self.effects = Effects(model, bound, options, names)
+        except NotSumOfSquares as reason:
+            raise DeclarationError(f"Random effects need the expected information. {reason}") from None
+        self.priors = priors_of(packing, [name for name in packing.parameters if name not in names])
+        self.noise.places, self.resolution = {}, max(self.roughness, 1e-13)
+        # The slope by a spread is 0 at 0, so a search must never land there.
+        self.spreads = ~packing.moving(_spreads(network, names))[self.places]
+        self.logarithmic = self.logarithmic | self.spreads
+        self.lower[self.spreads] = np.maximum(self.lower[self.spreads], np.finfo(float).tiny)
+
+    def begin(self, own: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return self.effects.at_modes(own)
+
+    def moved(self, point: np.ndarray, step: np.ndarray) -> np.ndarray:
+        return self.begin(super().moved(point, step))
+
+    def magnitude(self, loss: float) -> float:
+        return max(abs(loss), 1)
+
+    def sums_of_squares(self, points: Sequence[np.ndarray]) -> list[float]:
+        with np.errstate(all="ignore"):
+            return [self._loss(point, self._terms(point, *self._standardised(point))) for point in points]
+
+    def slopes(self, points: Sequence[np.ndarray]) -> list[Slopes]:
+        with np.errstate(all="ignore"):
+            return list(map(self._slopes, points))
+
+    def off_plateau(self, point: np.ndarray, loss: float) -> np.ndarray | None:
+        """The loss is flat in the logarithm of a tiny spread, so raise each until the loss shows which way it goes."""
+        for step in np.log(10) * np.eye(len(self.places))[self.spreads]:
+            here, rise = point, 0.0
+            for _ in range(_MOST_DECADES):
+                before, here = here, self.moved(here, step)
+                rise = self.sums_of_squares([here])[0] - loss
+                if not abs(rise) < _NOTABLE or np.array_equal(here[self.places], before[self.places]):
+                    break
+            if rise <= -_NOTABLE:
+                return here
+        return None
+
+    def vanished(self, point: np.ndarray) -> np.ndarray:
+        """For each entry of a step, whether it is a spread whose estimate is 0."""
+        ends = [self.moved(point, np.log(1e-3) * step) for step in np.eye(len(self.places))[self.spreads]]
+        loss, *lower = self.sums_of_squares([point, *ends])
+        found = self.spreads.copy()
+        found[self.spreads] = np.array(lower) < loss + _VANISHED
+        return found
+
+    def conditional(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return each subject's z, its effects' covariance with the population known, and their slopes by a step."""
+        with np.errstate(all="ignore"):
+            (scaling, z), places = self._standardised(point), self.effects.places
+            units, slopes = scaling.slopes(point[places]), np.zeros((*z.shape, len(self.places)))
+            for entry, step in enumerate(np.diag(100 * self._widths(point))):
+                high, low = self.moved(point, step), self.moved(point, -step)
+                slopes[..., entry] = (high[places] - low[places]) / (self.step(low, high)[entry] or np.inf)
+            return z, inverted(self.effects.information(point, scaling)) * units[:, :, None] * units[:, None], slopes
+
+    def _standardised(self, point: np.ndarray) -> tuple[Scaling, np.ndarray]:
+        return (scaling := self.effects.scaling(point)), scaling.z(point[self.effects.places])
+
+    def _terms(self, point: np.ndarray, scaling: Scaling, z: np.ndarray) -> _Terms:
+        joint = self.effects.joint(point, scaling, z)
+        if not np.isfinite(joint.losses).all():
+            return _Terms(joint, joint.losses, np.ones(z.shape))
+        information = self.effects.information(joint.packed, scaling)
+        return _Terms(joint, np.linalg.slogdet(information)[1] / 2, information.diagonal(axis1=1, axis2=2))
+
+    def _loss(self, point: np.ndarray, terms: _Terms) -> float:
+        return float(terms.joint.losses.sum() + terms.volumes.sum() + self.priors.evaluate(point)[0])
+
+    def _widths(self, point: np.ndarray) -> np.ndarray:
+        """Return a short step for each entry, toward the side that has more room."""
+        least, most = self.step_limits(point)
+        sizes = np.maximum(abs(point[self.places] / self.units(point)), 1)
+        return _WIDTH * np.where(most >= -least, sizes, -sizes)
+
+    def _slopes(self, point: np.ndarray) -> Slopes:
+        """The curvature is the scatter of the subjects' scores, which estimates the information."""
+        (scaling, z), size, places = self._standardised(point), len(self.places), self.effects.places
+        here = self._terms(point, scaling, z)
+        if not np.isfinite(loss := self._loss(point, here)) or not size:
+            return Slopes(loss, np.zeros(size), np.eye(size))
+        pulls, by_data = self._pulls(point, scaling, z, here), here.joint.by_packed
+        by_priors = self.priors.evaluate(point)[1]
+        gradient, scores = (by_data[self.places] + by_priors[self.places]) * self.units(point), np.zeros((len(z), size))
+        for entry, step in enumerate(np.diag(self._widths(point))):
+            for _ in range(_MOST_NARROWINGS):
+                end = Problem.moved(self, point, step)
+                there, step = self._terms(end, self.effects.scaling(end), z), step / 10
+                rises, moves = there.joint.losses - here.joint.losses, there.joint.packed - here.joint.packed
+                if (
+                    abs(rises.sum() - by_data @ moves[: len(by_data)])
+                    <= _MOST_BEND * (1 + abs(here.joint.losses)).sum()
+                ):
+                    break
+            span, shifts = self.step(point, end)[entry] or np.inf, there.joint.gradients - here.joint.gradients
+            of_volumes = there.volumes - here.volumes - (pulls * shifts).sum(axis=1)
+            gradient[entry] += (of_volumes.sum() + (by_data[places] * moves[places]).sum()) / span
+            scores[:, entry] = (of_volumes + rises) / span
+        scores -= scores.mean(axis=0)
+        curvature = scores.T @ scores
+        # Few subjects leave it singular. Toward a spread of 0 it also fades faster than the true curvature.
+        curvature += np.diag(curvature.diagonal() * min(size / len(z), 1) / 10 + abs(gradient))
+        return Slopes(loss, gradient, curvature + self._summed(point, self._of_priors(point)).curvature)
+
+    def _pulls(self, point: np.ndarray, scaling: Scaling, z: np.ndarray, here: _Terms) -> np.ndarray:
+        """Return H⁻¹ ∇(½ log det), for each subject's true Hessian H. A change g of its gradient moves z by −H⁻¹ g."""
+        widths, hessians, slopes = (
+            _WIDTH / np.sqrt(here.precisions),
+            np.zeros((*z.shape, z.shape[1])),
+            np.zeros(z.shape),
+        )
+        for at, along in enumerate(np.eye(z.shape[1])):
+            there = self._terms(point, scaling, z + along * widths)
+            hessians[:, at] = (there.joint.gradients - here.joint.gradients) / widths[:, at, None]
+            slopes[:, at] = (there.volumes - here.volumes) / widths[:, at]
+        return (inverted((hessians + hessians.mT) / 2) @ slopes[..., None])[..., 0]
+
+
+def _spreads(network: Description, names: Sequence[str]) -> set[str]:
+    """The positive parameters at whose 0 an effect has no spread."""
+    spreads = [plain(prior._spread()) for name in names if (prior := network.parameters[name].prior)]
+    own = {name for spread in spreads for name in read_by(spread) if spread.subs(ParameterSymbol(name), 0) == 0}
+    return {name for name in own if network.parameters[name].trainable and network.parameters[name].positive()}
+
+
+def _require_support(model: Model, bound: BoundTrials, names: list[str]) -> None:
+    network = model._executor.network
+    require_likelihood(network, bound.trials, f"The random effect {names[0]!r}")
+    if len(groupings := dict.fromkeys(network.parameters[name].by for name in names)) > 1:
+        raise DeclarationError(
+            f"There are random effects by {values.listed(groupings)}, and crossed or nested groupings are not "
+            "supported. Keep one grouping, or draw from the posterior with dm.sample."
+        )
+    if model.dtype != "float64":
+        raise DeclarationError("Random effects need float64. Drop dtype= from compile.")
+    if kinked := [term.kind for term, own in network.likelihoods.items() if own._kinked]:
+        raise DeclarationError(
+            f"Random effects need a smooth likelihood, and a {kinked[0]} distribution has a kink. Observe another, "
+            "or draw from the posterior with dm.sample."
+        )
+    for name in names:
+        own = network.parameters[name]
+        if not isinstance(own.prior, Normal | LogNormal) or any(map(np.any, cuts(own))):
+            raise DeclarationError(
+                f"The random effect {name!r} needs a dm.Normal or dm.LogNormal prior, and no bounds. Limit its range "
+                "in the equations, as with dm.logistic(effect), or draw from the posterior with dm.sample."
+            )
+        if own.scale == "log" and isinstance(own.prior, Normal):
+            raise DeclarationError(
+                f"The random effect {name!r} has scale='log', and its dm.Normal prior reaches below 0. Use "
+                "dm.LogNormal(sp.log(typical), spread), or drop scale=."
+            )
+    for name, prior in ((name, each.prior) for name, each in network.parameters.items() if each.prior):
+        if effects := [other for other in read_by(*prior._arguments) if other in names]:
+            raise DeclarationError(
+                f"The prior of {name!r} reads the random effect {effects[0]!r}, and effects must be independent. Write "
+                "the correlation in the equations, as in slope * first + second."
+            )
