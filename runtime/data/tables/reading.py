@@ -13,6 +13,7 @@ from ....dsl.callers import warn
 from ....dsl.exceptions import DataError
 from .arrays import read_frame
 from .columns import Column, Table, named, shown, tidy
+from .doses import refuse_held_rates, with_doses
 from .files import read_file
 from .labels import read_labels
 from .numbers import read_numbers
@@ -65,6 +66,10 @@ def _arguments(table: Table, request: Request) -> dict[str, Any]:
         _check_repeats(table, request, times, trial_of_row)
         if request.quantity is not None:
             numbers, times, trial_of_row = pivot(table, request, numbers[request.value], times, trial_of_row)
+        elif request.doses:
+            numbers, times, trial_of_row = with_doses(table, request, numbers, times, trial_of_row)
+        elif request.doses is None:
+            refuse_held_rates(table, numbers, times, trial_of_row)
     request.warnings += [
         f"{table.source} has no value in column {named(column)}, so as a target it would train nothing. "
         "Check that it is the column you meant."

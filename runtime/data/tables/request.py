@@ -16,6 +16,7 @@ ROLES = ("data", "clamp", "start")
 
 _COLUMN = str | Real | tuple  # a DataFrame's labels may be numbers, or have several levels
 _SWITCHES = ("transpose", "header", "dayfirst", "exact_labels", "replicates")
+_DOSE_KEYS = ("amount", "measured", "rate", "additional", "interval", "unmeasured")
 _CHOICES = {"decimal": (".", ","), "time_unit": tuple(TIME_UNITS)}
 
 
@@ -46,6 +47,7 @@ class Request:
     t0: Any = None
     replicates: bool | None = None
     transpose: bool | None = None
+    doses: Any = None
     # The columns that together give the time. If there are several, `time` is the name of their joined text.
     timing: list[Column] = field(default_factory=list, init=False)
     # Warnings about what was read. They are issued at the end, unless the table is refused.
@@ -82,10 +84,30 @@ class Request:
             raise DataError("A table in long form needs three columns: quantity=, value= and time=. Give all three.")
         if self.quantity is not None and self.quantity in (self.value, *self.timing, *self.grouping):
             raise DataError(f"quantity= needs a column of its own, but {shown(self.quantity)} is given twice.")
+        if self.doses is not None:
+            self.doses = [self._route(each) for each in (self.doses if isinstance(self.doses, list) else [self.doses])]
         if not self.columns or (self.value is not None and not self.used_as(*ROLES)):
             raise DataError("No column is asked for. Name some, as in data={'input': ['x1', 'x2']}.")
         if self.header is False and self.names:
             raise DataError(f"With header=False no column has a name. Give the position of {shown(self.names[0])}.")
+
+    def _route(self, given: Any) -> dict[str, list[Column]]:
+        """Check the columns of one kind of dose."""
+        if self.time is None or self.quantity is not None:
+            raise DataError("doses= needs time=, and a table with a column for each quantity.")
+        if not (isinstance(given, Mapping) and {"amount", "measured"} <= given.keys() <= set(_DOSE_KEYS)):
+            raise DataError(
+                f"doses is {shown(given)}. Give the columns as in {{'amount': 'AMT', 'measured': 'DV'}}, and any of "
+                f"{values.listed(_DOSE_KEYS[2:])}."
+            )
+        if ("additional" in given) != ("interval" in given):
+            raise DataError("In doses=, 'additional' and 'interval' go together. Give both, as ADDL and II.")
+        route = {key: [_column(f"doses[{key!r}]", own)] for key, own in given.items() if key != "measured"}
+        route["measured"] = _columns("doses['measured']", given["measured"])
+        for key in _DOSE_KEYS[:3]:
+            if unread := [column for column in route.get(key, ()) if column not in self.used_as("data")]:
+                raise DataError(f"doses[{key!r}] is {shown(unread[0])}, which is not among the data. Read it too.")
+        return route
 
     def used_as(self, *roles: str) -> list[Column]:
         return [column for role in roles for columns in getattr(self, role).values() for column in columns]
@@ -93,7 +115,8 @@ class Request:
     @property
     def numeric(self) -> list[Column]:
         """The columns that hold the units' values."""
-        return list(dict.fromkeys(self.used_as(*ROLES))) if self.value is None else [self.value]
+        dosing = [column for route in self.doses or () for columns in route.values() for column in columns]
+        return list(dict.fromkeys([*self.used_as(*ROLES), *dosing])) if self.value is None else [self.value]
 
     @property
     def measured(self) -> list[Column]:
