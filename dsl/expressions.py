@@ -82,7 +82,7 @@ def _remedy(value: object) -> str:
     if isinstance(value, Boolean | bool):
         return "To turn a condition into a number, write sp.Piecewise((1, condition), (0, True))."
     if hasattr(type(value), "_draw"):
-        return "A distribution can only be the init or the prior of a parameter, or be observed with net.observe."
+        return "A distribution can only be the init of a parameter or its prior, or be observed with net.observe."
     if callable(value):
         return "Apply the function to a quantity, such as g.a."
     return "Build it from quantities such as g.a, g.out, g.net and g.data(name)."

@@ -13,11 +13,11 @@ from ....dsl.callers import warn
 from ....dsl.exceptions import DataError
 from .arrays import read_frame
 from .columns import Column, Table, named, shown, tidy
-from .doses import refuse_held_rates, with_doses
 from .files import read_file
 from .labels import read_labels
+from .layouts.doses import refuse_held_rates, with_doses
+from .layouts.quantities import pivot, select_quantities
 from .numbers import read_numbers
-from .quantities import pivot, select_quantities
 from .request import Request
 from .strays import check_one_table, check_units, without_empty_rows
 from .times import TIME_UNITS, holds_numbers, joined_times, read_moments

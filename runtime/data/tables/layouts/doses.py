@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from ....dsl.exceptions import DataError
-from .columns import Column, Table, named
-from .request import Request
+from .....dsl.exceptions import DataError
+from ..columns import Column, Table, named
+from ..request import Request
 
 MOST_ADDED = 10_000_000
 Numbers = dict[Column, np.ndarray]

@@ -7,10 +7,10 @@ import dataclasses
 import numpy as np
 import pandas as pd
 
-from ....dsl.exceptions import DataError
-from .columns import Column, Table, check_cells, listed, shown, tidy
-from .labels import read_labels
-from .request import ROLES, Request
+from .....dsl.exceptions import DataError
+from ..columns import Column, Table, check_cells, listed, shown, tidy
+from ..labels import read_labels
+from ..request import ROLES, Request
 
 
 def select_quantities(table: Table, request: Request) -> Table:

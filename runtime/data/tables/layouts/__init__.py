@@ -1,0 +1,1 @@
+"""Tables whose rows are not yet the samples: those in long form, and those with doses."""
