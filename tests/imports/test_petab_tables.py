@@ -119,7 +119,7 @@ def test_long_ids_and_ids_that_the_model_has_too_work(read):
         measurement=f"{MEASUREMENTS}|observableParameters\n{name}|slow|1|1|back\n{name}|slow|2|1|3\nB|fast|1|1|",
     )
     assert len(problem.network._observations) == 2
-    assert problem.trials.data[name][0, 1:, 0].tolist() == [1, 1]
+    assert problem.trials.data[name][problem.trials.labels.index("slow"), 1:, 0].tolist() == [1, 1]
 
 
 CLEAN = PLAIN[1]["measurement"].replace("|", "\t") + "\n"
