@@ -28,17 +28,23 @@ cdef inline real least_perturbation(Work* w) noexcept nogil:
 
 
 cdef void begin_probe(Work* w) noexcept nogil:
-    """The probe also perturbs the initial state, because model.vjp returns its gradient.
+    start_tangent(&w.p, &w.now, w.v, &w.stepper.probe, w.tangents)
+    copy(w.stepper.c.probe.y, flat(w.tangents) + STARTS, STATE)
+    copy(w.stepper.c.now.y, flat(w.v) + ACTIVATIONS, STATE)
+    perturb_state(w, ~no_lanes())
+
+
+cdef void perturb_state(Work* w, mask lanes) noexcept nogil:
+    """The probe also perturbs the initial state, for the gradient of model.vjp, and so that no mode is unseen.
 
     Its numbers differ from the parameters', or it might point along an equilibrium and have no error to control.
     An initial value of 0 gets a perturbation that is too small to mask the others.
     """
     cdef vec size
     cdef long i, n
-    start_tangent(&w.p, &w.now, w.v, &w.stepper.probe, w.tangents)
     for i in range(STATE):
-        size = choose(equal(flat(w.v)[ACTIVATIONS + i], 0), least_perturbation(w), flat(w.v)[ACTIVATIONS + i])
-        w.stepper.c.probe.y[i] = flat(w.tangents)[STARTS + i] + scattered(ROWS + SLOTS + i) * size
+        size = choose(equal(w.stepper.c.now.y[i], 0), least_perturbation(w), w.stepper.c.now.y[i])
+        w.stepper.c.probe.y[i] += choose(lanes, scattered(ROWS + SLOTS + i) * size, 0)
     for n in range(VARIABLES):
         w.stepper.c.probe_peaks[n] = probe_peak(w, n, w.stepper.c.probe.y)
 

@@ -17,7 +17,7 @@ cdef void come_to_rest(Work* w, mask lanes) noexcept nogil:
     cdef const Clock* given = w.now.clock
     cdef Context context = w.context
     cdef vec length = choose(less(0, given.span), given.span, 1), before = wide(REAL_NAN), size, overdue = wide(0)
-    cdef mask going = lanes, fresh = lanes, stiff = c.stiff
+    cdef mask going = lanes, fresh = lanes
     cdef long rounds
     s.resting_clock, w.now.clock, w.context.report = given[0], &s.resting_clock, NULL
     for rounds in range(MOST_RESTING_ROUNDS):
@@ -41,7 +41,8 @@ cdef void come_to_rest(Work* w, mask lanes) noexcept nogil:
             break
     fail(w, going, UNSETTLED)
     c.failure = choose(lanes & equal(c.failure, <real>TOO_MANY_STEPS), <real>UNSETTLED, c.failure)
-    c.stiff, c.votes, c.covered = stiff, choose(lanes, 0, c.votes), choose(lanes, 0, c.covered)
+    if w.context.probing:
+        perturb_state(w, lanes)
     c.wanted, c.wanted_between = choose(lanes, 0, c.wanted), choose(lanes, 0, c.wanted_between)
     for rounds in range(SWITCHES):
         c.turned_at[rounds] = choose(lanes, 0, c.turned_at[rounds])

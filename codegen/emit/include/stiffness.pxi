@@ -6,6 +6,7 @@
 
 cdef enum:
     VOTES = 15  # steps that must look stiff, with no six in a row between them that do not
+    EARLY_STEPS = 50  # until then, the fast growth of a unit that rises from 0 could be taken for stiffness
     TRIAL_STEPS = 64  # implicit steps between two checks of whether they pay
 
 
@@ -22,6 +23,7 @@ cdef vec fastest_rate(Work* w, const Values* frames, bint of_probe, vec* own_rat
                 weight = divide(1, w.stepper.slack[i] + w.stepper.c.probe_peaks[n])
             else:
                 rising = is_young(w, i) & less_equal(lost_below(w, i), vabs(w.stepper.c.now.y[i]))
+                rising = rising & less(w.stepper.c.steps, <real>EARLY_STEPS)
                 weight = choose(rising & equal(<real>w.context.atol, 0), 0, divide(1, allowance(w, i, last[ACTIVATIONS + i])))
                 own_rate[0] = vmax(own_rate[0], <real>w.context.rtol * weight * vabs(last[VELOCITIES + i]))
             slopes = vmax(slopes, weight * vabs(last[VELOCITIES + i] - other[VELOCITIES + i]))
@@ -42,7 +44,7 @@ cdef void watch_explicit(Work* w, vec h, mask lanes, vec attempts) noexcept nogi
     rate = fastest_rate(w, w.v, False, &own_rate)
     if w.context.probing:
         rate = vmax(rate, fastest_rate(w, w.tangents, True, &own_rate))
-    stiff = lanes & (less(2, h * rate) | less(2000, attempts) & less(<real>0.05, h * rate) & less(30 * own_rate, rate))
+    stiff = lanes & (less(2, h * rate) | less(<real>0.05, h * rate) & less(30 * own_rate, rate) & less(2000, attempts + 10 * c.steps))
     c.calm = choose(stiff, 0, c.calm + choose(lanes, 1, 0))
     c.votes = choose(stiff, c.votes + 1, choose(lanes & less(5, c.calm), 0, c.votes))
     stiff = stiff & less_equal(<real>VOTES * (1 + c.patience), c.votes)
