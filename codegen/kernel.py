@@ -19,7 +19,7 @@ from .emit.rendering import render
 from .emit.structs import Offsets, Structs, stored
 from .ir.arrays import Role
 from .ir.program import Program, Term
-from .ir.system import ACTIVATIONS, VELOCITIES, System, ascii_name
+from .ir.system import ACTIVATIONS, STEP, VELOCITIES, System, ascii_name
 from .lowering.delays import check_delays
 from .lowering.network import lower, thaw
 from .lowering.storage import choose_storage
@@ -39,6 +39,7 @@ from .programs import (
 from .solvers.jacobian import jacobian
 from .solvers.modes import hold_modes
 from .solvers.operations import INTO_STEP, PRESENT, ROUNDS, add_operation_vectors, needs_operations, operation_facts
+from .solvers.small_lu import written_out
 from .solvers.sparse_lu import factors
 from .solvers.step import NEXT, add_state_vectors
 from .solvers.tableaux import Solver
@@ -136,11 +137,13 @@ def _emit(
     operations = operation_facts(system, solver) | {"RESTS": int(rests)} if logged else {}
     if logged and solver.controlled:
         programs |= examining_programs(system, values)
+    written_lu = None
     if logged and solver.implicit:
         slopes = jacobian(system, values["dynamics"])
         plan = factors(system.arrays[ACTIVATIONS].size, slopes.nodes, slopes.rows, slopes.columns, slopes.places)
         programs["jacobian"], lu_tables, starts = slopes.program, plan.tables, plan.tables["lu_starts"]
         operations |= {"UNKNOWNS": slopes.nodes, "SOLVED_FOR": plan.solved_for, "IMPLICIT_COST": round(plan.cost)}
+        written_lu = None if exported else written_out(plan, system.arrays[ACTIVATIONS].size)
         operations |= {"ENTRIES": int(starts[-1]), "FACTORS": int(starts[plan.solved_for])}
 
     needs = Needs(local_arrays(system, programs.values()), exported)
@@ -149,9 +152,11 @@ def _emit(
     kept |= {ROUNDS} & system.arrays.keys() | {VELOCITIES for delay in system.delays if delay.trained}
     in_steps = ("step_", "implicit_step_", "dynamics_")
     outside_steps = _read_by({name: program for name, program in derived.items() if not name.startswith(in_steps)})
-    structs = Structs(system, needs, kept, outside_steps if logged else set())
+    inside = _read_by({name: program for name, program in derived.items() if name.startswith(in_steps)})
+    inside = kept if system.delays else inside | {ROUNDS, STEP} & kept  # a delay is read again within a step
+    structs = Structs(system, needs, kept, inside, outside_steps if logged else set())
     facts = {"title": ascii_name(system.name), "solver": solver, "substeps": substeps, "dtype": dtype, "stored": stored}
-    facts |= {"operations": operations, "lu_tables": lu_tables}
+    facts |= {"operations": operations, "lu_tables": lu_tables, "written_lu": written_lu}
     source = render(template, system=system, structs=structs, bodies=bodies, **facts)
     count = sum(map(_operations, system.program(system.with_role(Role.VALUE)).terms))
     dynamics = system.program(system.needed(system.velocities.values())).terms

@@ -52,10 +52,12 @@ def offsets(arrays: Iterable[Array]) -> dict[str, int]:
 class Structs:
     """Lays out the structs. `kept` names the arrays that some derivative reads.
 
-    `outside_steps` names those that are read by a derivative other than that of the step or the dynamics.
+    `in_steps` and `outside_steps` name those that the derivatives of a step or the dynamics read, and the others.
     """
 
-    def __init__(self, system: System, needs: Needs, kept: set[str], outside_steps: set[str]) -> None:
+    def __init__(
+        self, system: System, needs: Needs, kept: set[str], in_steps: set[str], outside_steps: set[str]
+    ) -> None:
         self._system, self.needs = system, needs
         parameters = self._arrays(system.parameters.values())
 
@@ -82,8 +84,12 @@ class Structs:
         singles += [name for name in system.with_role(Role.VALUE) if name in needs.members]
         elsewhere = in_vectors.union(system.recalled)
         blocks = [*vectors, *((name,) for name in singles if name not in elsewhere)]
-        kept, early = ({part for name in names for part in system.parts(name)} for names in (kept, outside_steps))
-        blocks.sort(key=early.isdisjoint)
+        kept, late, early = (
+            {part for name in names for part in system.parts(name)} for names in (kept, in_steps, outside_steps)
+        )
+        blocks.sort(key=lambda block: 2 if early.isdisjoint(block) else not late.isdisjoint(block))
+        unlogged = (block for block in blocks if early.intersection(block) and late.isdisjoint(block))
+        self.first_logged = self.size(self._arrays(name for block in unlogged for name in block))
         self.kept_outside_steps = self._arrays(name for block in blocks if early.intersection(block) for name in block)
         self.kept = self._arrays(name for block in blocks if kept.intersection(block) for name in block)
         self.temporaries = self._arrays(name for block in blocks if not kept.intersection(block) for name in block)

@@ -12,7 +12,7 @@ from ..ir.arrays import Loops, Ref, Role, Side, refs
 from ..ir.functions import Given
 from ..ir.program import Term
 from ..ir.system import System
-from .splitting import split
+from .splitting import gather_constants, split
 
 
 class Builder:
@@ -30,7 +30,8 @@ class Builder:
         array = self.system.arrays[result.array]
         terms = list(terms) or [Term(result, sp.S.Zero, dict(zip(map(str, result.indices), array.axes, strict=True)))]
         self.system.declared[array.name] = terms
-        self._store(result, [split(term, self._part) for term in terms], hoist)
+        terms = [gather_constants(split(term, self._part), self._is_constant, self._part) for term in terms]
+        self._store(result, terms, hoist)
         return result
 
     def value(
@@ -80,9 +81,11 @@ class Builder:
         system.definitions[result.array] = terms
         if any(may_overflow(system, term.expr) for term in terms):
             system.unbounded.add((result.array, Side.VALUE))
-        roles = {system.arrays[ref.array].role for term in terms for ref in term.reads}
-        if hoist and roles <= {Role.PARAMETER, Role.CONSTANT}:
+        if hoist and all(self._is_constant(ref) for term in terms for ref in term.reads):
             system.arrays[result.array].role = Role.CONSTANT
+
+    def _is_constant(self, ref: Ref) -> bool:
+        return self.system.arrays[ref.array].role in (Role.PARAMETER, Role.CONSTANT)
 
     def _part(self, expr: sp.Expr, term: Term) -> Ref:
         """Define an array for a part of the term's formula. Identical parts share one array."""

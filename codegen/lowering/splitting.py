@@ -12,8 +12,8 @@ from collections.abc import Callable
 import sympy as sp
 
 from ...dsl.expressions import nodes
-from ..ir.arrays import Ref
-from ..ir.functions import Larger, Smaller
+from ..ir.arrays import Ref, refs
+from ..ir.functions import Floor, Larger, Sign, Smaller
 from ..ir.program import Term
 
 # The largest size, in nodes, of a subexpression that occurs more than once, and of one that occurs once.
@@ -43,4 +43,32 @@ def split(term: Term, name: Callable[[sp.Expr, Term], Ref]) -> Term:
         return done[node]
 
     expr = shorten(term.expr)[0]
+    return term if expr is term.expr else Term(term.result, expr, term.loops, term.mask)
+
+
+def gather_constants(term: Term, is_constant: Callable[[Ref], bool], name: Callable[[sp.Expr, Term], Ref]) -> Term:
+    """Name what a scalar term computes from parameters alone, such as the k · volume of a rate law.
+
+    The term then has one partial in place of several. A switch is left alone, as its branches must be compared.
+    """
+    if term.loops or all(map(is_constant, term.reads)):
+        return term
+    if any(isinstance(node, Floor | Sign) or not isinstance(node, sp.Expr) for node in nodes(term.expr)):
+        return term
+
+    def is_fixed(node: sp.Basic) -> bool:
+        return bool(own := refs(node)) and all(map(is_constant, own))
+
+    def gathered(node: sp.Basic) -> sp.Basic:
+        if not node.args:
+            return node
+        if is_fixed(node):
+            return name(node, term)
+        fixed = [*filter(is_fixed, node.args)] if node.is_Add or node.is_Mul else []
+        args = [gathered(arg) for arg in node.args if arg not in fixed] + [
+            gathered(node.func(*fixed)) for _ in fixed[:1]
+        ]
+        return node if set(args) == set(node.args) else node.func(*args)
+
+    expr = gathered(term.expr)
     return term if expr is term.expr else Term(term.result, expr, term.loops, term.mask)

@@ -1,4 +1,4 @@
-"""The order of elimination and the pattern of the LU factors, as the tables that implicit_stages.pxi reads."""
+"""The order of elimination and the pattern of the LU factors, as the tables that sparse_lu.pxi reads."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ class Factors:
 
     tables: dict[str, np.ndarray]
     solved_for: int
+    products: int  # in one factorisation
     cost: float  # a rough figure for an implicit step, in explicit steps
 
 
@@ -60,9 +61,9 @@ def factors(states: int, nodes: int, rows: np.ndarray, columns: np.ndarray, plac
     tables = {"order": order, "starts": starts, "columns": kept, "diagonals": diagonals}
     tables |= {"early_starts": early_starts, "early_columns": early_columns}
     tables |= {"partial_starts": partial_starts, "partial_columns": partial_columns, "partials": places[ranks]}
-    work = (starts[1:] - diagonals)[at_columns[lower]].sum() + 12 * starts[solved_for]
-    cost = 2 + work / (7 * (len(rows) + 4 * states))
-    return Factors({f"lu_{name}": table.astype(np.int32) for name, table in tables.items()}, solved_for, cost)
+    products = int((starts[1:] - diagonals)[at_columns[lower]].sum())
+    cost = 2 + (products + 12 * starts[solved_for]) / (7 * (len(rows) + 4 * states))
+    return Factors({f"lu_{name}": table.astype(np.int32) for name, table in tables.items()}, solved_for, products, cost)
 
 
 class _Graph:

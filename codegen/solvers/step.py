@@ -8,7 +8,6 @@ from fractions import Fraction
 
 import sympy as sp
 
-from ...dsl.symbols import Frozen
 from ..ir.arrays import Ref, Role
 from ..ir.functions import Exprel, Power
 from ..ir.program import Evaluation, Hold, Program, Statement, Term, whole
@@ -80,7 +79,7 @@ def stages(system: System, solver: Solver, known: list[str]) -> Iterator[Stateme
         yield Term(state.ref.at_stage(stage), state.ref + combination(system, row), state.loops)
         if solver.diagonal:
             d = system.arrays[VELOCITIES].ref
-            yield Term(d.at_stage(stage), Frozen(combination(system, _predictor(solver, stage)) / h), state.loops)
+            yield Term(d.at_stage(stage), combination(system, _predictor(solver, stage)) / h, state.loops)
         ends = whole([ACTIVATIONS], stage=stage), whole([VELOCITIES], stage=stage)
         yield Evaluation(stage, *ends, implicit=bool(solver.diagonal))
 

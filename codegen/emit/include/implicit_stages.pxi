@@ -3,7 +3,6 @@
 # A step factors M = I − γ h J once, with the Jacobian at its start. Newton's method iterates on those factors, and so
 # do the tangent and the adjoint of each stage. M is factored without pivoting, so that all lanes share one sparsity
 # pattern. If that fails, the step is rejected, and the shorter step brings M closer to I.
-# codegen/solvers/sparse_lu.py describes the tables.
 
 cdef enum:
     MOST_ITERATIONS = 10
@@ -44,7 +43,7 @@ cdef void solve_stage(Work* w, long stage) noexcept nogil:
     cdef Values* frame = w.v + stage
     cdef vec* a = flat(frame) + ACTIVATIONS
     cdef vec* d = flat(frame) + VELOCITIES
-    cdef vec gamma_h = diagonal() * w.v.h, size, part, previous = wide(0), rate
+    cdef vec gamma_h = diagonal() * w.v.h, size, part, broken, previous = wide(0), rate
     cdef mask going = s.moving & ~s.diverged
     cdef long i, iteration
     if stage == 1:
@@ -58,13 +57,14 @@ cdef void solve_stage(Work* w, long stage) noexcept nogil:
             a[i] = choose(going, m.known[i] + gamma_h * m.slope[i], a[i])
         velocity(w, frame)
         correct(w, m.matrix, d, going)
-        size = wide(0)
+        size = broken = wide(0)
         for i in range(STATE):
             part = divide(vabs(gamma_h * d[i]), allowance(w, i, m.known[i] + gamma_h * m.slope[i]))
             # Each iteration takes a rise from 0 only one unit further along a nonlinear cascade.
             if iteration > 2 and w.context.atol == 0:
                 part = choose(is_young(w, i) & ~is_watched(w, i), 0, part)
-            size = vmax(size, part)
+            size, broken = at_least(size, part), broken + part
+        size += 0 * broken
         rate = divide(size, previous) if iteration else 4 * m.rate + <real>0.01
         m.rate, previous = choose(going & is_number(rate), vmin(rate, 1), m.rate), size
         s.diverged = s.diverged | going & not_finite(size)
@@ -98,7 +98,8 @@ cdef void solve_stage_tangent(Work* w, const Values* v, long stage) noexcept nog
     cdef mask going = less(0, v.h) if s.replaying else s.moving & ~s.diverged
     cdef long i, rounds
     for i in range(STATE):
-        m.known[i], m.slope[i] = a[i], wide(0)
+        m.known[i], m.slope[i] = a[i], d[i]
+        a[i] += gamma_h * d[i]
     for rounds in range(1, MOST_ITERATIONS + 1):
         evaluate_tangent(w, v, stage)
         correct(w, factors, d, going)
@@ -109,7 +110,7 @@ cdef void solve_stage_tangent(Work* w, const Values* v, long stage) noexcept nog
         else:
             frame.rounds = choose(going, <real>rounds, frame.rounds)
             size = probe_error(w, d, a)
-            going = going & less(<real>0.01, size * vmin(2 * divide(size, previous), 1))
+            going = going & less(<real>0.03, size * vmin(2 * divide(size, previous), 1))
             previous = size
         if not any_lane(going):
             break
@@ -125,76 +126,25 @@ cdef void factor(Work* w, vec gamma_h) noexcept nogil:
     rounding would swamp the adjoint.
     """
     cdef Implicit* m = implicit_of(w)
-    cdef vec* row = m.scratch
-    cdef vec scale, slope
-    cdef mask leaping = no_lanes(), useless
-    cdef long place, i, n, unit
+    cdef vec slope
+    cdef mask leaping = no_lanes()
+    cdef long i
     jacobian(&w.p, &w.now, w.v, &m.partials)
     for i in range(STATE):
         m.known[i], slope = gamma_h, vabs(gamma_h * flat(w.v)[VELOCITIES + i])
         leaping = leaping | less(<real>1e10 * vabs(w.stepper.c.now.y[i]), slope) & unequal(w.stepper.c.now.y[i], 0)
     hold(w, m.known)
-    for place in range(UNKNOWNS):
-        i = (place + SOLVED_FOR) % UNKNOWNS
-        unit = m.lu_order[i]
-        scale = m.known[unit] if unit < STATE else wide(1)
-        for n in range(m.lu_starts[i], m.lu_starts[i + 1]):
-            row[m.lu_columns[n]] = wide(0)
-        for n in range(m.lu_early_starts[i], m.lu_early_starts[i + 1]):
-            row[m.lu_early_columns[n]] = wide(0)
-        for n in range(m.lu_partial_starts[i], m.lu_partial_starts[i + 1]):
-            slope = scale * flat(&m.partials)[m.lu_partials[n]]
-            useless = leaping & less(<real>1e8, vabs(slope)) if m.lu_partial_columns[n] != i else no_lanes()
-            row[m.lu_partial_columns[n]] -= choose(not_finite(slope) | useless, 0, slope)
-        row[i] += 1
-        if unit < STATE:
-            allow_noise(w, unit, vmax(vabs(row[i]), 1))
-        for n in range(m.lu_early_starts[i], m.lu_early_starts[i + 1]):
-            eliminate(m, m.lu_early_columns[n])
-        for n in range(m.lu_starts[i], m.lu_diagonals[i]):
-            eliminate(m, m.lu_columns[n])
-        row[i] = divide(1, row[i])
-        for n in range(m.lu_starts[i], m.lu_starts[i + 1]):
-            m.matrix[n] = row[m.lu_columns[n]]
+    eliminate_all(w, m, choose(leaping, <real>1e8, REAL_INFINITY))
 
 
-cdef inline void eliminate(Implicit* m, long column) noexcept nogil:
-    cdef vec multiple = m.scratch[column] * m.matrix[m.lu_diagonals[column]]
-    cdef long n
-    m.scratch[column] = multiple
-    for n in range(m.lu_diagonals[column] + 1, m.lu_starts[column + 1]):
-        m.scratch[m.lu_columns[n]] -= multiple * m.matrix[n]
+cdef inline vec entry_of(vec slope, vec limit) noexcept nogil:
+    return choose(less(vabs(slope), limit), slope, 0)
 
 
-cdef void solve(Work* w, const vec* factors, vec* x, bint transposed) noexcept nogil:
+cdef inline void solve(Work* w, const vec* factors, vec* x, bint transposed) noexcept nogil:
     """Replace x with M⁻¹ x, or with M⁻ᵀ x if `transposed`. The entries of clamped units are zeroed first."""
-    cdef Implicit* m = implicit_of(w)
-    cdef vec* z = m.scratch
-    cdef vec entry
-    cdef long i, n
     hold(w, x)
-    for i in range(SOLVED_FOR):
-        z[i] = x[m.lu_order[i]] if SOLVED_FOR == STATE or m.lu_order[i] < STATE else wide(0)
     if transposed:
-        for i in range(SOLVED_FOR):
-            z[i] = entry = z[i] * factors[m.lu_diagonals[i]]
-            for n in range(m.lu_diagonals[i] + 1, m.lu_starts[i + 1]):
-                z[m.lu_columns[n]] -= factors[n] * entry
-        for i in range(SOLVED_FOR - 1, -1, -1):
-            entry = z[i]
-            for n in range(m.lu_starts[i], m.lu_diagonals[i]):
-                z[m.lu_columns[n]] -= factors[n] * entry
+        substitute_transposed(implicit_of(w), factors, x)
     else:
-        for i in range(SOLVED_FOR):
-            entry = z[i]
-            for n in range(m.lu_starts[i], m.lu_diagonals[i]):
-                entry -= factors[n] * z[m.lu_columns[n]]
-            z[i] = entry
-        for i in range(SOLVED_FOR - 1, -1, -1):
-            entry = z[i]
-            for n in range(m.lu_diagonals[i] + 1, m.lu_starts[i + 1]):
-                entry -= factors[n] * z[m.lu_columns[n]]
-            z[i] = entry * factors[m.lu_diagonals[i]]
-    for i in range(SOLVED_FOR):
-        if SOLVED_FOR == STATE or m.lu_order[i] < STATE:
-            x[m.lu_order[i]] = z[i]
+        substitute(implicit_of(w), factors, x)

@@ -24,5 +24,6 @@ cdef void solve_stage_adjoint(Work* w, const Values* v, long stage) noexcept nog
         rounds += 1
         going = going & less(<real>rounds, taped(v, stage).rounds)
     copy(bar + ACTIVATIONS, m.known, STATE)
+    copy(bar + VELOCITIES, m.slope, STATE)  # that of the prediction
     if stage == 1:
         recall(w, v, False)

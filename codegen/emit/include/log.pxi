@@ -31,14 +31,19 @@ cdef void log_frames(Work* w, long operation, mask lanes) noexcept nogil:
         elif kept != NULL:
             w.v.h = choose(lanes, w.v.h, 0)
             for n in range(stages):
-                for i in range(KEPT):
-                    kept[n * KEPT + i] = choose(lanes, flat(w.v + n)[i], flat(w.v)[i])
+                for i in range(LOGGED):
+                    kept[n * LOGGED + i] = choose(lanes, flat(w.v + n)[FIRST_LOGGED + i], flat(w.v)[FIRST_LOGGED + i])
             for i in range(w.stepper.factor_count if operation == IMPLICIT_STEP else 0):
-                kept[stages * KEPT + i] = choose(lanes, w.stepper.factors[i], 0)
+                kept[stages * LOGGED + i] = choose(lanes, w.stepper.factors[i], 0)
+
+
+cdef inline const Values* logged_frame(const Entry* entry) noexcept nogil:
+    """The first frame. A step's entry lacks the values before FIRST_LOGGED."""
+    return <const Values*>(flat(entry + 1) - FIRST_LOGGED * is_step(entry.operation))
 
 
 cdef inline const vec* logged_factors(const Values* v) noexcept nogil:
-    return flat(v) + IMPLICIT_STAGES * KEPT
+    return flat(v) + FIRST_LOGGED + IMPLICIT_STAGES * LOGGED
 
 
 cdef void log_arrival(Work* w, long tap, mask lanes, const vec* change) noexcept nogil:
@@ -60,7 +65,7 @@ cdef void log_node(Work* w, mask lanes, vec theta) noexcept nogil:
 
 cdef inline int64_t entry_size(long operation) noexcept nogil:
     """The size of an entry in bytes, without the factors of an implicit step."""
-    cdef int64_t vectors = (STAGES if operation == TAKE_STEP else IMPLICIT_STAGES) * KEPT
+    cdef int64_t vectors = (STAGES if operation == TAKE_STEP else IMPLICIT_STAGES) * LOGGED
     if not is_step(operation):
         vectors = STATE if operation == ARRIVAL else KEPT_OUTSIDE_STEPS * (operation >= IMPULSE)
     return (sizeof(Entry) + sizeof(Node) * (operation == REMEMBER) + vectors * sizeof(vec) + 63) // 64 * 64

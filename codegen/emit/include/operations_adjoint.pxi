@@ -53,7 +53,7 @@ cdef void add_to(vec* totals, const vec* terms, long count) noexcept nogil:
 cdef void operation_adjoint(Work* w, const Entry* entry) noexcept nogil:
     cdef Carried* carried = &w.stepper.derivative
     cdef Values* bar = w.derivatives
-    cdef const Values* v = <const Values*>(entry + 1)
+    cdef const Values* v = logged_frame(entry)
     cdef long operation = entry.operation
     take(flat(bar) + NEXT, carried.y, STATE, entry.lanes)
     hold(w, flat(bar) + NEXT)

@@ -35,7 +35,7 @@ cdef void replay(Work* w, vec* vectors, int64_t at, int64_t end) noexcept nogil:
     cdef vec* activations = flat(w.derivatives) + ACTIVATIONS
     cdef const Entry* entry
     cdef Node* node
-    s.direction, s.stride, s.remembered, s.replaying = &w.p_dot, KEPT, vectors + CARRIED, True
+    s.direction, s.stride, s.remembered, s.replaying = &w.p_dot, LOGGED, vectors + CARRIED, True
     while at < end and not is_stopped(w):
         entry = <const Entry*>(w.context.log + at)
         if entry.operation == RESTART:
@@ -49,6 +49,6 @@ cdef void replay(Work* w, vec* vectors, int64_t at, int64_t end) noexcept nogil:
         elif entry.operation == ARRIVAL:
             arrival_tangent(w, entry.tap, entry.lanes, entry.theta, flat(entry + 1), carried)
         elif entry.operation != MARK:
-            operation_tangent(w, entry.operation, <const Values*>(entry + 1), carried)
+            operation_tangent(w, entry.operation, logged_frame(entry), carried)
             store_outputs(w, entry.operation, w.tangents, carried, entry.lanes, False)
         at += entry.size

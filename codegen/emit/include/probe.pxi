@@ -9,6 +9,10 @@ cdef inline real scattered(long n) noexcept nogil:
     return <real>((0.5 + n * 0.6180339887498949 % 1) * (1 if n * 0.7548776662466927 % 1 < 0.5 else -1))
 
 
+cdef inline long first_unit(Work* w, long variable) noexcept nogil:
+    return variable if VARIABLES == STATE else w.p.firsts[variable]
+
+
 cdef void prepare_stepping(Work* w) noexcept nogil:
     cdef const real* values = <const real*>&w.p
     cdef real* probe = <real*>&w.stepper.probe
@@ -56,7 +60,7 @@ cdef void renew_probe(Work* w, mask lanes) noexcept nogil:
     cdef long n, i
     for n in range(VARIABLES):
         size = vmax(c.probe_peaks[n] * <real>0.6, least_perturbation(w))
-        for i in range(w.p.firsts[n], w.p.firsts[n + 1]):
+        for i in range(first_unit(w, n), first_unit(w, n + 1)):
             c.probe.y[i] = choose(lanes, scattered(ROWS + SLOTS + i + STATE * (w.context.sample % 64)) * size, c.probe.y[i])
 
 
@@ -89,7 +93,7 @@ cdef inline vec probe_peak(Work* w, long variable, const vec* probe) noexcept no
     """The probe's scale for a state variable: its largest magnitude so far in any of the units."""
     cdef vec peak = w.stepper.c.probe_peaks[variable]
     cdef long i
-    for i in range(w.p.firsts[variable], w.p.firsts[variable + 1]):
+    for i in range(first_unit(w, variable), first_unit(w, variable + 1)):
         peak = at_least(peak, vabs(probe[i]))
     return peak
 
@@ -101,7 +105,7 @@ cdef vec probe_error(Work* w, const vec* errors, const vec* after) noexcept nogi
     cdef long n, i
     for n in range(VARIABLES):
         peak = probe_peak(w, n, after)
-        for i in range(w.p.firsts[n], w.p.firsts[n + 1]):
+        for i in range(first_unit(w, n), first_unit(w, n + 1)):
             own = at_least(at_least(c.peaks[i], vabs(c.now.y[i])), at_least(vabs(c.probe.y[i]), vabs(after[i])))
             own = peak if w.context.atol else choose(is_young(w, i), peak, at_most(30 * own, peak))
             own = <real>w.context.atol + <real>(10 * w.context.rtol) * own + w.stepper.slack[i]

@@ -27,7 +27,7 @@ cdef inline vec* flat(const void* vectors) noexcept nogil:
 
 
 cdef inline const Values* taped(const Values* first, long evaluation) noexcept nogil:
-    return <const Values*>(flat(first) + evaluation * KEPT)
+    return <const Values*>(flat(first) + evaluation * LOGGED)
 
 
 cdef inline void record(Work* w) noexcept nogil:

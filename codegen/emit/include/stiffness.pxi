@@ -18,7 +18,7 @@ cdef vec fastest_rate(Work* w, const Values* frames, bint of_probe, vec* own_rat
     cdef mask rising
     cdef long n, i
     for n in range(VARIABLES):
-        for i in range(w.p.firsts[n], w.p.firsts[n + 1]):
+        for i in range(first_unit(w, n), first_unit(w, n + 1)):
             if w.context.probing and of_probe:
                 weight = divide(1, w.stepper.slack[i] + w.stepper.c.probe_peaks[n])
             else:
