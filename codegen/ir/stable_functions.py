@@ -82,9 +82,26 @@ class Hill(Formula):
 
     def _eval_derivative(self, by: sp.Symbol) -> sp.Expr:
         x, k, n = self.args
-        by_exponent = Times(self * Hill(k, x, n), sp.log(Whole(x / k)))
-        slopes = _hill_slope(x, k, n), -_hill_slope(k, x, n), by_exponent
+        spread = self * Hill(k, x, n)
+        by_exponent = Times(spread, sp.log(Whole(x / k)))
+        slopes = HillSlope(x, k, n, spread), -HillSlope(k, x, n, spread), by_exponent
         return sp.Add(*(Times(slope, arg.diff(by)) for slope, arg in zip(slopes, self.args, strict=True)))
+
+
+class HillSlope(Formula):
+    """∂Hill/∂x, from spread = Hill · (1 − Hill). It takes no power of its own, which is slow unless n is a number."""
+
+    def __new__(cls, x: sp.Expr, k: sp.Expr, n: sp.Expr, spread: sp.Expr) -> Any:
+        return _hill_slope(x, k, n) if n.is_number else super().__new__(cls, x, k, n, spread)
+
+    def written(self) -> sp.Expr:
+        x, k, n, spread = self.args
+        flat, steep = (test(Absolute(n), 1, evaluate=False) for test in (sp.Gt, sp.Lt))
+        at_zero = Choose(flat, 0, Choose(steep, n / Absolute(x), n / k))
+        return Choose(sp.Gt(Whole(x / k), 0, evaluate=False), n * spread / x, at_zero)
+
+    def _eval_derivative(self, by: sp.Symbol) -> sp.Expr:
+        return _hill_slope(*self.args[:3]).diff(by)
 
 
 def _hill_slope(x: sp.Expr, k: sp.Expr, n: sp.Expr) -> sp.Expr:
