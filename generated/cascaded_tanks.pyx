@@ -9,6 +9,7 @@ include "lanes.pxi"
 
 cdef enum:
     STAGES = 1, SUBSTEPS = 1, KEPT = 162, VALUES = 201
+    FIRST_LOGGED = 0, LOGGED = 162  # the kept values that a step's derivatives read
     STATE = 16, VARIABLES = 1, NOISES = 16, SUMS = 2, TOTALS = 3
     LENDS = 0  # the library only lends its implicit method to another
     # The offsets of vectors, first in Values, and then in Parameters and Gradient
@@ -24,6 +25,7 @@ cdef struct Parameters:
     vec sum_2  # sum2
     vec sum_3  # sum3
     vec sum_4  # sum4
+    vec part_1  # part1
     weight bias_h[16]  # h.bias
     weight bias_level  # level.bias
     weight weight_B[16]  # B
@@ -78,6 +80,7 @@ cdef struct Gradient:
     vec sum_2  # sum2
     vec sum_3  # sum3
     vec sum_4  # sum4
+    vec part_1  # part1
     vec bias_h[16]  # h.bias
     vec bias_level  # level.bias
     vec weight_B[16]  # B
@@ -120,6 +123,8 @@ cdef inline void prepare(Parameters* p, const int32_t** tables) noexcept nogil:
         for j in range(16):
             total0 += square(p.weight_W[i][j])
         p.sum_4 += total0
+    # part1 = (sum2 + sum3 + sum4) * penalty
+    p.part_1 = (p.sum_2 + p.sum_3 + p.sum_4) * p.param_penalty
 
 cdef inline void start(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The initial activations."""
@@ -200,8 +205,8 @@ cdef inline void error(const Parameters* p, const Sample* now, Values* v) noexce
     v.a_level += total0
     # sum1 = ((level.a - measured)^2 if measured given else 0)
     sum_1 = choose(is_number(now.data_measured[0]), square(v.a_level - now.data_measured[0]), 0)
-    # E = 0.206611570248 * sum1 + (sum2 + sum3 + sum4) * penalty
-    v.error = <real>0.20661157024793386 * sum_1 + (p.sum_2 + p.sum_3 + p.sum_4) * p.param_penalty
+    # E = 0.206611570248 * sum1 + part1
+    v.error = <real>0.20661157024793386 * sum_1 + p.part_1
     # loss.term = sample.weight * E
     v.term_loss = times(now.clock.weight, v.error)
     # weight.term = sample.weight
@@ -261,18 +266,13 @@ cdef inline void step_adjoint(Work* w, const Parameters* p, const Sample* now, c
 cdef inline void error_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """∂E/∂A, ∂E/∂D and ∂E/∂w."""
     cdef long j
-    cdef vec bar_error, bar_sum_1, x0, bar_a_level
+    cdef vec bar_error, bar_sum_1, bar_a_level
     # ∂loss.term/∂E = sample.weight
     bar_error = bar.term_loss * now.clock.weight
+    # ∂E/∂part1 = 1
     # ∂E/∂sum1 = 0.206611570248
-    # ∂E/∂sum2 = penalty
-    # ∂E/∂sum3 = penalty
-    # ∂E/∂sum4 = penalty
+    g.part_1 += bar_error
     bar_sum_1 = <real>0.20661157024793386 * bar_error
-    x0 = bar_error * p.param_penalty
-    g.sum_2 += x0
-    g.sum_3 += x0
-    g.sum_4 += x0
     # ∂sum1/∂level.a = (2 * level.a - 2 * measured if measured given else 0)
     bar_a_level = (
         times(choose(is_number(now.data_measured[0]), <real>2.0 * v.a_level - <real>2.0 * now.data_measured[0],
@@ -319,6 +319,13 @@ cdef inline void prepare_adjoint(const Parameters* p, Gradient* g) noexcept nogi
     """Complete the gradient of the parameters."""
     cdef long j, i
     cdef vec x0
+    # ∂part1/∂sum2 = penalty
+    # ∂part1/∂sum3 = penalty
+    # ∂part1/∂sum4 = penalty
+    x0 = g.part_1 * p.param_penalty
+    g.sum_2 += x0
+    g.sum_3 += x0
+    g.sum_4 += x0
     # ∂sum4/∂W[i,j] = 2 * W[i,j]
     for i in range(16):
         for j in range(16):
@@ -339,6 +346,7 @@ cdef inline void prepare_adjoint(const Parameters* p, Gradient* g) noexcept nogi
     clear(<vec*>&g.sum_2, 1)
     clear(<vec*>&g.sum_3, 1)
     clear(<vec*>&g.sum_4, 1)
+    clear(<vec*>&g.part_1, 1)
     flush_outer(g.sum_weight_W, g.queue_weight_W, &g.queued_weight_W, 16, 16, p.used_lanes)
 
 include "even_steps_adjoint.pxi"

@@ -9,6 +9,7 @@ include "lanes.pxi"
 
 cdef enum:
     STAGES = 1, SUBSTEPS = 1, KEPT = 16, VALUES = 38
+    FIRST_LOGGED = 0, LOGGED = 16  # the kept values that a step's derivatives read
     STATE = 8, VARIABLES = 1, NOISES = 0, SUMS = 2, TOTALS = 3
     LENDS = 0  # the library only lends its implicit method to another
     # The offsets of vectors, first in Values, and then in Parameters and Gradient

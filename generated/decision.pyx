@@ -9,6 +9,7 @@ include "lanes.pxi"
 
 cdef enum:
     STAGES = 1, SUBSTEPS = 1, KEPT = 98, VALUES = 296
+    FIRST_LOGGED = 0, LOGGED = 98  # the kept values that a step's derivatives read
     STATE = 32, VARIABLES = 1, NOISES = 32, SUMS = 2, TOTALS = 3
     LENDS = 0  # the library only lends its implicit method to another
     # The offsets of vectors, first in Values, and then in Parameters and Gradient
@@ -21,6 +22,7 @@ cdef struct Parameters:
     vec loss
     vec noise_h[32]  # h.noise
     vec sum_3  # sum3
+    vec part_1  # part1
     weight bias_h[32]  # h.bias
     weight bias_choice[2]  # choice.bias
     weight weight_w[32][32]  # w
@@ -66,6 +68,7 @@ cdef struct Gradient:
     vec loss
     vec noise_h[32]  # h.noise
     vec sum_3  # sum3
+    vec part_1  # part1
     vec bias_h[32]  # h.bias
     vec bias_choice[2]  # choice.bias
     vec weight_w[32][32]  # w
@@ -100,6 +103,8 @@ cdef inline void prepare(Parameters* p, const int32_t** tables) noexcept nogil:
         for j in range(32):
             total0 += square(p.weight_w[i][j])
         p.sum_3 += total0
+    # part1 = 0.0001 * sum3
+    p.part_1 = 0.0001 * p.sum_3
 
 cdef inline void start(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The initial activations."""
@@ -171,8 +176,8 @@ cdef inline void error(const Parameters* p, const Sample* now, Values* v) noexce
     for i in range(32):
         total0 += square(0.5 + 0.5 * v.kept_2[i])
     sum_2 = total0
-    # E = (1/2) * sum1 + 0.001 * sum2 + 0.0001 * sum3
-    v.error = 0.5 * sum_1 + 0.001 * sum_2 + 0.0001 * p.sum_3
+    # E = (1/2) * sum1 + 0.001 * sum2 + part1
+    v.error = 0.5 * sum_1 + 0.001 * sum_2 + p.part_1
     # loss.term = sample.weight * E
     v.term_loss = times(now.clock.weight, v.error)
     # weight.term = sample.weight
@@ -220,12 +225,12 @@ cdef inline void error_adjoint(const Parameters* p, const Sample* now, const Val
     cdef vec[2] bar_a_choice
     # ∂loss.term/∂E = sample.weight
     bar_error = bar.term_loss * now.clock.weight
+    # ∂E/∂part1 = 1
     # ∂E/∂sum1 = 1/2
     # ∂E/∂sum2 = 0.001
-    # ∂E/∂sum3 = 0.0001
+    g.part_1 += bar_error
     bar_sum_1 = 0.5 * bar_error
     bar_sum_2 = 0.001 * bar_error
-    g.sum_3 += 0.0001 * bar_error
     # ∂sum2/∂h.a[i] = (1 - kept2[i]^2) * (1/2 + (1/2) * kept2[i])
     for i in range(32):
         bar.a_h[i] += (1.0 - square(v.kept_2[i])) * (0.5 + 0.5 * v.kept_2[i]) * bar_sum_2
@@ -270,12 +275,15 @@ cdef inline void start_adjoint(const Parameters* p, const Sample* now, const Val
 cdef inline void prepare_adjoint(const Parameters* p, Gradient* g) noexcept nogil:
     """Complete the gradient of the parameters."""
     cdef long j, i
+    # ∂part1/∂sum3 = 0.0001
+    g.sum_3 += 0.0001 * g.part_1
     # ∂sum3/∂w[i,j] = 2 * w[i,j]
     for i in range(32):
         for j in range(32):
             g.weight_w[i][j] += 2.0 * g.sum_3 * p.weight_w[i][j]
     clear(<vec*>&g.noise_h, 32)
     clear(<vec*>&g.sum_3, 1)
+    clear(<vec*>&g.part_1, 1)
     flush_outer(g.sum_weight_w_out, g.queue_weight_w_out, &g.queued_weight_w_out, 2, 32, p.used_lanes)
     flush_outer(g.sum_weight_w_in, g.queue_weight_w_in, &g.queued_weight_w_in, 32, 2, p.used_lanes)
     flush_outer(g.sum_weight_w, g.queue_weight_w, &g.queued_weight_w, 32, 32, p.used_lanes)

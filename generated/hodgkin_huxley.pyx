@@ -9,16 +9,18 @@ include "lanes.pxi"
 
 cdef enum:
     STAGES = 7, SUBSTEPS = 1, KEPT = 13, VALUES = 55
+    FIRST_LOGGED = 1, LOGGED = 12  # the kept values that a step's derivatives read
     STATE = 4, VARIABLES = 4, NOISES = 0, SUMS = 2, TOTALS = 3
     LENDS = 0  # the library only lends its implicit method to another
     # The offsets of vectors, first in Values, and then in Parameters and Gradient
-    ACTIVATIONS = 0, VELOCITIES = 13, STARTS = 17, INCREMENTS = 0, DRAWS = 0, TERMS = 45
+    ACTIVATIONS = 1, VELOCITIES = 13, STARTS = 17, INCREMENTS = 0, DRAWS = 0, TERMS = 45
     FIRST_SUM = 0, LOSS = 2
 
 cdef struct Parameters:
     vec total_loss  # loss.total
     vec total_weight  # weight.total
     vec loss
+    vec part_1  # part1
     weight param_g_na  # g_na
     weight param_g_k  # g_k
     weight param_g_leak  # g_leak
@@ -54,11 +56,11 @@ cdef struct Sample:
 
 cdef struct Values:
     # The derivatives read these, so the tape keeps them.
+    vec a_trace  # trace.a
     vec a_v  # v.a
     vec a_m  # m.a
     vec a_h  # h.a
     vec a_n  # n.a
-    vec a_trace  # trace.a
     vec h  # Δt
     vec rounds
     vec kept_1  # kept1
@@ -100,6 +102,7 @@ cdef struct Gradient:
     vec total_loss  # loss.total
     vec total_weight  # weight.total
     vec loss
+    vec part_1  # part1
     vec param_g_na  # g_na
     vec param_g_k  # g_k
     vec param_g_leak  # g_leak
@@ -116,6 +119,8 @@ cdef inline void prepare(Parameters* p, const int32_t** tables) noexcept nogil:
     p.tap_units = tables[4]
     p.tap_lags = tables[5]
     p.tap_fixed_lags = tables[6]
+    # part1 = 1 / capacitance
+    p.part_1 = wide(divide(1.0, p.param_capacitance))
 
 cdef inline void start(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The initial activations."""
@@ -135,12 +140,12 @@ cdef inline void dynamics(const Parameters* p, const Sample* now, Values* v) noe
         (now.ahead_trace[0] - now.data_trace[0]) * choose(less(0.0, now.clock.interval), divide(v.elapsed,
         now.clock.interval), 0.0) + now.data_trace[0]
     )
-    # v.d = (current - (54.4 + v.a) * g_leak - n.a^4 * (77 + v.a) * g_k - m.a^3 * (v.a - 50) * h.a * g_na) /
-    #     capacitance + (trace.a - v.a) * pull
+    # v.d = (trace.a - v.a) * pull + (current - (54.4 + v.a) * g_leak - n.a^4 * (77 + v.a) * g_k - m.a^3 * (v.a
+    #     - 50) * h.a * g_na) * part1
     v.d_v = (
-        divide((now.data_current[0] - (54.4 + v.a_v) * p.param_g_leak - whole_power(v.a_n, 4) * (77.0 + v.a_v) *
-        p.param_g_k - whole_power(v.a_m, 3) * (v.a_v - 50.0) * v.a_h * p.param_g_na), p.param_capacitance) +
-        (v.a_trace - v.a_v) * p.param_pull
+        (v.a_trace - v.a_v) * p.param_pull + (now.data_current[0] - (54.4 + v.a_v) * p.param_g_leak -
+        whole_power(v.a_n, 4) * (77.0 + v.a_v) * p.param_g_k - whole_power(v.a_m, 3) * (v.a_v - 50.0) * v.a_h *
+        p.param_g_na) * p.part_1
     )
     # kept1 = reciprocal_exprel(-4 - (1/10) * v.a)
     v.kept_1 = vreciprocal_exprel(-4.0 - 0.1 * v.a_v)
@@ -480,7 +485,7 @@ cdef inline void error_adjoint(const Parameters* p, const Sample* now, const Val
 
 cdef inline void dynamics_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """∂D/∂A and ∂D/∂w."""
-    cdef vec x0, x1, x2, x3, x4, x5, x6, x7, x8, x9, x10, x11, x12
+    cdef vec x0, x1, x2, x3, x4, x5, x6, x7, x10, x8, x9, x11
     # ∂n.d/∂n.a = -0.125 * kept6 - 0.1 * kept5
     # ∂n.d/∂v.a = 0.0015625 * n.a * kept6 - 0.01 * (1 - n.a) * reciprocal_exprel_slope(-11/2 - (1/10) * v.a, 1)
     bar.a_n += times(-0.125 * v.kept_6 - 0.09999999999999999 * v.kept_5, bar.d_n)
@@ -502,47 +507,49 @@ cdef inline void dynamics_adjoint(const Parameters* p, const Sample* now, const 
         times(0.2222222222222222 * v.a_m * v.kept_2 - 0.1 * (1.0 - v.a_m) * vreciprocal_exprel_slope(-4.0 - 0.1
         * v.a_v, 1.0), bar.d_m)
     )
-    # ∂v.d/∂h.a = -m.a^3 * (v.a - 50) * g_na / capacitance
-    # ∂v.d/∂m.a = -3 * m.a^2 * (v.a - 50) * h.a * g_na / capacitance
-    # ∂v.d/∂n.a = -4 * n.a^3 * (77 + v.a) * g_k / capacitance
-    # ∂v.d/∂v.a = (-g_leak - n.a^4 * g_k - m.a^3 * h.a * g_na) / capacitance - pull
-    # ∂v.d/∂capacitance = -(current - (54.4 + v.a) * g_leak - n.a^4 * (77 + v.a) * g_k - m.a^3 * (v.a - 50) *
-    #     h.a * g_na) / capacitance^2
-    # ∂v.d/∂g_k = -n.a^4 * (77 + v.a) / capacitance
-    # ∂v.d/∂g_leak = (-54.4 - v.a) / capacitance
-    # ∂v.d/∂g_na = -m.a^3 * (v.a - 50) * h.a / capacitance
+    # ∂v.d/∂h.a = -m.a^3 * (v.a - 50) * g_na * part1
+    # ∂v.d/∂m.a = -3 * m.a^2 * (v.a - 50) * h.a * g_na * part1
+    # ∂v.d/∂n.a = -4 * n.a^3 * (77 + v.a) * g_k * part1
+    # ∂v.d/∂v.a = (-g_leak - n.a^4 * g_k - m.a^3 * h.a * g_na) * part1 - pull
+    # ∂v.d/∂g_k = -n.a^4 * (77 + v.a) * part1
+    # ∂v.d/∂g_leak = (-54.4 - v.a) * part1
+    # ∂v.d/∂g_na = -m.a^3 * (v.a - 50) * h.a * part1
+    # ∂v.d/∂part1 = current - (54.4 + v.a) * g_leak - n.a^4 * (77 + v.a) * g_k - m.a^3 * (v.a - 50) * h.a * g_na
     x0 = whole_power(v.a_m, 3)
     x1 = x0 * p.param_g_na
     x2 = v.a_v - 50.0
-    x3 = wide(divide(1.0, p.param_capacitance))
-    x4 = x3 * bar.d_v
-    x5 = x2 * x4
-    bar.a_h += -x1 * x5
-    x6 = x5 * v.a_h
-    bar.a_m += -3.0 * x6 * square(v.a_m) * p.param_g_na
-    x7 = 77.0 + v.a_v
-    x8 = x4 * x7
-    bar.a_n += -4.0 * x8 * whole_power(v.a_n, 3) * p.param_g_k
-    x9 = whole_power(v.a_n, 4)
-    x10 = x9 * p.param_g_k
-    x11 = x1 * v.a_h
-    bar.a_v += (x3 * (-x10 - x11 - p.param_g_leak) - p.param_pull) * bar.d_v
-    x12 = 54.4 + v.a_v
-    g.param_capacitance += (
-        -divide((now.data_current[0] - x10 * x7 - x11 * x2 - x12 * p.param_g_leak) * bar.d_v,
-        square(p.param_capacitance))
-    )
-    g.param_g_k += -x8 * x9
-    g.param_g_leak += -x12 * x4
-    g.param_g_na += -x0 * x6
+    x3 = bar.d_v * p.part_1
+    x4 = x2 * x3
+    bar.a_h += -x1 * x4
+    x5 = x4 * v.a_h
+    bar.a_m += -3.0 * x5 * square(v.a_m) * p.param_g_na
+    x6 = 77.0 + v.a_v
+    x7 = x3 * x6
+    bar.a_n += -4.0 * x7 * whole_power(v.a_n, 3) * p.param_g_k
+    x10 = x1 * v.a_h
+    x8 = whole_power(v.a_n, 4)
+    x9 = x8 * p.param_g_k
+    bar.a_v += ((-x10 - x9 - p.param_g_leak) * p.part_1 - p.param_pull) * bar.d_v
+    g.param_g_k += -x7 * x8
+    x11 = 54.4 + v.a_v
+    g.param_g_leak += -x11 * x3
+    g.param_g_na += -x0 * x5
+    g.part_1 += (now.data_current[0] - x10 * x2 - x11 * p.param_g_leak - x6 * x9) * bar.d_v
 
 cdef inline void start_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil: pass
 
-cdef inline void prepare_adjoint(const Parameters* p, Gradient* g) noexcept nogil: pass
+cdef inline void prepare_adjoint(const Parameters* p, Gradient* g) noexcept nogil:
+    """Complete the gradient of the parameters."""
+    # ∂part1/∂capacitance = -1 / capacitance^2
+    g.param_capacitance += -divide(g.part_1, square(p.param_capacitance))
+    clear(<vec*>&g.part_1, 1)
 
 # ---- Tangents: each line sums partials times the sensitivities of what they read -------------------
 
-cdef inline void prepare_tangent(const Parameters* p, Parameters* p_dot) noexcept nogil: pass
+cdef inline void prepare_tangent(const Parameters* p, Parameters* p_dot) noexcept nogil:
+    """The tangents of the values that `prepare` computes."""
+    # ∂part1/∂capacitance = -1 / capacitance^2
+    p_dot.part_1 = wide(-divide(p_dot.param_capacitance, square(p.param_capacitance)))
 
 cdef inline void start_tangent(const Parameters* p, const Sample* now, const Values* v, const Parameters* p_dot, Values* dot) noexcept nogil:
     """S = ∂A/∂w at the first sample."""
@@ -550,33 +557,31 @@ cdef inline void start_tangent(const Parameters* p, const Sample* now, const Val
 
 cdef inline void dynamics_tangent(const Parameters* p, const Sample* now, const Values* v, const Parameters* p_dot, Values* dot) noexcept nogil:
     """dD/dw = ∂D/∂w + (∂D/∂A) S."""
-    cdef vec x0, x1, x8, x10, x11, x2, x3, x4, x5, x6, x7, x9
-    # ∂v.d/∂h.a = -m.a^3 * (v.a - 50) * g_na / capacitance
-    # ∂v.d/∂m.a = -3 * m.a^2 * (v.a - 50) * h.a * g_na / capacitance
-    # ∂v.d/∂n.a = -4 * n.a^3 * (77 + v.a) * g_k / capacitance
-    # ∂v.d/∂v.a = (-g_leak - n.a^4 * g_k - m.a^3 * h.a * g_na) / capacitance - pull
-    # ∂v.d/∂capacitance = -(current - (54.4 + v.a) * g_leak - n.a^4 * (77 + v.a) * g_k - m.a^3 * (v.a - 50) *
-    #     h.a * g_na) / capacitance^2
-    # ∂v.d/∂g_k = -n.a^4 * (77 + v.a) / capacitance
-    # ∂v.d/∂g_leak = (-54.4 - v.a) / capacitance
-    # ∂v.d/∂g_na = -m.a^3 * (v.a - 50) * h.a / capacitance
-    x0 = wide(divide(1.0, p.param_capacitance))
-    x1 = whole_power(v.a_n, 4)
-    x8 = v.a_v - 50.0
-    x10 = x0 * x8
-    x11 = x10 * p.param_g_na
-    x2 = x1 * p.param_g_k
-    x3 = whole_power(v.a_m, 3)
-    x4 = x3 * v.a_h
-    x5 = x4 * p.param_g_na
-    x6 = 54.4 + v.a_v
-    x7 = 77.0 + v.a_v
-    x9 = x0 * x7
+    cdef vec x0, x1, x7, x9, x10, x2, x3, x4, x5, x6, x8
+    # ∂v.d/∂h.a = -m.a^3 * (v.a - 50) * g_na * part1
+    # ∂v.d/∂m.a = -3 * m.a^2 * (v.a - 50) * h.a * g_na * part1
+    # ∂v.d/∂n.a = -4 * n.a^3 * (77 + v.a) * g_k * part1
+    # ∂v.d/∂v.a = (-g_leak - n.a^4 * g_k - m.a^3 * h.a * g_na) * part1 - pull
+    # ∂v.d/∂g_k = -n.a^4 * (77 + v.a) * part1
+    # ∂v.d/∂g_leak = (-54.4 - v.a) * part1
+    # ∂v.d/∂g_na = -m.a^3 * (v.a - 50) * h.a * part1
+    # ∂v.d/∂part1 = current - (54.4 + v.a) * g_leak - n.a^4 * (77 + v.a) * g_k - m.a^3 * (v.a - 50) * h.a * g_na
+    x0 = whole_power(v.a_n, 4)
+    x1 = x0 * p.param_g_k
+    x7 = v.a_v - 50.0
+    x9 = x7 * p.part_1
+    x10 = x9 * p.param_g_na
+    x2 = whole_power(v.a_m, 3)
+    x3 = x2 * v.a_h
+    x4 = x3 * p.param_g_na
+    x5 = 54.4 + v.a_v
+    x6 = 77.0 + v.a_v
+    x8 = x6 * p.part_1
     dot.d_v = (
-        (x0 * (-x2 - x5 - p.param_g_leak) - p.param_pull) * dot.a_v - x0 * x6 * p_dot.param_g_leak - x1 * x9 *
-        p_dot.param_g_k - x10 * x4 * p_dot.param_g_na - x11 * x3 * dot.a_h - divide((now.data_current[0] - x2 *
-        x7 - x5 * x8 - x6 * p.param_g_leak) * p_dot.param_capacitance, square(p.param_capacitance)) - 4.0 * x9 *
-        whole_power(v.a_n, 3) * p.param_g_k * dot.a_n - 3.0 * x11 * square(v.a_m) * v.a_h * dot.a_m
+        ((-x1 - x4 - p.param_g_leak) * p.part_1 - p.param_pull) * dot.a_v + (now.data_current[0] - x1 * x6 - x4
+        * x7 - x5 * p.param_g_leak) * p_dot.part_1 - x0 * x8 * p_dot.param_g_k - x10 * x2 * dot.a_h - x3 * x9 *
+        p_dot.param_g_na - x5 * p.part_1 * p_dot.param_g_leak - 4.0 * x8 * whole_power(v.a_n, 3) * p.param_g_k *
+        dot.a_n - 3.0 * x10 * square(v.a_m) * v.a_h * dot.a_m
     )
     # ∂m.d/∂m.a = -kept1 - 4 * kept2
     # ∂m.d/∂v.a = (2/9) * m.a * kept2 - (1/10) * (1 - m.a) * reciprocal_exprel_slope(-4 - (1/10) * v.a, 1)
@@ -846,12 +851,11 @@ cdef inline void magnitudes(const Parameters* p, const Sample* now, const Values
     )
     # size(v.d) = (size(trace.a) + size(v.a)) * abs(pull) + ((54.4 + size(v.a)) * abs(g_leak) + size(n.a)^4 *
     #     (77 + size(v.a)) * abs(g_k) + size(m.a)^3 * (50 + size(v.a)) * abs(g_na) * size(h.a) + abs(current)) *
-    #     abs(1 / capacitance)
+    #     abs(part1)
     dot.d_v = (
         (dot.a_trace + dot.a_v) * vabs(p.param_pull) + ((54.4 + dot.a_v) * vabs(p.param_g_leak) +
         whole_power(dot.a_n, 4) * (77.0 + dot.a_v) * vabs(p.param_g_k) + whole_power(dot.a_m, 3) * (50.0 +
-        dot.a_v) * vabs(p.param_g_na) * dot.a_h + vabs(now.data_current[0])) * vabs(divide(1.0,
-        p.param_capacitance))
+        dot.a_v) * vabs(p.param_g_na) * dot.a_h + vabs(now.data_current[0])) * vabs(p.part_1)
     )
     # size(m.d) = (1 + size(m.a)) * abs(kept1) + 4 * abs(kept2) * size(m.a)
     dot.d_m = (1.0 + dot.a_m) * vabs(v.kept_1) + 4.0 * vabs(v.kept_2) * dot.a_m
@@ -895,7 +899,7 @@ cdef enum:
     TOGETHER = 0
     RESTS = 1
     KEPT_OUTSIDE_STEPS = 5
-    FORWARD = 0, ROWS = 0, FIRST_WEIGHT = 3, SLOTS = 5
+    FORWARD = 0, ROWS = 0, FIRST_WEIGHT = 4, SLOTS = 5
     # The offsets of further vectors in Values
     NEXT = 21
     DENSE = 25

@@ -8,18 +8,22 @@
 include "lanes.pxi"
 
 cdef enum:
-    STAGES = 7, SUBSTEPS = 1, KEPT = 12, VALUES = 41
+    STAGES = 7, SUBSTEPS = 1, KEPT = 10, VALUES = 39
+    FIRST_LOGGED = 6, LOGGED = 4  # the kept values that a step's derivatives read
     STATE = 2, VARIABLES = 2, NOISES = 0, SUMS = 1, TOTALS = 2
     LENDS = 0  # the library only lends its implicit method to another
     # The offsets of vectors, first in Values, and then in Parameters and Gradient
-    ACTIVATIONS = 0, VELOCITIES = 12, STARTS = 14, INCREMENTS = 0, DRAWS = 0, TERMS = 30
+    ACTIVATIONS = 6, VELOCITIES = 10, STARTS = 12, INCREMENTS = 0, DRAWS = 0, TERMS = 28
     FIRST_SUM = 0, LOSS = 1
 
 cdef struct Parameters:
     vec total_loss  # loss.total
     vec loss
+    vec part_1  # part1
     vec let_log_std  # log_std
+    vec part_2  # part2
     vec let_log_std_2  # log_std#2
+    vec part_3  # part3
     weight param_first_hare  # first_hare
     weight param_first_lynx  # first_lynx
     weight param_alpha  # alpha
@@ -57,16 +61,14 @@ cdef struct Sample:
 
 cdef struct Values:
     # The derivatives read these, so the tape keeps them.
-    vec a_hare  # hare.a
-    vec a_lynx  # lynx.a
     vec kept_1  # kept1
     vec kept_2  # kept2
-    vec kept_3  # kept3
     vec let_score  # score
+    vec kept_3  # kept3
     vec kept_4  # kept4
-    vec kept_5  # kept5
-    vec kept_6  # kept6
     vec let_score_2  # score#2
+    vec a_hare  # hare.a
+    vec a_lynx  # lynx.a
     vec h  # Δt
     vec rounds
     # Temporaries: not kept on the tape.
@@ -98,8 +100,11 @@ cdef struct Values:
 cdef struct Gradient:
     vec total_loss  # loss.total
     vec loss
+    vec part_1  # part1
     vec let_log_std  # log_std
+    vec part_2  # part2
     vec let_log_std_2  # log_std#2
+    vec part_3  # part3
     vec param_first_hare  # first_hare
     vec param_first_lynx  # first_lynx
     vec param_alpha  # alpha
@@ -120,10 +125,16 @@ cdef inline void prepare(Parameters* p, const int32_t** tables) noexcept nogil:
     p.tap_units = tables[4]
     p.tap_lags = tables[5]
     p.tap_fixed_lags = tables[6]
+    # part1 = -gamma
+    p.part_1 = wide(-p.param_gamma)
     # log_std = log(hare_noise)
     p.let_log_std = wide(vlog(p.param_hare_noise))
+    # part2 = exp(-log_std)
+    p.part_2 = vexp(-p.let_log_std)
     # log_std#2 = log(lynx_noise)
     p.let_log_std_2 = wide(vlog(p.param_lynx_noise))
+    # part3 = exp(-log_std#2)
+    p.part_3 = vexp(-p.let_log_std_2)
 
 cdef inline void start(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The initial activations."""
@@ -136,8 +147,8 @@ cdef inline void dynamics(const Parameters* p, const Sample* now, Values* v) noe
     """The velocity D."""
     # hare.d = (alpha - lynx.a * beta) * hare.a
     v.d_hare = (p.param_alpha - v.a_lynx * p.param_beta) * v.a_hare
-    # lynx.d = (hare.a * delta - gamma) * lynx.a
-    v.d_lynx = (v.a_hare * p.param_delta - p.param_gamma) * v.a_lynx
+    # lynx.d = (hare.a * delta + part1) * lynx.a
+    v.d_lynx = (v.a_hare * p.param_delta + p.part_1) * v.a_lynx
 
 cdef inline void step(Work* w, const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """One step of auto, after the dynamics has been evaluated."""
@@ -260,23 +271,19 @@ cdef inline void error(const Parameters* p, const Sample* now, Values* v) noexce
     v.kept_1 = vlog(now.data_Hare[0])
     # kept2 = log(hare.a)
     v.kept_2 = vlog(v.a_hare)
-    # kept3 = exp(-log_std)
-    v.kept_3 = vexp(-p.let_log_std)
-    # score = (kept2 - kept1) * kept3
-    v.let_score = (v.kept_2 - v.kept_1) * v.kept_3
+    # score = (kept2 - kept1) * part2
+    v.let_score = (v.kept_2 - v.kept_1) * p.part_2
     # sum1 = ((1/2) * score^2 + (log(2*pi)/2) + log_std + log(Hare) if Hare given else 0)
     sum_1 = (
         choose(is_number(now.data_Hare[0]), 0.5 * square(v.let_score) + 0.9189385332046728 + p.let_log_std +
         vlog(now.data_Hare[0]), 0)
     )
-    # kept4 = log(Lynx)
-    v.kept_4 = vlog(now.data_Lynx[0])
-    # kept5 = log(lynx.a)
-    v.kept_5 = vlog(v.a_lynx)
-    # kept6 = exp(-log_std#2)
-    v.kept_6 = vexp(-p.let_log_std_2)
-    # score#2 = (kept5 - kept4) * kept6
-    v.let_score_2 = (v.kept_5 - v.kept_4) * v.kept_6
+    # kept3 = log(Lynx)
+    v.kept_3 = vlog(now.data_Lynx[0])
+    # kept4 = log(lynx.a)
+    v.kept_4 = vlog(v.a_lynx)
+    # score#2 = (kept4 - kept3) * part3
+    v.let_score_2 = (v.kept_4 - v.kept_3) * p.part_3
     # sum2 = ((1/2) * score#2^2 + (log(2*pi)/2) + log_std#2 + log(Lynx) if Lynx given else 0)
     sum_2 = (
         choose(is_number(now.data_Lynx[0]), 0.5 * square(v.let_score_2) + 0.9189385332046728 + p.let_log_std_2 +
@@ -470,31 +477,31 @@ cdef inline void error_adjoint(const Parameters* p, const Sample* now, const Val
     # ∂sum2/∂score#2 = (score#2 if Lynx given else 0)
     g.let_log_std_2 += times(choose(is_number(now.data_Lynx[0]), 1.0, 0), bar_sum_2)
     bar_let_score_2 = times(choose(is_number(now.data_Lynx[0]), v.let_score_2, 0), bar_sum_2)
-    # ∂score#2/∂lynx.a = kept6 / lynx.a
-    # ∂score#2/∂log_std#2 = -(kept5 - kept4) * kept6
-    bar.a_lynx += times(divide(v.kept_6, v.a_lynx), bar_let_score_2)
-    g.let_log_std_2 += times(-(v.kept_5 - v.kept_4) * v.kept_6, bar_let_score_2)
+    # ∂score#2/∂lynx.a = part3 / lynx.a
+    # ∂score#2/∂part3 = kept4 - kept3
+    bar.a_lynx += times(divide(p.part_3, v.a_lynx), bar_let_score_2)
+    g.part_3 += times(v.kept_4 - v.kept_3, bar_let_score_2)
     # ∂sum1/∂log_std = (1 if Hare given else 0)
     # ∂sum1/∂score = (score if Hare given else 0)
     g.let_log_std += times(choose(is_number(now.data_Hare[0]), 1.0, 0), bar_sum_1)
     bar_let_score = times(choose(is_number(now.data_Hare[0]), v.let_score, 0), bar_sum_1)
-    # ∂score/∂hare.a = kept3 / hare.a
-    # ∂score/∂log_std = -(kept2 - kept1) * kept3
-    bar.a_hare += times(divide(v.kept_3, v.a_hare), bar_let_score)
-    g.let_log_std += times(-(v.kept_2 - v.kept_1) * v.kept_3, bar_let_score)
+    # ∂score/∂hare.a = part2 / hare.a
+    # ∂score/∂part2 = kept2 - kept1
+    bar.a_hare += times(divide(p.part_2, v.a_hare), bar_let_score)
+    g.part_2 += times(v.kept_2 - v.kept_1, bar_let_score)
 
 cdef inline void dynamics_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """∂D/∂A and ∂D/∂w."""
     cdef vec x0
     # ∂lynx.d/∂hare.a = lynx.a * delta
-    # ∂lynx.d/∂lynx.a = hare.a * delta - gamma
+    # ∂lynx.d/∂lynx.a = hare.a * delta + part1
     # ∂lynx.d/∂delta = hare.a * lynx.a
-    # ∂lynx.d/∂gamma = -lynx.a
+    # ∂lynx.d/∂part1 = lynx.a
     x0 = v.a_lynx * bar.d_lynx
     bar.a_hare += x0 * p.param_delta
-    bar.a_lynx += (v.a_hare * p.param_delta - p.param_gamma) * bar.d_lynx
+    bar.a_lynx += (v.a_hare * p.param_delta + p.part_1) * bar.d_lynx
     g.param_delta += x0 * v.a_hare
-    g.param_gamma += -x0
+    g.part_1 += x0
     # ∂hare.d/∂hare.a = alpha - lynx.a * beta
     # ∂hare.d/∂lynx.a = -hare.a * beta
     # ∂hare.d/∂alpha = hare.a
@@ -514,21 +521,36 @@ cdef inline void start_adjoint(const Parameters* p, const Sample* now, const Val
 
 cdef inline void prepare_adjoint(const Parameters* p, Gradient* g) noexcept nogil:
     """Complete the gradient of the parameters."""
+    # ∂part3/∂log_std#2 = -part3
+    g.let_log_std_2 += times(-p.part_3, g.part_3)
     # ∂log_std#2/∂lynx_noise = 1 / lynx_noise
     g.param_lynx_noise += times(divide(1.0, p.param_lynx_noise), g.let_log_std_2)
+    # ∂part2/∂log_std = -part2
+    g.let_log_std += times(-p.part_2, g.part_2)
     # ∂log_std/∂hare_noise = 1 / hare_noise
     g.param_hare_noise += times(divide(1.0, p.param_hare_noise), g.let_log_std)
+    # ∂part1/∂gamma = -1
+    g.param_gamma += -g.part_1
+    clear(<vec*>&g.part_1, 1)
     clear(<vec*>&g.let_log_std, 1)
+    clear(<vec*>&g.part_2, 1)
     clear(<vec*>&g.let_log_std_2, 1)
+    clear(<vec*>&g.part_3, 1)
 
 # ---- Tangents: each line sums partials times the sensitivities of what they read -------------------
 
 cdef inline void prepare_tangent(const Parameters* p, Parameters* p_dot) noexcept nogil:
     """The tangents of the values that `prepare` computes."""
+    # ∂part1/∂gamma = -1
+    p_dot.part_1 = wide(-p_dot.param_gamma)
     # ∂log_std/∂hare_noise = 1 / hare_noise
     p_dot.let_log_std = wide(divide(p_dot.param_hare_noise, p.param_hare_noise))
+    # ∂part2/∂log_std = -part2
+    p_dot.part_2 = times(-p.part_2, p_dot.let_log_std)
     # ∂log_std#2/∂lynx_noise = 1 / lynx_noise
     p_dot.let_log_std_2 = wide(divide(p_dot.param_lynx_noise, p.param_lynx_noise))
+    # ∂part3/∂log_std#2 = -part3
+    p_dot.part_3 = times(-p.part_3, p_dot.let_log_std_2)
 
 cdef inline void start_tangent(const Parameters* p, const Sample* now, const Values* v, const Parameters* p_dot, Values* dot) noexcept nogil:
     """S = ∂A/∂w at the first sample."""
@@ -548,12 +570,12 @@ cdef inline void dynamics_tangent(const Parameters* p, const Sample* now, const 
         v.a_lynx * p_dot.param_beta - v.a_hare * p.param_beta * dot.a_lynx
     )
     # ∂lynx.d/∂hare.a = lynx.a * delta
-    # ∂lynx.d/∂lynx.a = hare.a * delta - gamma
+    # ∂lynx.d/∂lynx.a = hare.a * delta + part1
     # ∂lynx.d/∂delta = hare.a * lynx.a
-    # ∂lynx.d/∂gamma = -lynx.a
+    # ∂lynx.d/∂part1 = lynx.a
     dot.d_lynx = (
-        (v.a_hare * p.param_delta - p.param_gamma) * dot.a_lynx + v.a_hare * v.a_lynx * p_dot.param_delta +
-        v.a_lynx * p.param_delta * dot.a_hare - v.a_lynx * p_dot.param_gamma
+        (v.a_hare * p.param_delta + p.part_1) * dot.a_lynx + v.a_lynx * p_dot.part_1 + v.a_hare * v.a_lynx *
+        p_dot.param_delta + v.a_lynx * p.param_delta * dot.a_hare
     )
 
 cdef inline void step_tangent(Work* w, const Parameters* p, const Sample* now, const Values* v, const Parameters* p_dot, Values* dot) noexcept nogil:
@@ -796,8 +818,8 @@ cdef inline void magnitudes(const Parameters* p, const Sample* now, const Values
     """The size of each velocity if none of its terms cancelled, which sets its rounding error."""
     # size(hare.d) = (abs(beta) * size(lynx.a) + abs(alpha)) * size(hare.a)
     dot.d_hare = (vabs(p.param_beta) * dot.a_lynx + vabs(p.param_alpha)) * dot.a_hare
-    # size(lynx.d) = (abs(delta) * size(hare.a) + abs(gamma)) * size(lynx.a)
-    dot.d_lynx = (vabs(p.param_delta) * dot.a_hare + vabs(p.param_gamma)) * dot.a_lynx
+    # size(lynx.d) = (abs(delta) * size(hare.a) + abs(part1)) * size(lynx.a)
+    dot.d_lynx = (vabs(p.param_delta) * dot.a_hare + vabs(p.part_1)) * dot.a_lynx
 
 cdef enum:
     DEGREE = 4
@@ -833,12 +855,12 @@ cdef enum:
     TIMED = 0
     TOGETHER = 0
     RESTS = 1
-    KEPT_OUTSIDE_STEPS = 10
-    FORWARD = 0, ROWS = 0, FIRST_WEIGHT = 4, SLOTS = 8
+    KEPT_OUTSIDE_STEPS = 8
+    FORWARD = 0, ROWS = 0, FIRST_WEIGHT = 7, SLOTS = 8
     # The offsets of further vectors in Values
-    NEXT = 18
-    DENSE = 20
-    ESTIMATE = 28
+    NEXT = 16
+    DENSE = 18
+    ESTIMATE = 26
     MARGINS = 0
     MODES = 0
     PULLS = 0
@@ -852,7 +874,7 @@ cdef enum:
     PRESENT = 0
     LAGS = 0
     ARGUMENTS = 0
-    MAGNIFIED = 16
+    MAGNIFIED = 14
 
 include "explicit_stages.pxi"
 include "error_control.pxi"

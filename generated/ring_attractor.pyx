@@ -9,6 +9,7 @@ include "lanes.pxi"
 
 cdef enum:
     STAGES = 1, SUBSTEPS = 1, KEPT = 32, VALUES = 230
+    FIRST_LOGGED = 0, LOGGED = 32  # the kept values that a step's derivatives read
     STATE = 32, VARIABLES = 1, NOISES = 32, SUMS = 2, TOTALS = 3
     LENDS = 0  # the library only lends its implicit method to another
     # The offsets of vectors, first in Values, and then in Parameters and Gradient
@@ -21,6 +22,7 @@ cdef struct Parameters:
     vec loss
     vec noise_h[32]  # h.noise
     vec sum_1  # sum1
+    vec part_1  # part1
     weight weight_kernel[32][32]  # kernel
     weight param_drive  # drive
     weight rows_weight_kernel[1520]
@@ -57,6 +59,7 @@ cdef struct Gradient:
     vec loss
     vec noise_h[32]  # h.noise
     vec sum_1  # sum1
+    vec part_1  # part1
     vec weight_kernel[32][32]  # kernel
     vec param_drive  # drive
     weight sum_weight_kernel[1024]
@@ -81,6 +84,8 @@ cdef inline void prepare(Parameters* p, const int32_t** tables) noexcept nogil:
         for j in range(32):
             total0 += square(p.weight_kernel[i][j])
         p.sum_1 += total0
+    # part1 = 0.0003 * sum1
+    p.part_1 = 0.0003 * p.sum_1
 
 cdef inline void start(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The initial activations."""
@@ -126,8 +131,8 @@ cdef inline void error(const Parameters* p, const Sample* now, Values* v) noexce
     for i in range(32):
         total0 += choose(is_number(now.data_target[i]), square(v.out_h[i] - now.data_target[i]), 0)
     sum_2 = total0
-    # E = 0.0003 * sum1 + sum2
-    v.error = 0.0003 * p.sum_1 + sum_2
+    # E = part1 + sum2
+    v.error = p.part_1 + sum_2
     # loss.term = sample.weight * E
     v.term_loss = times(now.clock.weight, v.error)
     # weight.term = sample.weight
@@ -174,9 +179,9 @@ cdef inline void error_adjoint(const Parameters* p, const Sample* now, const Val
     cdef vec bar_error, bar_sum_2
     # ∂loss.term/∂E = sample.weight
     bar_error = bar.term_loss * now.clock.weight
-    # ∂E/∂sum1 = 0.0003
+    # ∂E/∂part1 = 1
     # ∂E/∂sum2 = 1
-    g.sum_1 += 0.0003 * bar_error
+    g.part_1 += bar_error
     bar_sum_2 = bar_error
     # ∂sum2/∂h.out[i] = (2 * h.out[i] - 2 * target[i] if target[i] given else 0)
     for i in range(32):
@@ -210,12 +215,15 @@ cdef inline void start_adjoint(const Parameters* p, const Sample* now, const Val
 cdef inline void prepare_adjoint(const Parameters* p, Gradient* g) noexcept nogil:
     """Complete the gradient of the parameters."""
     cdef long j, i
+    # ∂part1/∂sum1 = 0.0003
+    g.sum_1 += 0.0003 * g.part_1
     # ∂sum1/∂kernel[i,j] = 2 * kernel[i,j]
     for i in range(32):
         for j in range(32):
             g.weight_kernel[i][j] += 2.0 * g.sum_1 * p.weight_kernel[i][j]
     clear(<vec*>&g.noise_h, 32)
     clear(<vec*>&g.sum_1, 1)
+    clear(<vec*>&g.part_1, 1)
     flush_outer(g.sum_weight_kernel, g.queue_weight_kernel, &g.queued_weight_kernel, 32, 32, p.used_lanes)
 
 include "even_steps_adjoint.pxi"

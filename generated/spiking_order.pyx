@@ -9,6 +9,7 @@ include "lanes.pxi"
 
 cdef enum:
     STAGES = 1, SUBSTEPS = 1, KEPT = 170, VALUES = 471
+    FIRST_LOGGED = 169, LOGGED = 1  # the kept values that a step's derivatives read
     STATE = 49, VARIABLES = 3, NOISES = 0, SUMS = 2, TOTALS = 3
     LENDS = 0  # the library only lends its implicit method to another
     # The offsets of vectors, first in Values, and then in Parameters and Gradient

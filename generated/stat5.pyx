@@ -8,19 +8,23 @@
 include "lanes.pxi"
 
 cdef enum:
-    STAGES = 7, SUBSTEPS = 1, KEPT = 19, VALUES = 98
+    STAGES = 7, SUBSTEPS = 1, KEPT = 16, VALUES = 95
+    FIRST_LOGGED = 3, LOGGED = 13  # the kept values that a step's derivatives read
     STATE = 8, VARIABLES = 8, NOISES = 0, SUMS = 1, TOTALS = 2
     LENDS = 0  # the library only lends its implicit method to another
     # The offsets of vectors, first in Values, and then in Parameters and Gradient
-    ACTIVATIONS = 0, VELOCITIES = 19, STARTS = 27, INCREMENTS = 0, DRAWS = 0, TERMS = 87
+    ACTIVATIONS = 3, VELOCITIES = 16, STARTS = 24, INCREMENTS = 0, DRAWS = 0, TERMS = 84
     FIRST_SUM = 0, LOSS = 1
 
 cdef struct Parameters:
     vec total_loss  # loss.total
     vec loss
     vec let_log_std  # log_std
+    vec part_1  # part1
     vec let_log_std_2  # log_std#2
+    vec part_2  # part2
     vec let_log_std_3  # log_std#3
+    vec part_3  # part3
     weight param_phosphorylation  # phosphorylation
     weight param_epo_decay  # epo_decay
     weight param_import_homo  # import_homo
@@ -60,6 +64,9 @@ cdef struct Sample:
 
 cdef struct Values:
     # The derivatives read these, so the tape keeps them.
+    vec let_score  # score
+    vec let_score_2  # score#2
+    vec let_score_3  # score#3
     vec a_A  # A.a
     vec a_B  # B.a
     vec a_AA  # AA.a
@@ -68,12 +75,6 @@ cdef struct Values:
     vec a_nuclear_AB  # nuclear_AB.a
     vec a_BB  # BB.a
     vec a_nuclear_BB  # nuclear_BB.a
-    vec kept_2  # kept2
-    vec let_score  # score
-    vec kept_3  # kept3
-    vec let_score_2  # score#2
-    vec kept_4  # kept4
-    vec let_score_3  # score#3
     vec t
     vec h  # Δt
     vec rounds
@@ -129,8 +130,11 @@ cdef struct Gradient:
     vec total_loss  # loss.total
     vec loss
     vec let_log_std  # log_std
+    vec part_1  # part1
     vec let_log_std_2  # log_std#2
+    vec part_2  # part2
     vec let_log_std_3  # log_std#3
+    vec part_3  # part3
     vec param_phosphorylation  # phosphorylation
     vec param_epo_decay  # epo_decay
     vec param_import_homo  # import_homo
@@ -154,10 +158,16 @@ cdef inline void prepare(Parameters* p, const int32_t** tables) noexcept nogil:
     p.tap_fixed_lags = tables[6]
     # log_std = log(pSTAT5A_rel.std)
     p.let_log_std = wide(vlog(p.std_pSTAT5A_rel))
+    # part1 = exp(-log_std)
+    p.part_1 = vexp(-p.let_log_std)
     # log_std#2 = log(pSTAT5B_rel.std)
     p.let_log_std_2 = wide(vlog(p.std_pSTAT5B_rel))
+    # part2 = exp(-log_std#2)
+    p.part_2 = vexp(-p.let_log_std_2)
     # log_std#3 = log(rSTAT5A_rel.std)
     p.let_log_std_3 = wide(vlog(p.std_rSTAT5A_rel))
+    # part3 = exp(-log_std#3)
+    p.part_3 = vexp(-p.let_log_std_3)
 
 cdef inline void start(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The initial activations."""
@@ -344,37 +354,31 @@ cdef inline void readout(const Parameters* p, const Sample* now, Values* v) noex
 cdef inline void error(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The error E, and what this sample adds to each running sum."""
     cdef vec sum_1, sum_2, sum_3
-    # kept2 = exp(-log_std)
-    v.kept_2 = vexp(-p.let_log_std)
-    # score = ((100 * AB.a + 21.4 * AA.a) / (0.107 * A.a + 0.214 * AA.a + AB.a) - pSTAT5A_rel) * kept2
+    # score = ((100 * AB.a + 21.4 * AA.a) / (0.107 * A.a + 0.214 * AA.a + AB.a) - pSTAT5A_rel) * part1
     v.let_score = (
         (divide((100.0 * v.a_AB + 21.4 * v.a_AA), (0.107 * v.a_A + 0.214 * v.a_AA + v.a_AB)) -
-        now.data_pSTAT5A_rel[0]) * v.kept_2
+        now.data_pSTAT5A_rel[0]) * p.part_1
     )
     # sum1 = ((1/2) * score^2 + (log(2*pi)/2) + log_std if pSTAT5A_rel given else 0)
     sum_1 = (
         choose(is_number(now.data_pSTAT5A_rel[0]), 0.5 * square(v.let_score) + 0.9189385332046728 +
         p.let_log_std, 0)
     )
-    # kept3 = exp(-log_std#2)
-    v.kept_3 = vexp(-p.let_log_std_2)
-    # score#2 = ((100 * AB.a + 178.6 * BB.a) / (0.893 * B.a + 1.786 * BB.a + AB.a) - pSTAT5B_rel) * kept3
+    # score#2 = ((100 * AB.a + 178.6 * BB.a) / (0.893 * B.a + 1.786 * BB.a + AB.a) - pSTAT5B_rel) * part2
     v.let_score_2 = (
         (divide((100.0 * v.a_AB + 178.6 * v.a_BB), (0.893 * v.a_B + 1.786 * v.a_BB + v.a_AB)) -
-        now.data_pSTAT5B_rel[0]) * v.kept_3
+        now.data_pSTAT5B_rel[0]) * p.part_2
     )
     # sum2 = ((1/2) * score#2^2 + (log(2*pi)/2) + log_std#2 if pSTAT5B_rel given else 0)
     sum_2 = (
         choose(is_number(now.data_pSTAT5B_rel[0]), 0.5 * square(v.let_score_2) + 0.9189385332046728 +
         p.let_log_std_2, 0)
     )
-    # kept4 = exp(-log_std#3)
-    v.kept_4 = vexp(-p.let_log_std_3)
     # score#3 = ((100 * AB.a + 10.7 * A.a + 21.4 * AA.a) / (2 * AB.a + 0.893 * B.a + 1.786 * BB.a + 0.107 * A.a
-    #     + 0.214 * AA.a) - rSTAT5A_rel) * kept4
+    #     + 0.214 * AA.a) - rSTAT5A_rel) * part3
     v.let_score_3 = (
         (divide((100.0 * v.a_AB + 10.7 * v.a_A + 21.4 * v.a_AA), (2.0 * v.a_AB + 0.893 * v.a_B + 1.786 * v.a_BB
-        + 0.107 * v.a_A + 0.214 * v.a_AA)) - now.data_rSTAT5A_rel[0]) * v.kept_4
+        + 0.107 * v.a_A + 0.214 * v.a_AA)) - now.data_rSTAT5A_rel[0]) * p.part_3
     )
     # sum3 = ((1/2) * score#3^2 + (log(2*pi)/2) + log_std#3 if rSTAT5A_rel given else 0)
     sum_3 = (
@@ -586,68 +590,66 @@ cdef inline void error_adjoint(const Parameters* p, const Sample* now, const Val
     bar_let_score_3 = times(choose(is_number(now.data_rSTAT5A_rel[0]), v.let_score_3, 0), bar_sum_3)
     # ∂score#3/∂AA.a = (21.4 / (2 * AB.a + 0.893 * B.a + 1.786 * BB.a + 0.107 * A.a + 0.214 * AA.a) - 0.214 *
     #     (100 * AB.a + 10.7 * A.a + 21.4 * AA.a) / (2 * AB.a + 0.893 * B.a + 1.786 * BB.a + 0.107 * A.a + 0.214
-    #     * AA.a)^2) * kept4
+    #     * AA.a)^2) * part3
     # ∂score#3/∂AB.a = (100 / (2 * AB.a + 0.893 * B.a + 1.786 * BB.a + 0.107 * A.a + 0.214 * AA.a) - 2 * (100 *
     #     AB.a + 10.7 * A.a + 21.4 * AA.a) / (2 * AB.a + 0.893 * B.a + 1.786 * BB.a + 0.107 * A.a + 0.214 *
-    #     AA.a)^2) * kept4
+    #     AA.a)^2) * part3
     # ∂score#3/∂A.a = (10.7 / (2 * AB.a + 0.893 * B.a + 1.786 * BB.a + 0.107 * A.a + 0.214 * AA.a) - 0.107 *
     #     (100 * AB.a + 10.7 * A.a + 21.4 * AA.a) / (2 * AB.a + 0.893 * B.a + 1.786 * BB.a + 0.107 * A.a + 0.214
-    #     * AA.a)^2) * kept4
-    # ∂score#3/∂BB.a = -1.786 * (100 * AB.a + 10.7 * A.a + 21.4 * AA.a) * kept4 / (2 * AB.a + 0.893 * B.a +
+    #     * AA.a)^2) * part3
+    # ∂score#3/∂BB.a = -1.786 * (100 * AB.a + 10.7 * A.a + 21.4 * AA.a) * part3 / (2 * AB.a + 0.893 * B.a +
     #     1.786 * BB.a + 0.107 * A.a + 0.214 * AA.a)^2
-    # ∂score#3/∂B.a = -0.893 * (100 * AB.a + 10.7 * A.a + 21.4 * AA.a) * kept4 / (2 * AB.a + 0.893 * B.a + 1.786
+    # ∂score#3/∂B.a = -0.893 * (100 * AB.a + 10.7 * A.a + 21.4 * AA.a) * part3 / (2 * AB.a + 0.893 * B.a + 1.786
     #     * BB.a + 0.107 * A.a + 0.214 * AA.a)^2
-    # ∂score#3/∂log_std#3 = -((100 * AB.a + 10.7 * A.a + 21.4 * AA.a) / (2 * AB.a + 0.893 * B.a + 1.786 * BB.a +
-    #     0.107 * A.a + 0.214 * AA.a) - rSTAT5A_rel) * kept4
+    # ∂score#3/∂part3 = (100 * AB.a + 10.7 * A.a + 21.4 * AA.a) / (2 * AB.a + 0.893 * B.a + 1.786 * BB.a + 0.107
+    #     * A.a + 0.214 * AA.a) - rSTAT5A_rel
     x0 = 2.0 * v.a_AB + 0.893 * v.a_B + 1.786 * v.a_BB + 0.107 * v.a_A + 0.214 * v.a_AA
     x1 = divide(1.0, x0)
     x2 = 100.0 * v.a_AB + 10.7 * v.a_A + 21.4 * v.a_AA
     x3 = divide(x2, square(x0))
-    bar.a_AA += times((21.4 * x1 - 0.214 * x3) * v.kept_4, bar_let_score_3)
-    bar.a_AB += times((100.0 * x1 - 2.0 * x3) * v.kept_4, bar_let_score_3)
-    bar.a_A += times((10.7 * x1 - 0.107 * x3) * v.kept_4, bar_let_score_3)
-    x4 = x3 * v.kept_4
+    bar.a_AA += times((21.4 * x1 - 0.214 * x3) * p.part_3, bar_let_score_3)
+    bar.a_AB += times((100.0 * x1 - 2.0 * x3) * p.part_3, bar_let_score_3)
+    bar.a_A += times((10.7 * x1 - 0.107 * x3) * p.part_3, bar_let_score_3)
+    x4 = x3 * p.part_3
     bar.a_BB += times(-1.786 * x4, bar_let_score_3)
     bar.a_B += times(-0.893 * x4, bar_let_score_3)
-    g.let_log_std_3 += times(-(x1 * x2 - now.data_rSTAT5A_rel[0]) * v.kept_4, bar_let_score_3)
+    g.part_3 += times(x1 * x2 - now.data_rSTAT5A_rel[0], bar_let_score_3)
     # ∂sum2/∂log_std#2 = (1 if pSTAT5B_rel given else 0)
     # ∂sum2/∂score#2 = (score#2 if pSTAT5B_rel given else 0)
     g.let_log_std_2 += times(choose(is_number(now.data_pSTAT5B_rel[0]), 1.0, 0), bar_sum_2)
     bar_let_score_2 = times(choose(is_number(now.data_pSTAT5B_rel[0]), v.let_score_2, 0), bar_sum_2)
     # ∂score#2/∂AB.a = (100 / (0.893 * B.a + 1.786 * BB.a + AB.a) - (100 * AB.a + 178.6 * BB.a) / (0.893 * B.a +
-    #     1.786 * BB.a + AB.a)^2) * kept3
+    #     1.786 * BB.a + AB.a)^2) * part2
     # ∂score#2/∂BB.a = (178.6 / (0.893 * B.a + 1.786 * BB.a + AB.a) - 1.786 * (100 * AB.a + 178.6 * BB.a) /
-    #     (0.893 * B.a + 1.786 * BB.a + AB.a)^2) * kept3
-    # ∂score#2/∂B.a = -0.893 * (100 * AB.a + 178.6 * BB.a) * kept3 / (0.893 * B.a + 1.786 * BB.a + AB.a)^2
-    # ∂score#2/∂log_std#2 = -((100 * AB.a + 178.6 * BB.a) / (0.893 * B.a + 1.786 * BB.a + AB.a) - pSTAT5B_rel) *
-    #     kept3
+    #     (0.893 * B.a + 1.786 * BB.a + AB.a)^2) * part2
+    # ∂score#2/∂B.a = -0.893 * (100 * AB.a + 178.6 * BB.a) * part2 / (0.893 * B.a + 1.786 * BB.a + AB.a)^2
+    # ∂score#2/∂part2 = (100 * AB.a + 178.6 * BB.a) / (0.893 * B.a + 1.786 * BB.a + AB.a) - pSTAT5B_rel
     x0 = 0.893 * v.a_B + 1.786 * v.a_BB + v.a_AB
     x1 = divide(1.0, x0)
     x2 = 100.0 * v.a_AB + 178.6 * v.a_BB
     x3 = divide(x2, square(x0))
-    bar.a_AB += times((100.0 * x1 - x3) * v.kept_3, bar_let_score_2)
-    bar.a_BB += times((178.6 * x1 - 1.786 * x3) * v.kept_3, bar_let_score_2)
-    bar.a_B += times(-0.893 * x3 * v.kept_3, bar_let_score_2)
-    g.let_log_std_2 += times(-(x1 * x2 - now.data_pSTAT5B_rel[0]) * v.kept_3, bar_let_score_2)
+    bar.a_AB += times((100.0 * x1 - x3) * p.part_2, bar_let_score_2)
+    bar.a_BB += times((178.6 * x1 - 1.786 * x3) * p.part_2, bar_let_score_2)
+    bar.a_B += times(-0.893 * x3 * p.part_2, bar_let_score_2)
+    g.part_2 += times(x1 * x2 - now.data_pSTAT5B_rel[0], bar_let_score_2)
     # ∂sum1/∂log_std = (1 if pSTAT5A_rel given else 0)
     # ∂sum1/∂score = (score if pSTAT5A_rel given else 0)
     g.let_log_std += times(choose(is_number(now.data_pSTAT5A_rel[0]), 1.0, 0), bar_sum_1)
     bar_let_score = times(choose(is_number(now.data_pSTAT5A_rel[0]), v.let_score, 0), bar_sum_1)
     # ∂score/∂AA.a = (21.4 / (0.107 * A.a + 0.214 * AA.a + AB.a) - 0.214 * (100 * AB.a + 21.4 * AA.a) / (0.107 *
-    #     A.a + 0.214 * AA.a + AB.a)^2) * kept2
+    #     A.a + 0.214 * AA.a + AB.a)^2) * part1
     # ∂score/∂AB.a = (100 / (0.107 * A.a + 0.214 * AA.a + AB.a) - (100 * AB.a + 21.4 * AA.a) / (0.107 * A.a +
-    #     0.214 * AA.a + AB.a)^2) * kept2
-    # ∂score/∂A.a = -0.107 * (100 * AB.a + 21.4 * AA.a) * kept2 / (0.107 * A.a + 0.214 * AA.a + AB.a)^2
-    # ∂score/∂log_std = -((100 * AB.a + 21.4 * AA.a) / (0.107 * A.a + 0.214 * AA.a + AB.a) - pSTAT5A_rel) *
-    #     kept2
+    #     0.214 * AA.a + AB.a)^2) * part1
+    # ∂score/∂A.a = -0.107 * (100 * AB.a + 21.4 * AA.a) * part1 / (0.107 * A.a + 0.214 * AA.a + AB.a)^2
+    # ∂score/∂part1 = (100 * AB.a + 21.4 * AA.a) / (0.107 * A.a + 0.214 * AA.a + AB.a) - pSTAT5A_rel
     x0 = 0.107 * v.a_A + 0.214 * v.a_AA + v.a_AB
     x1 = divide(1.0, x0)
     x2 = 100.0 * v.a_AB + 21.4 * v.a_AA
     x3 = divide(x2, square(x0))
-    bar.a_AA += times((21.4 * x1 - 0.214 * x3) * v.kept_2, bar_let_score)
-    bar.a_AB += times((100.0 * x1 - x3) * v.kept_2, bar_let_score)
-    bar.a_A += times(-0.107 * x3 * v.kept_2, bar_let_score)
-    g.let_log_std += times(-(x1 * x2 - now.data_pSTAT5A_rel[0]) * v.kept_2, bar_let_score)
+    bar.a_AA += times((21.4 * x1 - 0.214 * x3) * p.part_1, bar_let_score)
+    bar.a_AB += times((100.0 * x1 - x3) * p.part_1, bar_let_score)
+    bar.a_A += times(-0.107 * x3 * p.part_1, bar_let_score)
+    g.part_1 += times(x1 * x2 - now.data_pSTAT5A_rel[0], bar_let_score)
 
 cdef inline void dynamics_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """∂D/∂A and ∂D/∂w."""
@@ -749,15 +751,24 @@ cdef inline void start_adjoint(const Parameters* p, const Sample* now, const Val
 
 cdef inline void prepare_adjoint(const Parameters* p, Gradient* g) noexcept nogil:
     """Complete the gradient of the parameters."""
+    # ∂part3/∂log_std#3 = -part3
+    g.let_log_std_3 += times(-p.part_3, g.part_3)
     # ∂log_std#3/∂rSTAT5A_rel.std = 1 / rSTAT5A_rel.std
     g.std_rSTAT5A_rel += times(divide(1.0, p.std_rSTAT5A_rel), g.let_log_std_3)
+    # ∂part2/∂log_std#2 = -part2
+    g.let_log_std_2 += times(-p.part_2, g.part_2)
     # ∂log_std#2/∂pSTAT5B_rel.std = 1 / pSTAT5B_rel.std
     g.std_pSTAT5B_rel += times(divide(1.0, p.std_pSTAT5B_rel), g.let_log_std_2)
+    # ∂part1/∂log_std = -part1
+    g.let_log_std += times(-p.part_1, g.part_1)
     # ∂log_std/∂pSTAT5A_rel.std = 1 / pSTAT5A_rel.std
     g.std_pSTAT5A_rel += times(divide(1.0, p.std_pSTAT5A_rel), g.let_log_std)
     clear(<vec*>&g.let_log_std, 1)
+    clear(<vec*>&g.part_1, 1)
     clear(<vec*>&g.let_log_std_2, 1)
+    clear(<vec*>&g.part_2, 1)
     clear(<vec*>&g.let_log_std_3, 1)
+    clear(<vec*>&g.part_3, 1)
 
 # ---- Tangents: each line sums partials times the sensitivities of what they read -------------------
 
@@ -765,10 +776,16 @@ cdef inline void prepare_tangent(const Parameters* p, Parameters* p_dot) noexcep
     """The tangents of the values that `prepare` computes."""
     # ∂log_std/∂pSTAT5A_rel.std = 1 / pSTAT5A_rel.std
     p_dot.let_log_std = wide(divide(p_dot.std_pSTAT5A_rel, p.std_pSTAT5A_rel))
+    # ∂part1/∂log_std = -part1
+    p_dot.part_1 = times(-p.part_1, p_dot.let_log_std)
     # ∂log_std#2/∂pSTAT5B_rel.std = 1 / pSTAT5B_rel.std
     p_dot.let_log_std_2 = wide(divide(p_dot.std_pSTAT5B_rel, p.std_pSTAT5B_rel))
+    # ∂part2/∂log_std#2 = -part2
+    p_dot.part_2 = times(-p.part_2, p_dot.let_log_std_2)
     # ∂log_std#3/∂rSTAT5A_rel.std = 1 / rSTAT5A_rel.std
     p_dot.let_log_std_3 = wide(divide(p_dot.std_rSTAT5A_rel, p.std_rSTAT5A_rel))
+    # ∂part3/∂log_std#3 = -part3
+    p_dot.part_3 = times(-p.part_3, p_dot.let_log_std_3)
 
 cdef inline void start_tangent(const Parameters* p, const Sample* now, const Values* v, const Parameters* p_dot, Values* dot) noexcept nogil:
     """S = ∂A/∂w at the first sample."""
@@ -1180,12 +1197,12 @@ cdef enum:
     TIMED = 0
     TOGETHER = 0
     RESTS = 1
-    KEPT_OUTSIDE_STEPS = 14
-    FORWARD = 0, ROWS = 0, FIRST_WEIGHT = 5, SLOTS = 9
+    KEPT_OUTSIDE_STEPS = 11
+    FORWARD = 0, ROWS = 0, FIRST_WEIGHT = 8, SLOTS = 9
     # The offsets of further vectors in Values
-    NEXT = 39
-    DENSE = 47
-    ESTIMATE = 79
+    NEXT = 36
+    DENSE = 44
+    ESTIMATE = 76
     MARGINS = 0
     MODES = 0
     PULLS = 0
@@ -1198,8 +1215,8 @@ cdef enum:
     LAST_WRAPS = 0
     PRESENT = 0
     LAGS = 0
-    ARGUMENTS = 38
-    MAGNIFIED = 35
+    ARGUMENTS = 35
+    MAGNIFIED = 32
 
 include "explicit_stages.pxi"
 include "error_control.pxi"

@@ -8,17 +8,24 @@
 include "lanes.pxi"
 
 cdef enum:
-    STAGES = 7, SUBSTEPS = 1, KEPT = 22, VALUES = 54
+    STAGES = 7, SUBSTEPS = 1, KEPT = 21, VALUES = 53
+    FIRST_LOGGED = 7, LOGGED = 14  # the kept values that a step's derivatives read
     STATE = 2, VARIABLES = 2, NOISES = 0, SUMS = 1, TOTALS = 2
     LENDS = 0  # the library only lends its implicit method to another
     # The offsets of vectors, first in Values, and then in Parameters and Gradient
-    ACTIVATIONS = 0, VELOCITIES = 2, STARTS = 22, INCREMENTS = 0, DRAWS = 0, TERMS = 44
+    ACTIVATIONS = 7, VELOCITIES = 0, STARTS = 21, INCREMENTS = 0, DRAWS = 0, TERMS = 43
     FIRST_SUM = 0, LOSS = 1
 
 cdef struct Parameters:
     vec total_loss  # loss.total
     vec loss
+    vec part_1  # part1
+    vec part_2  # part2
+    vec part_3  # part3
+    vec part_4  # part4
+    vec part_5  # part5
     vec let_log_std  # log_std
+    vec part_6  # part6
     weight param_first_upper  # first_upper
     weight param_first_lower  # first_lower
     weight param_offsets  # offsets
@@ -64,14 +71,15 @@ cdef struct Sample:
 
 cdef struct Values:
     # The derivatives read these, so the tape keeps them.
-    vec a_upper  # upper.a
-    vec a_lower  # lower.a
     vec d_upper  # upper.d
     vec d_lower  # lower.d
     vec pull_margin_1  # margin1.pull
     vec pull_margin_2  # margin2.pull
     vec pull_margin_3  # margin3.pull
     vec pull_margin_4  # margin4.pull
+    vec let_score  # score
+    vec a_upper  # upper.a
+    vec a_lower  # lower.a
     vec kept_1  # kept1
     vec let_upper_drain  # upper_drain
     vec let_upper_gain  # upper_gain
@@ -79,8 +87,6 @@ cdef struct Values:
     vec mode_2  # mode2
     vec let_upper_overflow  # upper_overflow
     vec kept_2  # kept2
-    vec kept_3  # kept3
-    vec let_score  # score
     vec h  # Δt
     vec rounds
     vec let_lower_gain  # lower_gain
@@ -118,7 +124,13 @@ cdef struct Values:
 cdef struct Gradient:
     vec total_loss  # loss.total
     vec loss
+    vec part_1  # part1
+    vec part_2  # part2
+    vec part_3  # part3
+    vec part_4  # part4
+    vec part_5  # part5
     vec let_log_std  # log_std
+    vec part_6  # part6
     vec param_first_upper  # first_upper
     vec param_first_lower  # first_lower
     vec param_sensor_offset  # sensor_offset
@@ -144,8 +156,20 @@ cdef inline void prepare(Parameters* p, const int32_t** tables) noexcept nogil:
     p.tap_units = tables[4]
     p.tap_lags = tables[5]
     p.tap_fixed_lags = tables[6]
+    # part1 = losses * upper_linear
+    p.part_1 = wide(p.param_losses * p.param_upper_linear)
+    # part2 = curved * pump_curvature
+    p.part_2 = wide(p.param_curved * p.param_pump_curvature)
+    # part3 = offsets * pump_offset
+    p.part_3 = wide(p.param_offsets * p.param_pump_offset)
+    # part4 = losses * lower_linear
+    p.part_4 = wide(p.param_losses * p.param_lower_linear)
+    # part5 = offsets * sensor_offset
+    p.part_5 = wide(p.param_offsets * p.param_sensor_offset)
     # log_std = log(level.std)
     p.let_log_std = wide(vlog(p.std_level))
+    # part6 = exp(-log_std)
+    p.part_6 = vexp(-p.let_log_std)
 
 cdef inline void start(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The initial activations."""
@@ -159,16 +183,13 @@ cdef inline void dynamics(const Parameters* p, const Sample* now, Values* v) noe
     cdef vec x0, let_lower_drain, let_lower_overflow
     # kept1 = 1 / sqrt(base(0.001 + max(0, upper.a)))
     v.kept_1 = divide(1.0, vsqrt(vbase(0.001 + vmax(0.0, v.a_upper))))
-    # upper_drain = max(0, max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses * upper_linear)
+    # upper_drain = max(0, max(0, upper.a) * part1 + max(0, upper.a) * kept1 * upper_outlet)
     x0 = vmax(0.0, v.a_upper)
-    v.let_upper_drain = (
-        vmax(0.0, x0 * v.kept_1 * p.param_upper_outlet + x0 * p.param_losses * p.param_upper_linear)
-    )
-    # upper_gain = max(0, offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump) * pump_gain -
-    #     upper_drain
+    v.let_upper_drain = vmax(0.0, x0 * p.part_1 + x0 * v.kept_1 * p.param_upper_outlet)
+    # upper_gain = max(0, (pump - 3)^2 * part2 + pump + part3) * pump_gain - upper_drain
     v.let_upper_gain = (
-        vmax(0.0, p.param_offsets * p.param_pump_offset + square(now.data_pump[0] - 3.0) * p.param_curved *
-        p.param_pump_curvature + now.data_pump[0]) * p.param_pump_gain - v.let_upper_drain
+        vmax(0.0, square(now.data_pump[0] - 3.0) * p.part_2 + now.data_pump[0] + p.part_3) * p.param_pump_gain -
+        v.let_upper_drain
     )
     # margin1 = upper.a - 10
     v.margin_1 = v.a_upper - 10.0
@@ -189,9 +210,9 @@ cdef inline void dynamics(const Parameters* p, const Sample* now, Values* v) noe
     v.d_upper = v.let_upper_gain - v.let_upper_overflow
     # kept2 = 1 / sqrt(base(0.001 + max(0, lower.a)))
     v.kept_2 = divide(1.0, vsqrt(vbase(0.001 + vmax(0.0, v.a_lower))))
-    # lower_drain = max(0, max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses * lower_linear)
+    # lower_drain = max(0, max(0, lower.a) * part4 + max(0, lower.a) * kept2 * lower_outlet)
     x0 = vmax(0.0, v.a_lower)
-    let_lower_drain = vmax(0.0, x0 * v.kept_2 * p.param_lower_outlet + x0 * p.param_losses * p.param_lower_linear)
+    let_lower_drain = vmax(0.0, x0 * p.part_4 + x0 * v.kept_2 * p.param_lower_outlet)
     # lower_gain = (upper_overflow * caught + upper_drain) * area_ratio - lower_drain
     v.let_lower_gain = (
         (v.let_upper_overflow * p.param_caught + v.let_upper_drain) * p.param_area_ratio - let_lower_drain
@@ -324,16 +345,14 @@ cdef inline void step(Work* w, const Parameters* p, const Sample* now, Values* v
 
 cdef inline void readout(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The layers and outputs that are needed only for a simulation's results."""
-    # level.predicted = offsets * sensor_offset + lower.a
-    v.output_level = p.param_offsets * p.param_sensor_offset + v.a_lower
+    # level.predicted = lower.a + part5
+    v.output_level = v.a_lower + p.part_5
 
 cdef inline void error(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The error E, and what this sample adds to each running sum."""
     cdef vec sum_1
-    # kept3 = exp(-log_std)
-    v.kept_3 = vexp(-p.let_log_std)
-    # score = (offsets * sensor_offset + lower.a - level) * kept3
-    v.let_score = (p.param_offsets * p.param_sensor_offset + v.a_lower - now.data_level[0]) * v.kept_3
+    # score = (lower.a + part5 - level) * part6
+    v.let_score = (v.a_lower + p.part_5 - now.data_level[0]) * p.part_6
     # sum1 = ((1/2) * score^2 + (log(2*pi)/2) + log_std if level given else 0)
     sum_1 = choose(is_number(now.data_level[0]), 0.5 * square(v.let_score) + 0.9189385332046728 + p.let_log_std, 0)
     # E = sum1
@@ -513,7 +532,7 @@ cdef inline void step_adjoint(Work* w, const Parameters* p, const Sample* now, c
 
 cdef inline void error_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """∂E/∂A, ∂E/∂D and ∂E/∂w."""
-    cdef vec bar_error, bar_sum_1, bar_let_score
+    cdef vec bar_error, bar_sum_1, bar_let_score, x0
     # ∂loss.term/∂E = sample.weight
     bar_error = bar.term_loss * now.clock.weight
     # ∂E/∂sum1 = 1
@@ -522,21 +541,19 @@ cdef inline void error_adjoint(const Parameters* p, const Sample* now, const Val
     # ∂sum1/∂score = (score if level given else 0)
     g.let_log_std += times(choose(is_number(now.data_level[0]), 1.0, 0), bar_sum_1)
     bar_let_score = times(choose(is_number(now.data_level[0]), v.let_score, 0), bar_sum_1)
-    # ∂score/∂lower.a = kept3
-    # ∂score/∂log_std = -(offsets * sensor_offset + lower.a - level) * kept3
-    # ∂score/∂sensor_offset = kept3 * offsets
-    bar.a_lower += times(v.kept_3, bar_let_score)
-    g.let_log_std += (
-        times(-(p.param_offsets * p.param_sensor_offset + v.a_lower - now.data_level[0]) * v.kept_3,
-        bar_let_score)
-    )
-    g.param_sensor_offset += times(v.kept_3 * p.param_offsets, bar_let_score)
+    # ∂score/∂lower.a = part6
+    # ∂score/∂part5 = part6
+    # ∂score/∂part6 = lower.a + part5 - level
+    x0 = times(p.part_6, bar_let_score)
+    bar.a_lower += x0
+    g.part_5 += x0
+    g.part_6 += times(v.a_lower + p.part_5 - now.data_level[0], bar_let_score)
 
 cdef inline void dynamics_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """∂D/∂A and ∂D/∂w."""
     cdef mask m0, m1
     cdef vec bar_let_lower_gain, bar_let_lower_overflow, bar_let_lower_drain, bar_let_upper_drain
-    cdef vec bar_let_upper_overflow, x0, x1, x2, x3, x6, x7, x8, x9, bar_let_upper_gain
+    cdef vec bar_let_upper_overflow, x0, x1, x2, x5, x6, x7, x8, x9, bar_let_upper_gain
     # ∂lower.d/∂lower_gain = 1
     # ∂lower.d/∂lower_overflow = -1
     bar_let_lower_gain = bar.d_lower
@@ -560,36 +577,36 @@ cdef inline void dynamics_adjoint(const Parameters* p, const Sample* now, const 
     bar_let_upper_overflow = times(p.param_area_ratio * p.param_caught, bar_let_lower_gain)
     g.param_area_ratio += times(v.let_upper_overflow * p.param_caught + v.let_upper_drain, bar_let_lower_gain)
     g.param_caught += times(v.let_upper_overflow * p.param_area_ratio, bar_let_lower_gain)
-    # ∂lower_drain/∂lower.a = (0 if max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses *
-    #     lower_linear < 0 else ((0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * kept2 * lower_outlet + (0
-    #     if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * losses * lower_linear + max(0, lower.a) *
-    #     lower_outlet * ((-(1/2) / (0.001 + max(0, lower.a))^(3/2)) * (0 if lower.a < 0 else (1 if 0 < lower.a
-    #     else 1/2))) if 0 < max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses * lower_linear
-    #     else (1/2) * (0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * kept2 * lower_outlet + (1/2) * (0
-    #     if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * losses * lower_linear + (1/2) * max(0, lower.a) *
-    #     lower_outlet * ((-(1/2) / (0.001 + max(0, lower.a))^(3/2)) * (0 if lower.a < 0 else (1 if 0 < lower.a
-    #     else 1/2)))))
-    # ∂lower_drain/∂lower_linear = (0 if max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses *
-    #     lower_linear < 0 else (max(0, lower.a) * losses if 0 < max(0, lower.a) * kept2 * lower_outlet + max(0,
-    #     lower.a) * losses * lower_linear else (1/2) * max(0, lower.a) * losses))
-    # ∂lower_drain/∂lower_outlet = (0 if max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses *
-    #     lower_linear < 0 else (max(0, lower.a) * kept2 if 0 < max(0, lower.a) * kept2 * lower_outlet + max(0,
-    #     lower.a) * losses * lower_linear else (1/2) * max(0, lower.a) * kept2))
+    # ∂lower_drain/∂lower.a = (0 if max(0, lower.a) * part4 + max(0, lower.a) * kept2 * lower_outlet < 0 else
+    #     ((0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * part4 + (0 if lower.a < 0 else (1 if 0 <
+    #     lower.a else 1/2)) * kept2 * lower_outlet + max(0, lower.a) * lower_outlet * ((-(1/2) / (0.001 +
+    #     max(0, lower.a))^(3/2)) * (0 if lower.a < 0 else (1 if 0 < lower.a else 1/2))) if 0 < max(0, lower.a)
+    #     * part4 + max(0, lower.a) * kept2 * lower_outlet else (1/2) * (0 if lower.a < 0 else (1 if 0 < lower.a
+    #     else 1/2)) * part4 + (1/2) * (0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * kept2 *
+    #     lower_outlet + (1/2) * max(0, lower.a) * lower_outlet * ((-(1/2) / (0.001 + max(0, lower.a))^(3/2)) *
+    #     (0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)))))
+    # ∂lower_drain/∂lower_outlet = (0 if max(0, lower.a) * part4 + max(0, lower.a) * kept2 * lower_outlet < 0
+    #     else (max(0, lower.a) * kept2 if 0 < max(0, lower.a) * part4 + max(0, lower.a) * kept2 * lower_outlet
+    #     else (1/2) * max(0, lower.a) * kept2))
+    # ∂lower_drain/∂part4 = (0 if max(0, lower.a) * part4 + max(0, lower.a) * kept2 * lower_outlet < 0 else
+    #     (max(0, lower.a) if 0 < max(0, lower.a) * part4 + max(0, lower.a) * kept2 * lower_outlet else (1/2) *
+    #     max(0, lower.a)))
     x0 = vmax(0.0, v.a_lower)
     x1 = x0 * v.kept_2
-    x2 = x0 * p.param_losses
-    x3 = x1 * p.param_lower_outlet + x2 * p.param_lower_linear
-    m0 = less(x3, 0.0)
-    m1 = less(0.0, x3)
-    x6 = choose(less(v.a_lower, 0.0), 0.0, choose(less(0.0, v.a_lower), 1.0, 0.5))
-    x7 = x6 * v.kept_2 * p.param_lower_outlet
-    x8 = x6 * p.param_losses * p.param_lower_linear
-    x9 = x0 * p.param_lower_outlet * times(-divide(0.5, vpow_positive(vbase(0.001 + x0), 1.5)), x6)
+    x2 = x0 * p.part_4 + x1 * p.param_lower_outlet
+    m0 = less(x2, 0.0)
+    m1 = less(0.0, x2)
+    x5 = choose(less(v.a_lower, 0.0), 0.0, choose(less(0.0, v.a_lower), 1.0, 0.5))
+    x6 = x5 * p.part_4
+    x7 = x5 * v.kept_2 * p.param_lower_outlet
+    x8 = p.param_lower_outlet * times(-divide(0.5, vpow_positive(vbase(0.001 + x0), 1.5)), x5)
+    x9 = 0.5 * x0
     bar.a_lower += (
-        times(choose(m0, 0.0, choose(m1, x7 + x8 + x9, 0.5 * x7 + 0.5 * x8 + 0.5 * x9)), bar_let_lower_drain)
+        times(choose(m0, 0.0, choose(m1, x6 + x7 + x0 * x8, 0.5 * x6 + 0.5 * x7 + x8 * x9)),
+        bar_let_lower_drain)
     )
-    g.param_lower_linear += times(choose(m0, 0.0, choose(m1, x2, 0.5 * x2)), bar_let_lower_drain)
     g.param_lower_outlet += times(choose(m0, 0.0, choose(m1, x1, 0.5 * x1)), bar_let_lower_drain)
+    g.part_4 += times(choose(m0, 0.0, choose(m1, x0, x9)), bar_let_lower_drain)
     # ∂upper.d/∂upper_gain = 1
     # ∂upper.d/∂upper_overflow = -1
     bar_let_upper_gain = bar.d_upper
@@ -602,56 +619,49 @@ cdef inline void dynamics_adjoint(const Parameters* p, const Sample* now, const 
         choose(less_equal(10.0, v.a_upper) & less(0.0, v.let_upper_gain), 1.0, 0.0)), bar_let_upper_overflow)
     )
     # ∂upper_gain/∂upper_drain = -1
-    # ∂upper_gain/∂pump_curvature = (0 if offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump
-    #     < 0 else ((pump - 3)^2 * curved if 0 < offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature
-    #     + pump else (1/2) * (pump - 3)^2 * curved)) * pump_gain
-    # ∂upper_gain/∂pump_gain = max(0, offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump)
-    # ∂upper_gain/∂pump_offset = (0 if offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump < 0
-    #     else (offsets if 0 < offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump else (1/2)
-    #     * offsets)) * pump_gain
+    # ∂upper_gain/∂pump_gain = max(0, (pump - 3)^2 * part2 + pump + part3)
+    # ∂upper_gain/∂part2 = (0 if (pump - 3)^2 * part2 + pump + part3 < 0 else ((pump - 3)^2 if 0 < (pump - 3)^2
+    #     * part2 + pump + part3 else (1/2) * (pump - 3)^2)) * pump_gain
+    # ∂upper_gain/∂part3 = (0 if (pump - 3)^2 * part2 + pump + part3 < 0 else (1 if 0 < (pump - 3)^2 * part2 +
+    #     pump + part3 else 1/2)) * pump_gain
     bar_let_upper_drain += -bar_let_upper_gain
-    x0 = square(now.data_pump[0] - 3.0) * p.param_curved
-    x1 = x0 * p.param_pump_curvature + p.param_offsets * p.param_pump_offset + now.data_pump[0]
+    x0 = square(now.data_pump[0] - 3.0)
+    x1 = x0 * p.part_2 + now.data_pump[0] + p.part_3
+    g.param_pump_gain += times(vmax(0.0, x1), bar_let_upper_gain)
     m0 = less(x1, 0.0)
     m1 = less(0.0, x1)
-    g.param_pump_curvature += (
-        times(choose(m0, 0.0, choose(m1, x0, 0.5 * x0)) * p.param_pump_gain, bar_let_upper_gain)
-    )
-    g.param_pump_gain += times(vmax(0.0, x1), bar_let_upper_gain)
-    g.param_pump_offset += (
-        times(choose(m0, 0.0, choose(m1, p.param_offsets, 0.5 * p.param_offsets)) * p.param_pump_gain,
-        bar_let_upper_gain)
-    )
-    # ∂upper_drain/∂upper.a = (0 if max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses *
-    #     upper_linear < 0 else ((0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * kept1 * upper_outlet + (0
-    #     if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * losses * upper_linear + max(0, upper.a) *
-    #     upper_outlet * ((-(1/2) / (0.001 + max(0, upper.a))^(3/2)) * (0 if upper.a < 0 else (1 if 0 < upper.a
-    #     else 1/2))) if 0 < max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses * upper_linear
-    #     else (1/2) * (0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * kept1 * upper_outlet + (1/2) * (0
-    #     if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * losses * upper_linear + (1/2) * max(0, upper.a) *
-    #     upper_outlet * ((-(1/2) / (0.001 + max(0, upper.a))^(3/2)) * (0 if upper.a < 0 else (1 if 0 < upper.a
-    #     else 1/2)))))
-    # ∂upper_drain/∂upper_linear = (0 if max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses *
-    #     upper_linear < 0 else (max(0, upper.a) * losses if 0 < max(0, upper.a) * kept1 * upper_outlet + max(0,
-    #     upper.a) * losses * upper_linear else (1/2) * max(0, upper.a) * losses))
-    # ∂upper_drain/∂upper_outlet = (0 if max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses *
-    #     upper_linear < 0 else (max(0, upper.a) * kept1 if 0 < max(0, upper.a) * kept1 * upper_outlet + max(0,
-    #     upper.a) * losses * upper_linear else (1/2) * max(0, upper.a) * kept1))
+    g.part_2 += times(choose(m0, 0.0, choose(m1, x0, 0.5 * x0)) * p.param_pump_gain, bar_let_upper_gain)
+    g.part_3 += times(choose(m0, 0.0, choose(m1, 1.0, 0.5)) * p.param_pump_gain, bar_let_upper_gain)
+    # ∂upper_drain/∂upper.a = (0 if max(0, upper.a) * part1 + max(0, upper.a) * kept1 * upper_outlet < 0 else
+    #     ((0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * part1 + (0 if upper.a < 0 else (1 if 0 <
+    #     upper.a else 1/2)) * kept1 * upper_outlet + max(0, upper.a) * upper_outlet * ((-(1/2) / (0.001 +
+    #     max(0, upper.a))^(3/2)) * (0 if upper.a < 0 else (1 if 0 < upper.a else 1/2))) if 0 < max(0, upper.a)
+    #     * part1 + max(0, upper.a) * kept1 * upper_outlet else (1/2) * (0 if upper.a < 0 else (1 if 0 < upper.a
+    #     else 1/2)) * part1 + (1/2) * (0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * kept1 *
+    #     upper_outlet + (1/2) * max(0, upper.a) * upper_outlet * ((-(1/2) / (0.001 + max(0, upper.a))^(3/2)) *
+    #     (0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)))))
+    # ∂upper_drain/∂upper_outlet = (0 if max(0, upper.a) * part1 + max(0, upper.a) * kept1 * upper_outlet < 0
+    #     else (max(0, upper.a) * kept1 if 0 < max(0, upper.a) * part1 + max(0, upper.a) * kept1 * upper_outlet
+    #     else (1/2) * max(0, upper.a) * kept1))
+    # ∂upper_drain/∂part1 = (0 if max(0, upper.a) * part1 + max(0, upper.a) * kept1 * upper_outlet < 0 else
+    #     (max(0, upper.a) if 0 < max(0, upper.a) * part1 + max(0, upper.a) * kept1 * upper_outlet else (1/2) *
+    #     max(0, upper.a)))
     x0 = vmax(0.0, v.a_upper)
     x1 = x0 * v.kept_1
-    x2 = x0 * p.param_losses
-    x3 = x1 * p.param_upper_outlet + x2 * p.param_upper_linear
-    m0 = less(x3, 0.0)
-    m1 = less(0.0, x3)
-    x6 = choose(less(v.a_upper, 0.0), 0.0, choose(less(0.0, v.a_upper), 1.0, 0.5))
-    x7 = x6 * v.kept_1 * p.param_upper_outlet
-    x8 = x6 * p.param_losses * p.param_upper_linear
-    x9 = x0 * p.param_upper_outlet * times(-divide(0.5, vpow_positive(vbase(0.001 + x0), 1.5)), x6)
+    x2 = x0 * p.part_1 + x1 * p.param_upper_outlet
+    m0 = less(x2, 0.0)
+    m1 = less(0.0, x2)
+    x5 = choose(less(v.a_upper, 0.0), 0.0, choose(less(0.0, v.a_upper), 1.0, 0.5))
+    x6 = x5 * p.part_1
+    x7 = x5 * v.kept_1 * p.param_upper_outlet
+    x8 = p.param_upper_outlet * times(-divide(0.5, vpow_positive(vbase(0.001 + x0), 1.5)), x5)
+    x9 = 0.5 * x0
     bar.a_upper += (
-        times(choose(m0, 0.0, choose(m1, x7 + x8 + x9, 0.5 * x7 + 0.5 * x8 + 0.5 * x9)), bar_let_upper_drain)
+        times(choose(m0, 0.0, choose(m1, x6 + x7 + x0 * x8, 0.5 * x6 + 0.5 * x7 + x8 * x9)),
+        bar_let_upper_drain)
     )
-    g.param_upper_linear += times(choose(m0, 0.0, choose(m1, x2, 0.5 * x2)), bar_let_upper_drain)
     g.param_upper_outlet += times(choose(m0, 0.0, choose(m1, x1, 0.5 * x1)), bar_let_upper_drain)
+    g.part_1 += times(choose(m0, 0.0, choose(m1, x0, x9)), bar_let_upper_drain)
 
 cdef inline void start_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """The gradient through the initial activations."""
@@ -662,16 +672,46 @@ cdef inline void start_adjoint(const Parameters* p, const Sample* now, const Val
 
 cdef inline void prepare_adjoint(const Parameters* p, Gradient* g) noexcept nogil:
     """Complete the gradient of the parameters."""
+    # ∂part6/∂log_std = -part6
+    g.let_log_std += times(-p.part_6, g.part_6)
     # ∂log_std/∂level.std = 1 / level.std
     g.std_level += times(divide(1.0, p.std_level), g.let_log_std)
+    # ∂part5/∂sensor_offset = offsets
+    g.param_sensor_offset += times(p.param_offsets, g.part_5)
+    # ∂part4/∂lower_linear = losses
+    g.param_lower_linear += times(p.param_losses, g.part_4)
+    # ∂part3/∂pump_offset = offsets
+    g.param_pump_offset += times(p.param_offsets, g.part_3)
+    # ∂part2/∂pump_curvature = curved
+    g.param_pump_curvature += times(p.param_curved, g.part_2)
+    # ∂part1/∂upper_linear = losses
+    g.param_upper_linear += times(p.param_losses, g.part_1)
+    clear(<vec*>&g.part_1, 1)
+    clear(<vec*>&g.part_2, 1)
+    clear(<vec*>&g.part_3, 1)
+    clear(<vec*>&g.part_4, 1)
+    clear(<vec*>&g.part_5, 1)
     clear(<vec*>&g.let_log_std, 1)
+    clear(<vec*>&g.part_6, 1)
 
 # ---- Tangents: each line sums partials times the sensitivities of what they read -------------------
 
 cdef inline void prepare_tangent(const Parameters* p, Parameters* p_dot) noexcept nogil:
     """The tangents of the values that `prepare` computes."""
+    # ∂part1/∂upper_linear = losses
+    p_dot.part_1 = wide(p.param_losses * p_dot.param_upper_linear)
+    # ∂part2/∂pump_curvature = curved
+    p_dot.part_2 = wide(p.param_curved * p_dot.param_pump_curvature)
+    # ∂part3/∂pump_offset = offsets
+    p_dot.part_3 = wide(p.param_offsets * p_dot.param_pump_offset)
+    # ∂part4/∂lower_linear = losses
+    p_dot.part_4 = wide(p.param_losses * p_dot.param_lower_linear)
+    # ∂part5/∂sensor_offset = offsets
+    p_dot.part_5 = wide(p.param_offsets * p_dot.param_sensor_offset)
     # ∂log_std/∂level.std = 1 / level.std
     p_dot.let_log_std = wide(divide(p_dot.std_level, p.std_level))
+    # ∂part6/∂log_std = -part6
+    p_dot.part_6 = times(-p.part_6, p_dot.let_log_std)
 
 cdef inline void start_tangent(const Parameters* p, const Sample* now, const Values* v, const Parameters* p_dot, Values* dot) noexcept nogil:
     """S = ∂A/∂w at the first sample."""
@@ -683,54 +723,51 @@ cdef inline void start_tangent(const Parameters* p, const Sample* now, const Val
 cdef inline void dynamics_tangent(const Parameters* p, const Sample* now, const Values* v, const Parameters* p_dot, Values* dot) noexcept nogil:
     """dD/dw = ∂D/∂w + (∂D/∂A) S."""
     cdef mask m0, m1
-    cdef vec x0, x1, x2, x3, x6, x7, x8, x9, dot_let_upper_drain, dot_let_upper_gain, dot_let_upper_overflow
+    cdef vec x0, x1, x2, x5, x6, x7, x8, x9, dot_let_upper_drain, dot_let_upper_gain, dot_let_upper_overflow
     cdef vec dot_let_lower_drain, dot_let_lower_gain, dot_let_lower_overflow
-    # ∂upper_drain/∂upper.a = (0 if max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses *
-    #     upper_linear < 0 else ((0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * kept1 * upper_outlet + (0
-    #     if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * losses * upper_linear + max(0, upper.a) *
-    #     upper_outlet * ((-(1/2) / (0.001 + max(0, upper.a))^(3/2)) * (0 if upper.a < 0 else (1 if 0 < upper.a
-    #     else 1/2))) if 0 < max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses * upper_linear
-    #     else (1/2) * (0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * kept1 * upper_outlet + (1/2) * (0
-    #     if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * losses * upper_linear + (1/2) * max(0, upper.a) *
-    #     upper_outlet * ((-(1/2) / (0.001 + max(0, upper.a))^(3/2)) * (0 if upper.a < 0 else (1 if 0 < upper.a
-    #     else 1/2)))))
-    # ∂upper_drain/∂upper_linear = (0 if max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses *
-    #     upper_linear < 0 else (max(0, upper.a) * losses if 0 < max(0, upper.a) * kept1 * upper_outlet + max(0,
-    #     upper.a) * losses * upper_linear else (1/2) * max(0, upper.a) * losses))
-    # ∂upper_drain/∂upper_outlet = (0 if max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses *
-    #     upper_linear < 0 else (max(0, upper.a) * kept1 if 0 < max(0, upper.a) * kept1 * upper_outlet + max(0,
-    #     upper.a) * losses * upper_linear else (1/2) * max(0, upper.a) * kept1))
+    # ∂upper_drain/∂upper.a = (0 if max(0, upper.a) * part1 + max(0, upper.a) * kept1 * upper_outlet < 0 else
+    #     ((0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * part1 + (0 if upper.a < 0 else (1 if 0 <
+    #     upper.a else 1/2)) * kept1 * upper_outlet + max(0, upper.a) * upper_outlet * ((-(1/2) / (0.001 +
+    #     max(0, upper.a))^(3/2)) * (0 if upper.a < 0 else (1 if 0 < upper.a else 1/2))) if 0 < max(0, upper.a)
+    #     * part1 + max(0, upper.a) * kept1 * upper_outlet else (1/2) * (0 if upper.a < 0 else (1 if 0 < upper.a
+    #     else 1/2)) * part1 + (1/2) * (0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * kept1 *
+    #     upper_outlet + (1/2) * max(0, upper.a) * upper_outlet * ((-(1/2) / (0.001 + max(0, upper.a))^(3/2)) *
+    #     (0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)))))
+    # ∂upper_drain/∂upper_outlet = (0 if max(0, upper.a) * part1 + max(0, upper.a) * kept1 * upper_outlet < 0
+    #     else (max(0, upper.a) * kept1 if 0 < max(0, upper.a) * part1 + max(0, upper.a) * kept1 * upper_outlet
+    #     else (1/2) * max(0, upper.a) * kept1))
+    # ∂upper_drain/∂part1 = (0 if max(0, upper.a) * part1 + max(0, upper.a) * kept1 * upper_outlet < 0 else
+    #     (max(0, upper.a) if 0 < max(0, upper.a) * part1 + max(0, upper.a) * kept1 * upper_outlet else (1/2) *
+    #     max(0, upper.a)))
     x0 = vmax(0.0, v.a_upper)
     x1 = x0 * v.kept_1
-    x2 = x0 * p.param_losses
-    x3 = x1 * p.param_upper_outlet + x2 * p.param_upper_linear
-    m0 = less(x3, 0.0)
-    m1 = less(0.0, x3)
-    x6 = choose(less(v.a_upper, 0.0), 0.0, choose(less(0.0, v.a_upper), 1.0, 0.5))
-    x7 = x6 * v.kept_1 * p.param_upper_outlet
-    x8 = x6 * p.param_losses * p.param_upper_linear
-    x9 = x0 * p.param_upper_outlet * times(-divide(0.5, vpow_positive(vbase(0.001 + x0), 1.5)), x6)
+    x2 = x0 * p.part_1 + x1 * p.param_upper_outlet
+    m0 = less(x2, 0.0)
+    m1 = less(0.0, x2)
+    x5 = choose(less(v.a_upper, 0.0), 0.0, choose(less(0.0, v.a_upper), 1.0, 0.5))
+    x6 = x5 * p.part_1
+    x7 = x5 * v.kept_1 * p.param_upper_outlet
+    x8 = p.param_upper_outlet * times(-divide(0.5, vpow_positive(vbase(0.001 + x0), 1.5)), x5)
+    x9 = 0.5 * x0
     dot_let_upper_drain = (
-        times(choose(m0, 0.0, choose(m1, x1, 0.5 * x1)), p_dot.param_upper_outlet) + times(choose(m0, 0.0,
-        choose(m1, x2, 0.5 * x2)), p_dot.param_upper_linear) + times(choose(m0, 0.0, choose(m1, x7 + x8 + x9,
-        0.5 * x7 + 0.5 * x8 + 0.5 * x9)), dot.a_upper)
+        times(choose(m0, 0.0, choose(m1, x0, x9)), p_dot.part_1) + times(choose(m0, 0.0, choose(m1, x1, 0.5 *
+        x1)), p_dot.param_upper_outlet) + times(choose(m0, 0.0, choose(m1, x6 + x7 + x0 * x8, 0.5 * x6 + 0.5 *
+        x7 + x8 * x9)), dot.a_upper)
     )
     # ∂upper_gain/∂upper_drain = -1
-    # ∂upper_gain/∂pump_curvature = (0 if offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump
-    #     < 0 else ((pump - 3)^2 * curved if 0 < offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature
-    #     + pump else (1/2) * (pump - 3)^2 * curved)) * pump_gain
-    # ∂upper_gain/∂pump_gain = max(0, offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump)
-    # ∂upper_gain/∂pump_offset = (0 if offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump < 0
-    #     else (offsets if 0 < offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump else (1/2)
-    #     * offsets)) * pump_gain
-    x0 = square(now.data_pump[0] - 3.0) * p.param_curved
-    x1 = x0 * p.param_pump_curvature + p.param_offsets * p.param_pump_offset + now.data_pump[0]
+    # ∂upper_gain/∂pump_gain = max(0, (pump - 3)^2 * part2 + pump + part3)
+    # ∂upper_gain/∂part2 = (0 if (pump - 3)^2 * part2 + pump + part3 < 0 else ((pump - 3)^2 if 0 < (pump - 3)^2
+    #     * part2 + pump + part3 else (1/2) * (pump - 3)^2)) * pump_gain
+    # ∂upper_gain/∂part3 = (0 if (pump - 3)^2 * part2 + pump + part3 < 0 else (1 if 0 < (pump - 3)^2 * part2 +
+    #     pump + part3 else 1/2)) * pump_gain
+    x0 = square(now.data_pump[0] - 3.0)
+    x1 = x0 * p.part_2 + now.data_pump[0] + p.part_3
     m0 = less(x1, 0.0)
     m1 = less(0.0, x1)
     dot_let_upper_gain = (
-        vmax(0.0, x1) * p_dot.param_pump_gain + choose(m0, 0.0, choose(m1, x0, 0.5 * x0)) * p.param_pump_gain *
-        p_dot.param_pump_curvature + choose(m0, 0.0, choose(m1, p.param_offsets, 0.5 * p.param_offsets)) *
-        p.param_pump_gain * p_dot.param_pump_offset - dot_let_upper_drain
+        vmax(0.0, x1) * p_dot.param_pump_gain + choose(m0, 0.0, choose(m1, 1.0, 0.5)) * p.param_pump_gain *
+        p_dot.part_3 + choose(m0, 0.0, choose(m1, x0, 0.5 * x0)) * p.param_pump_gain * p_dot.part_2 -
+        dot_let_upper_drain
     )
     # ∂margin1/∂upper.a = 1
     dot.margin_1 = dot.a_upper
@@ -746,35 +783,34 @@ cdef inline void dynamics_tangent(const Parameters* p, const Sample* now, const 
     # ∂upper.d/∂upper_gain = 1
     # ∂upper.d/∂upper_overflow = -1
     dot.d_upper = dot_let_upper_gain - dot_let_upper_overflow
-    # ∂lower_drain/∂lower.a = (0 if max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses *
-    #     lower_linear < 0 else ((0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * kept2 * lower_outlet + (0
-    #     if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * losses * lower_linear + max(0, lower.a) *
-    #     lower_outlet * ((-(1/2) / (0.001 + max(0, lower.a))^(3/2)) * (0 if lower.a < 0 else (1 if 0 < lower.a
-    #     else 1/2))) if 0 < max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses * lower_linear
-    #     else (1/2) * (0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * kept2 * lower_outlet + (1/2) * (0
-    #     if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * losses * lower_linear + (1/2) * max(0, lower.a) *
-    #     lower_outlet * ((-(1/2) / (0.001 + max(0, lower.a))^(3/2)) * (0 if lower.a < 0 else (1 if 0 < lower.a
-    #     else 1/2)))))
-    # ∂lower_drain/∂lower_linear = (0 if max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses *
-    #     lower_linear < 0 else (max(0, lower.a) * losses if 0 < max(0, lower.a) * kept2 * lower_outlet + max(0,
-    #     lower.a) * losses * lower_linear else (1/2) * max(0, lower.a) * losses))
-    # ∂lower_drain/∂lower_outlet = (0 if max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses *
-    #     lower_linear < 0 else (max(0, lower.a) * kept2 if 0 < max(0, lower.a) * kept2 * lower_outlet + max(0,
-    #     lower.a) * losses * lower_linear else (1/2) * max(0, lower.a) * kept2))
+    # ∂lower_drain/∂lower.a = (0 if max(0, lower.a) * part4 + max(0, lower.a) * kept2 * lower_outlet < 0 else
+    #     ((0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * part4 + (0 if lower.a < 0 else (1 if 0 <
+    #     lower.a else 1/2)) * kept2 * lower_outlet + max(0, lower.a) * lower_outlet * ((-(1/2) / (0.001 +
+    #     max(0, lower.a))^(3/2)) * (0 if lower.a < 0 else (1 if 0 < lower.a else 1/2))) if 0 < max(0, lower.a)
+    #     * part4 + max(0, lower.a) * kept2 * lower_outlet else (1/2) * (0 if lower.a < 0 else (1 if 0 < lower.a
+    #     else 1/2)) * part4 + (1/2) * (0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * kept2 *
+    #     lower_outlet + (1/2) * max(0, lower.a) * lower_outlet * ((-(1/2) / (0.001 + max(0, lower.a))^(3/2)) *
+    #     (0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)))))
+    # ∂lower_drain/∂lower_outlet = (0 if max(0, lower.a) * part4 + max(0, lower.a) * kept2 * lower_outlet < 0
+    #     else (max(0, lower.a) * kept2 if 0 < max(0, lower.a) * part4 + max(0, lower.a) * kept2 * lower_outlet
+    #     else (1/2) * max(0, lower.a) * kept2))
+    # ∂lower_drain/∂part4 = (0 if max(0, lower.a) * part4 + max(0, lower.a) * kept2 * lower_outlet < 0 else
+    #     (max(0, lower.a) if 0 < max(0, lower.a) * part4 + max(0, lower.a) * kept2 * lower_outlet else (1/2) *
+    #     max(0, lower.a)))
     x0 = vmax(0.0, v.a_lower)
     x1 = x0 * v.kept_2
-    x2 = x0 * p.param_losses
-    x3 = x1 * p.param_lower_outlet + x2 * p.param_lower_linear
-    m0 = less(x3, 0.0)
-    m1 = less(0.0, x3)
-    x6 = choose(less(v.a_lower, 0.0), 0.0, choose(less(0.0, v.a_lower), 1.0, 0.5))
-    x7 = x6 * v.kept_2 * p.param_lower_outlet
-    x8 = x6 * p.param_losses * p.param_lower_linear
-    x9 = x0 * p.param_lower_outlet * times(-divide(0.5, vpow_positive(vbase(0.001 + x0), 1.5)), x6)
+    x2 = x0 * p.part_4 + x1 * p.param_lower_outlet
+    m0 = less(x2, 0.0)
+    m1 = less(0.0, x2)
+    x5 = choose(less(v.a_lower, 0.0), 0.0, choose(less(0.0, v.a_lower), 1.0, 0.5))
+    x6 = x5 * p.part_4
+    x7 = x5 * v.kept_2 * p.param_lower_outlet
+    x8 = p.param_lower_outlet * times(-divide(0.5, vpow_positive(vbase(0.001 + x0), 1.5)), x5)
+    x9 = 0.5 * x0
     dot_let_lower_drain = (
-        times(choose(m0, 0.0, choose(m1, x1, 0.5 * x1)), p_dot.param_lower_outlet) + times(choose(m0, 0.0,
-        choose(m1, x2, 0.5 * x2)), p_dot.param_lower_linear) + times(choose(m0, 0.0, choose(m1, x7 + x8 + x9,
-        0.5 * x7 + 0.5 * x8 + 0.5 * x9)), dot.a_lower)
+        times(choose(m0, 0.0, choose(m1, x0, x9)), p_dot.part_4) + times(choose(m0, 0.0, choose(m1, x1, 0.5 *
+        x1)), p_dot.param_lower_outlet) + times(choose(m0, 0.0, choose(m1, x6 + x7 + x0 * x8, 0.5 * x6 + 0.5 *
+        x7 + x8 * x9)), dot.a_lower)
     )
     # ∂lower_gain/∂lower_drain = -1
     # ∂lower_gain/∂upper_drain = area_ratio
@@ -963,16 +999,13 @@ cdef inline void enter(const Parameters* p, const Sample* now, Values* v) noexce
     cdef vec x0, let_lower_drain, total0
     # kept1 = 1 / sqrt(base(0.001 + max(0, upper.a)))
     v.kept_1 = divide(1.0, vsqrt(vbase(0.001 + vmax(0.0, v.a_upper))))
-    # upper_drain = max(0, max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses * upper_linear)
+    # upper_drain = max(0, max(0, upper.a) * part1 + max(0, upper.a) * kept1 * upper_outlet)
     x0 = vmax(0.0, v.a_upper)
-    v.let_upper_drain = (
-        vmax(0.0, x0 * v.kept_1 * p.param_upper_outlet + x0 * p.param_losses * p.param_upper_linear)
-    )
-    # upper_gain = max(0, offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump) * pump_gain -
-    #     upper_drain
+    v.let_upper_drain = vmax(0.0, x0 * p.part_1 + x0 * v.kept_1 * p.param_upper_outlet)
+    # upper_gain = max(0, (pump - 3)^2 * part2 + pump + part3) * pump_gain - upper_drain
     v.let_upper_gain = (
-        vmax(0.0, p.param_offsets * p.param_pump_offset + square(now.data_pump[0] - 3.0) * p.param_curved *
-        p.param_pump_curvature + now.data_pump[0]) * p.param_pump_gain - v.let_upper_drain
+        vmax(0.0, square(now.data_pump[0] - 3.0) * p.part_2 + now.data_pump[0] + p.part_3) * p.param_pump_gain -
+        v.let_upper_drain
     )
     # margin1 = upper.a - 10
     v.margin_1 = v.a_upper - 10.0
@@ -991,9 +1024,9 @@ cdef inline void enter(const Parameters* p, const Sample* now, Values* v) noexce
     )
     # kept2 = 1 / sqrt(base(0.001 + max(0, lower.a)))
     v.kept_2 = divide(1.0, vsqrt(vbase(0.001 + vmax(0.0, v.a_lower))))
-    # lower_drain = max(0, max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses * lower_linear)
+    # lower_drain = max(0, max(0, lower.a) * part4 + max(0, lower.a) * kept2 * lower_outlet)
     x0 = vmax(0.0, v.a_lower)
-    let_lower_drain = vmax(0.0, x0 * v.kept_2 * p.param_lower_outlet + x0 * p.param_losses * p.param_lower_linear)
+    let_lower_drain = vmax(0.0, x0 * p.part_4 + x0 * v.kept_2 * p.param_lower_outlet)
     # lower_gain = (upper_overflow * caught + upper_drain) * area_ratio - lower_drain
     v.let_lower_gain = (
         (v.let_upper_overflow * p.param_caught + v.let_upper_drain) * p.param_area_ratio - let_lower_drain
@@ -1016,7 +1049,7 @@ cdef inline void enter_adjoint(const Parameters* p, const Sample* now, const Val
     cdef long i
     cdef mask m0, m1
     cdef vec total0, bar_let_lower_gain, bar_let_lower_drain, bar_let_upper_drain, bar_let_upper_overflow, x0
-    cdef vec x1, x2, x3, x6, x7, x8, x9, bar_let_upper_gain
+    cdef vec x1, x2, x5, x6, x7, x8, x9, bar_let_upper_gain
     # ∂next[i]/∂A[i] = 1
     # ∂next[i]/∂next_shift = frozen(D[i])
     total0 = wide(0.0)
@@ -1043,36 +1076,36 @@ cdef inline void enter_adjoint(const Parameters* p, const Sample* now, const Val
     bar_let_upper_overflow = times(p.param_area_ratio * p.param_caught, bar_let_lower_gain)
     g.param_area_ratio += times(v.let_upper_overflow * p.param_caught + v.let_upper_drain, bar_let_lower_gain)
     g.param_caught += times(v.let_upper_overflow * p.param_area_ratio, bar_let_lower_gain)
-    # ∂lower_drain/∂lower.a = (0 if max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses *
-    #     lower_linear < 0 else ((0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * kept2 * lower_outlet + (0
-    #     if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * losses * lower_linear + max(0, lower.a) *
-    #     lower_outlet * ((-(1/2) / (0.001 + max(0, lower.a))^(3/2)) * (0 if lower.a < 0 else (1 if 0 < lower.a
-    #     else 1/2))) if 0 < max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses * lower_linear
-    #     else (1/2) * (0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * kept2 * lower_outlet + (1/2) * (0
-    #     if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * losses * lower_linear + (1/2) * max(0, lower.a) *
-    #     lower_outlet * ((-(1/2) / (0.001 + max(0, lower.a))^(3/2)) * (0 if lower.a < 0 else (1 if 0 < lower.a
-    #     else 1/2)))))
-    # ∂lower_drain/∂lower_linear = (0 if max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses *
-    #     lower_linear < 0 else (max(0, lower.a) * losses if 0 < max(0, lower.a) * kept2 * lower_outlet + max(0,
-    #     lower.a) * losses * lower_linear else (1/2) * max(0, lower.a) * losses))
-    # ∂lower_drain/∂lower_outlet = (0 if max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses *
-    #     lower_linear < 0 else (max(0, lower.a) * kept2 if 0 < max(0, lower.a) * kept2 * lower_outlet + max(0,
-    #     lower.a) * losses * lower_linear else (1/2) * max(0, lower.a) * kept2))
+    # ∂lower_drain/∂lower.a = (0 if max(0, lower.a) * part4 + max(0, lower.a) * kept2 * lower_outlet < 0 else
+    #     ((0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * part4 + (0 if lower.a < 0 else (1 if 0 <
+    #     lower.a else 1/2)) * kept2 * lower_outlet + max(0, lower.a) * lower_outlet * ((-(1/2) / (0.001 +
+    #     max(0, lower.a))^(3/2)) * (0 if lower.a < 0 else (1 if 0 < lower.a else 1/2))) if 0 < max(0, lower.a)
+    #     * part4 + max(0, lower.a) * kept2 * lower_outlet else (1/2) * (0 if lower.a < 0 else (1 if 0 < lower.a
+    #     else 1/2)) * part4 + (1/2) * (0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * kept2 *
+    #     lower_outlet + (1/2) * max(0, lower.a) * lower_outlet * ((-(1/2) / (0.001 + max(0, lower.a))^(3/2)) *
+    #     (0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)))))
+    # ∂lower_drain/∂lower_outlet = (0 if max(0, lower.a) * part4 + max(0, lower.a) * kept2 * lower_outlet < 0
+    #     else (max(0, lower.a) * kept2 if 0 < max(0, lower.a) * part4 + max(0, lower.a) * kept2 * lower_outlet
+    #     else (1/2) * max(0, lower.a) * kept2))
+    # ∂lower_drain/∂part4 = (0 if max(0, lower.a) * part4 + max(0, lower.a) * kept2 * lower_outlet < 0 else
+    #     (max(0, lower.a) if 0 < max(0, lower.a) * part4 + max(0, lower.a) * kept2 * lower_outlet else (1/2) *
+    #     max(0, lower.a)))
     x0 = vmax(0.0, v.a_lower)
     x1 = x0 * v.kept_2
-    x2 = x0 * p.param_losses
-    x3 = x1 * p.param_lower_outlet + x2 * p.param_lower_linear
-    m0 = less(x3, 0.0)
-    m1 = less(0.0, x3)
-    x6 = choose(less(v.a_lower, 0.0), 0.0, choose(less(0.0, v.a_lower), 1.0, 0.5))
-    x7 = x6 * v.kept_2 * p.param_lower_outlet
-    x8 = x6 * p.param_losses * p.param_lower_linear
-    x9 = x0 * p.param_lower_outlet * times(-divide(0.5, vpow_positive(vbase(0.001 + x0), 1.5)), x6)
+    x2 = x0 * p.part_4 + x1 * p.param_lower_outlet
+    m0 = less(x2, 0.0)
+    m1 = less(0.0, x2)
+    x5 = choose(less(v.a_lower, 0.0), 0.0, choose(less(0.0, v.a_lower), 1.0, 0.5))
+    x6 = x5 * p.part_4
+    x7 = x5 * v.kept_2 * p.param_lower_outlet
+    x8 = p.param_lower_outlet * times(-divide(0.5, vpow_positive(vbase(0.001 + x0), 1.5)), x5)
+    x9 = 0.5 * x0
     bar.a_lower += (
-        times(choose(m0, 0.0, choose(m1, x7 + x8 + x9, 0.5 * x7 + 0.5 * x8 + 0.5 * x9)), bar_let_lower_drain)
+        times(choose(m0, 0.0, choose(m1, x6 + x7 + x0 * x8, 0.5 * x6 + 0.5 * x7 + x8 * x9)),
+        bar_let_lower_drain)
     )
-    g.param_lower_linear += times(choose(m0, 0.0, choose(m1, x2, 0.5 * x2)), bar_let_lower_drain)
     g.param_lower_outlet += times(choose(m0, 0.0, choose(m1, x1, 0.5 * x1)), bar_let_lower_drain)
+    g.part_4 += times(choose(m0, 0.0, choose(m1, x0, x9)), bar_let_lower_drain)
     # ∂upper_overflow/∂upper_gain = ((1 if (0 <= mode1) and (0 < mode2) else 0) if 0 <= abs((upper_gain if (0 <=
     #     mode1) and (0 < mode2) else 0)) else (1 if (10 <= upper.a) and (0 < upper_gain) else 0))
     m0 = less_equal(0.0, v.mode_1) & less(0.0, v.mode_2)
@@ -1085,56 +1118,49 @@ cdef inline void enter_adjoint(const Parameters* p, const Sample* now, const Val
     # ∂margin1/∂upper.a = 1
     bar.a_upper += bar.margin_1
     # ∂upper_gain/∂upper_drain = -1
-    # ∂upper_gain/∂pump_curvature = (0 if offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump
-    #     < 0 else ((pump - 3)^2 * curved if 0 < offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature
-    #     + pump else (1/2) * (pump - 3)^2 * curved)) * pump_gain
-    # ∂upper_gain/∂pump_gain = max(0, offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump)
-    # ∂upper_gain/∂pump_offset = (0 if offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump < 0
-    #     else (offsets if 0 < offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump else (1/2)
-    #     * offsets)) * pump_gain
+    # ∂upper_gain/∂pump_gain = max(0, (pump - 3)^2 * part2 + pump + part3)
+    # ∂upper_gain/∂part2 = (0 if (pump - 3)^2 * part2 + pump + part3 < 0 else ((pump - 3)^2 if 0 < (pump - 3)^2
+    #     * part2 + pump + part3 else (1/2) * (pump - 3)^2)) * pump_gain
+    # ∂upper_gain/∂part3 = (0 if (pump - 3)^2 * part2 + pump + part3 < 0 else (1 if 0 < (pump - 3)^2 * part2 +
+    #     pump + part3 else 1/2)) * pump_gain
     bar_let_upper_drain += -bar_let_upper_gain
-    x0 = square(now.data_pump[0] - 3.0) * p.param_curved
-    x1 = x0 * p.param_pump_curvature + p.param_offsets * p.param_pump_offset + now.data_pump[0]
+    x0 = square(now.data_pump[0] - 3.0)
+    x1 = x0 * p.part_2 + now.data_pump[0] + p.part_3
+    g.param_pump_gain += times(vmax(0.0, x1), bar_let_upper_gain)
     m0 = less(x1, 0.0)
     m1 = less(0.0, x1)
-    g.param_pump_curvature += (
-        times(choose(m0, 0.0, choose(m1, x0, 0.5 * x0)) * p.param_pump_gain, bar_let_upper_gain)
-    )
-    g.param_pump_gain += times(vmax(0.0, x1), bar_let_upper_gain)
-    g.param_pump_offset += (
-        times(choose(m0, 0.0, choose(m1, p.param_offsets, 0.5 * p.param_offsets)) * p.param_pump_gain,
-        bar_let_upper_gain)
-    )
-    # ∂upper_drain/∂upper.a = (0 if max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses *
-    #     upper_linear < 0 else ((0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * kept1 * upper_outlet + (0
-    #     if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * losses * upper_linear + max(0, upper.a) *
-    #     upper_outlet * ((-(1/2) / (0.001 + max(0, upper.a))^(3/2)) * (0 if upper.a < 0 else (1 if 0 < upper.a
-    #     else 1/2))) if 0 < max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses * upper_linear
-    #     else (1/2) * (0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * kept1 * upper_outlet + (1/2) * (0
-    #     if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * losses * upper_linear + (1/2) * max(0, upper.a) *
-    #     upper_outlet * ((-(1/2) / (0.001 + max(0, upper.a))^(3/2)) * (0 if upper.a < 0 else (1 if 0 < upper.a
-    #     else 1/2)))))
-    # ∂upper_drain/∂upper_linear = (0 if max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses *
-    #     upper_linear < 0 else (max(0, upper.a) * losses if 0 < max(0, upper.a) * kept1 * upper_outlet + max(0,
-    #     upper.a) * losses * upper_linear else (1/2) * max(0, upper.a) * losses))
-    # ∂upper_drain/∂upper_outlet = (0 if max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses *
-    #     upper_linear < 0 else (max(0, upper.a) * kept1 if 0 < max(0, upper.a) * kept1 * upper_outlet + max(0,
-    #     upper.a) * losses * upper_linear else (1/2) * max(0, upper.a) * kept1))
+    g.part_2 += times(choose(m0, 0.0, choose(m1, x0, 0.5 * x0)) * p.param_pump_gain, bar_let_upper_gain)
+    g.part_3 += times(choose(m0, 0.0, choose(m1, 1.0, 0.5)) * p.param_pump_gain, bar_let_upper_gain)
+    # ∂upper_drain/∂upper.a = (0 if max(0, upper.a) * part1 + max(0, upper.a) * kept1 * upper_outlet < 0 else
+    #     ((0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * part1 + (0 if upper.a < 0 else (1 if 0 <
+    #     upper.a else 1/2)) * kept1 * upper_outlet + max(0, upper.a) * upper_outlet * ((-(1/2) / (0.001 +
+    #     max(0, upper.a))^(3/2)) * (0 if upper.a < 0 else (1 if 0 < upper.a else 1/2))) if 0 < max(0, upper.a)
+    #     * part1 + max(0, upper.a) * kept1 * upper_outlet else (1/2) * (0 if upper.a < 0 else (1 if 0 < upper.a
+    #     else 1/2)) * part1 + (1/2) * (0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * kept1 *
+    #     upper_outlet + (1/2) * max(0, upper.a) * upper_outlet * ((-(1/2) / (0.001 + max(0, upper.a))^(3/2)) *
+    #     (0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)))))
+    # ∂upper_drain/∂upper_outlet = (0 if max(0, upper.a) * part1 + max(0, upper.a) * kept1 * upper_outlet < 0
+    #     else (max(0, upper.a) * kept1 if 0 < max(0, upper.a) * part1 + max(0, upper.a) * kept1 * upper_outlet
+    #     else (1/2) * max(0, upper.a) * kept1))
+    # ∂upper_drain/∂part1 = (0 if max(0, upper.a) * part1 + max(0, upper.a) * kept1 * upper_outlet < 0 else
+    #     (max(0, upper.a) if 0 < max(0, upper.a) * part1 + max(0, upper.a) * kept1 * upper_outlet else (1/2) *
+    #     max(0, upper.a)))
     x0 = vmax(0.0, v.a_upper)
     x1 = x0 * v.kept_1
-    x2 = x0 * p.param_losses
-    x3 = x1 * p.param_upper_outlet + x2 * p.param_upper_linear
-    m0 = less(x3, 0.0)
-    m1 = less(0.0, x3)
-    x6 = choose(less(v.a_upper, 0.0), 0.0, choose(less(0.0, v.a_upper), 1.0, 0.5))
-    x7 = x6 * v.kept_1 * p.param_upper_outlet
-    x8 = x6 * p.param_losses * p.param_upper_linear
-    x9 = x0 * p.param_upper_outlet * times(-divide(0.5, vpow_positive(vbase(0.001 + x0), 1.5)), x6)
+    x2 = x0 * p.part_1 + x1 * p.param_upper_outlet
+    m0 = less(x2, 0.0)
+    m1 = less(0.0, x2)
+    x5 = choose(less(v.a_upper, 0.0), 0.0, choose(less(0.0, v.a_upper), 1.0, 0.5))
+    x6 = x5 * p.part_1
+    x7 = x5 * v.kept_1 * p.param_upper_outlet
+    x8 = p.param_upper_outlet * times(-divide(0.5, vpow_positive(vbase(0.001 + x0), 1.5)), x5)
+    x9 = 0.5 * x0
     bar.a_upper += (
-        times(choose(m0, 0.0, choose(m1, x7 + x8 + x9, 0.5 * x7 + 0.5 * x8 + 0.5 * x9)), bar_let_upper_drain)
+        times(choose(m0, 0.0, choose(m1, x6 + x7 + x0 * x8, 0.5 * x6 + 0.5 * x7 + x8 * x9)),
+        bar_let_upper_drain)
     )
-    g.param_upper_linear += times(choose(m0, 0.0, choose(m1, x2, 0.5 * x2)), bar_let_upper_drain)
     g.param_upper_outlet += times(choose(m0, 0.0, choose(m1, x1, 0.5 * x1)), bar_let_upper_drain)
+    g.part_1 += times(choose(m0, 0.0, choose(m1, x0, x9)), bar_let_upper_drain)
     clear(&bar.shift, 1)
     clear(&bar.t, 1)
     clear(&bar.elapsed, 1)
@@ -1143,54 +1169,51 @@ cdef inline void enter_tangent(const Parameters* p, const Sample* now, const Val
     """Its tangent."""
     cdef long i
     cdef mask m0, m1
-    cdef vec x0, x1, x2, x3, x6, x7, x8, x9, dot_let_upper_drain, dot_let_upper_gain, dot_let_upper_overflow
+    cdef vec x0, x1, x2, x5, x6, x7, x8, x9, dot_let_upper_drain, dot_let_upper_gain, dot_let_upper_overflow
     cdef vec dot_let_lower_drain, dot_let_lower_gain, total0
-    # ∂upper_drain/∂upper.a = (0 if max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses *
-    #     upper_linear < 0 else ((0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * kept1 * upper_outlet + (0
-    #     if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * losses * upper_linear + max(0, upper.a) *
-    #     upper_outlet * ((-(1/2) / (0.001 + max(0, upper.a))^(3/2)) * (0 if upper.a < 0 else (1 if 0 < upper.a
-    #     else 1/2))) if 0 < max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses * upper_linear
-    #     else (1/2) * (0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * kept1 * upper_outlet + (1/2) * (0
-    #     if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * losses * upper_linear + (1/2) * max(0, upper.a) *
-    #     upper_outlet * ((-(1/2) / (0.001 + max(0, upper.a))^(3/2)) * (0 if upper.a < 0 else (1 if 0 < upper.a
-    #     else 1/2)))))
-    # ∂upper_drain/∂upper_linear = (0 if max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses *
-    #     upper_linear < 0 else (max(0, upper.a) * losses if 0 < max(0, upper.a) * kept1 * upper_outlet + max(0,
-    #     upper.a) * losses * upper_linear else (1/2) * max(0, upper.a) * losses))
-    # ∂upper_drain/∂upper_outlet = (0 if max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses *
-    #     upper_linear < 0 else (max(0, upper.a) * kept1 if 0 < max(0, upper.a) * kept1 * upper_outlet + max(0,
-    #     upper.a) * losses * upper_linear else (1/2) * max(0, upper.a) * kept1))
+    # ∂upper_drain/∂upper.a = (0 if max(0, upper.a) * part1 + max(0, upper.a) * kept1 * upper_outlet < 0 else
+    #     ((0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * part1 + (0 if upper.a < 0 else (1 if 0 <
+    #     upper.a else 1/2)) * kept1 * upper_outlet + max(0, upper.a) * upper_outlet * ((-(1/2) / (0.001 +
+    #     max(0, upper.a))^(3/2)) * (0 if upper.a < 0 else (1 if 0 < upper.a else 1/2))) if 0 < max(0, upper.a)
+    #     * part1 + max(0, upper.a) * kept1 * upper_outlet else (1/2) * (0 if upper.a < 0 else (1 if 0 < upper.a
+    #     else 1/2)) * part1 + (1/2) * (0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * kept1 *
+    #     upper_outlet + (1/2) * max(0, upper.a) * upper_outlet * ((-(1/2) / (0.001 + max(0, upper.a))^(3/2)) *
+    #     (0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)))))
+    # ∂upper_drain/∂upper_outlet = (0 if max(0, upper.a) * part1 + max(0, upper.a) * kept1 * upper_outlet < 0
+    #     else (max(0, upper.a) * kept1 if 0 < max(0, upper.a) * part1 + max(0, upper.a) * kept1 * upper_outlet
+    #     else (1/2) * max(0, upper.a) * kept1))
+    # ∂upper_drain/∂part1 = (0 if max(0, upper.a) * part1 + max(0, upper.a) * kept1 * upper_outlet < 0 else
+    #     (max(0, upper.a) if 0 < max(0, upper.a) * part1 + max(0, upper.a) * kept1 * upper_outlet else (1/2) *
+    #     max(0, upper.a)))
     x0 = vmax(0.0, v.a_upper)
     x1 = x0 * v.kept_1
-    x2 = x0 * p.param_losses
-    x3 = x1 * p.param_upper_outlet + x2 * p.param_upper_linear
-    m0 = less(x3, 0.0)
-    m1 = less(0.0, x3)
-    x6 = choose(less(v.a_upper, 0.0), 0.0, choose(less(0.0, v.a_upper), 1.0, 0.5))
-    x7 = x6 * v.kept_1 * p.param_upper_outlet
-    x8 = x6 * p.param_losses * p.param_upper_linear
-    x9 = x0 * p.param_upper_outlet * times(-divide(0.5, vpow_positive(vbase(0.001 + x0), 1.5)), x6)
+    x2 = x0 * p.part_1 + x1 * p.param_upper_outlet
+    m0 = less(x2, 0.0)
+    m1 = less(0.0, x2)
+    x5 = choose(less(v.a_upper, 0.0), 0.0, choose(less(0.0, v.a_upper), 1.0, 0.5))
+    x6 = x5 * p.part_1
+    x7 = x5 * v.kept_1 * p.param_upper_outlet
+    x8 = p.param_upper_outlet * times(-divide(0.5, vpow_positive(vbase(0.001 + x0), 1.5)), x5)
+    x9 = 0.5 * x0
     dot_let_upper_drain = (
-        times(choose(m0, 0.0, choose(m1, x1, 0.5 * x1)), p_dot.param_upper_outlet) + times(choose(m0, 0.0,
-        choose(m1, x2, 0.5 * x2)), p_dot.param_upper_linear) + times(choose(m0, 0.0, choose(m1, x7 + x8 + x9,
-        0.5 * x7 + 0.5 * x8 + 0.5 * x9)), dot.a_upper)
+        times(choose(m0, 0.0, choose(m1, x0, x9)), p_dot.part_1) + times(choose(m0, 0.0, choose(m1, x1, 0.5 *
+        x1)), p_dot.param_upper_outlet) + times(choose(m0, 0.0, choose(m1, x6 + x7 + x0 * x8, 0.5 * x6 + 0.5 *
+        x7 + x8 * x9)), dot.a_upper)
     )
     # ∂upper_gain/∂upper_drain = -1
-    # ∂upper_gain/∂pump_curvature = (0 if offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump
-    #     < 0 else ((pump - 3)^2 * curved if 0 < offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature
-    #     + pump else (1/2) * (pump - 3)^2 * curved)) * pump_gain
-    # ∂upper_gain/∂pump_gain = max(0, offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump)
-    # ∂upper_gain/∂pump_offset = (0 if offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump < 0
-    #     else (offsets if 0 < offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump else (1/2)
-    #     * offsets)) * pump_gain
-    x0 = square(now.data_pump[0] - 3.0) * p.param_curved
-    x1 = x0 * p.param_pump_curvature + p.param_offsets * p.param_pump_offset + now.data_pump[0]
+    # ∂upper_gain/∂pump_gain = max(0, (pump - 3)^2 * part2 + pump + part3)
+    # ∂upper_gain/∂part2 = (0 if (pump - 3)^2 * part2 + pump + part3 < 0 else ((pump - 3)^2 if 0 < (pump - 3)^2
+    #     * part2 + pump + part3 else (1/2) * (pump - 3)^2)) * pump_gain
+    # ∂upper_gain/∂part3 = (0 if (pump - 3)^2 * part2 + pump + part3 < 0 else (1 if 0 < (pump - 3)^2 * part2 +
+    #     pump + part3 else 1/2)) * pump_gain
+    x0 = square(now.data_pump[0] - 3.0)
+    x1 = x0 * p.part_2 + now.data_pump[0] + p.part_3
     m0 = less(x1, 0.0)
     m1 = less(0.0, x1)
     dot_let_upper_gain = (
-        vmax(0.0, x1) * p_dot.param_pump_gain + choose(m0, 0.0, choose(m1, x0, 0.5 * x0)) * p.param_pump_gain *
-        p_dot.param_pump_curvature + choose(m0, 0.0, choose(m1, p.param_offsets, 0.5 * p.param_offsets)) *
-        p.param_pump_gain * p_dot.param_pump_offset - dot_let_upper_drain
+        vmax(0.0, x1) * p_dot.param_pump_gain + choose(m0, 0.0, choose(m1, 1.0, 0.5)) * p.param_pump_gain *
+        p_dot.part_3 + choose(m0, 0.0, choose(m1, x0, 0.5 * x0)) * p.param_pump_gain * p_dot.part_2 -
+        dot_let_upper_drain
     )
     # ∂margin1/∂upper.a = 1
     dot.margin_1 = dot.a_upper
@@ -1203,35 +1226,34 @@ cdef inline void enter_tangent(const Parameters* p, const Sample* now, const Val
         times(choose(less_equal(0.0, vabs(choose(m0, v.let_upper_gain, 0.0))), choose(m0, 1.0, 0.0),
         choose(less_equal(10.0, v.a_upper) & less(0.0, v.let_upper_gain), 1.0, 0.0)), dot_let_upper_gain)
     )
-    # ∂lower_drain/∂lower.a = (0 if max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses *
-    #     lower_linear < 0 else ((0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * kept2 * lower_outlet + (0
-    #     if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * losses * lower_linear + max(0, lower.a) *
-    #     lower_outlet * ((-(1/2) / (0.001 + max(0, lower.a))^(3/2)) * (0 if lower.a < 0 else (1 if 0 < lower.a
-    #     else 1/2))) if 0 < max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses * lower_linear
-    #     else (1/2) * (0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * kept2 * lower_outlet + (1/2) * (0
-    #     if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * losses * lower_linear + (1/2) * max(0, lower.a) *
-    #     lower_outlet * ((-(1/2) / (0.001 + max(0, lower.a))^(3/2)) * (0 if lower.a < 0 else (1 if 0 < lower.a
-    #     else 1/2)))))
-    # ∂lower_drain/∂lower_linear = (0 if max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses *
-    #     lower_linear < 0 else (max(0, lower.a) * losses if 0 < max(0, lower.a) * kept2 * lower_outlet + max(0,
-    #     lower.a) * losses * lower_linear else (1/2) * max(0, lower.a) * losses))
-    # ∂lower_drain/∂lower_outlet = (0 if max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses *
-    #     lower_linear < 0 else (max(0, lower.a) * kept2 if 0 < max(0, lower.a) * kept2 * lower_outlet + max(0,
-    #     lower.a) * losses * lower_linear else (1/2) * max(0, lower.a) * kept2))
+    # ∂lower_drain/∂lower.a = (0 if max(0, lower.a) * part4 + max(0, lower.a) * kept2 * lower_outlet < 0 else
+    #     ((0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * part4 + (0 if lower.a < 0 else (1 if 0 <
+    #     lower.a else 1/2)) * kept2 * lower_outlet + max(0, lower.a) * lower_outlet * ((-(1/2) / (0.001 +
+    #     max(0, lower.a))^(3/2)) * (0 if lower.a < 0 else (1 if 0 < lower.a else 1/2))) if 0 < max(0, lower.a)
+    #     * part4 + max(0, lower.a) * kept2 * lower_outlet else (1/2) * (0 if lower.a < 0 else (1 if 0 < lower.a
+    #     else 1/2)) * part4 + (1/2) * (0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * kept2 *
+    #     lower_outlet + (1/2) * max(0, lower.a) * lower_outlet * ((-(1/2) / (0.001 + max(0, lower.a))^(3/2)) *
+    #     (0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)))))
+    # ∂lower_drain/∂lower_outlet = (0 if max(0, lower.a) * part4 + max(0, lower.a) * kept2 * lower_outlet < 0
+    #     else (max(0, lower.a) * kept2 if 0 < max(0, lower.a) * part4 + max(0, lower.a) * kept2 * lower_outlet
+    #     else (1/2) * max(0, lower.a) * kept2))
+    # ∂lower_drain/∂part4 = (0 if max(0, lower.a) * part4 + max(0, lower.a) * kept2 * lower_outlet < 0 else
+    #     (max(0, lower.a) if 0 < max(0, lower.a) * part4 + max(0, lower.a) * kept2 * lower_outlet else (1/2) *
+    #     max(0, lower.a)))
     x0 = vmax(0.0, v.a_lower)
     x1 = x0 * v.kept_2
-    x2 = x0 * p.param_losses
-    x3 = x1 * p.param_lower_outlet + x2 * p.param_lower_linear
-    m0 = less(x3, 0.0)
-    m1 = less(0.0, x3)
-    x6 = choose(less(v.a_lower, 0.0), 0.0, choose(less(0.0, v.a_lower), 1.0, 0.5))
-    x7 = x6 * v.kept_2 * p.param_lower_outlet
-    x8 = x6 * p.param_losses * p.param_lower_linear
-    x9 = x0 * p.param_lower_outlet * times(-divide(0.5, vpow_positive(vbase(0.001 + x0), 1.5)), x6)
+    x2 = x0 * p.part_4 + x1 * p.param_lower_outlet
+    m0 = less(x2, 0.0)
+    m1 = less(0.0, x2)
+    x5 = choose(less(v.a_lower, 0.0), 0.0, choose(less(0.0, v.a_lower), 1.0, 0.5))
+    x6 = x5 * p.part_4
+    x7 = x5 * v.kept_2 * p.param_lower_outlet
+    x8 = p.param_lower_outlet * times(-divide(0.5, vpow_positive(vbase(0.001 + x0), 1.5)), x5)
+    x9 = 0.5 * x0
     dot_let_lower_drain = (
-        times(choose(m0, 0.0, choose(m1, x1, 0.5 * x1)), p_dot.param_lower_outlet) + times(choose(m0, 0.0,
-        choose(m1, x2, 0.5 * x2)), p_dot.param_lower_linear) + times(choose(m0, 0.0, choose(m1, x7 + x8 + x9,
-        0.5 * x7 + 0.5 * x8 + 0.5 * x9)), dot.a_lower)
+        times(choose(m0, 0.0, choose(m1, x0, x9)), p_dot.part_4) + times(choose(m0, 0.0, choose(m1, x1, 0.5 *
+        x1)), p_dot.param_lower_outlet) + times(choose(m0, 0.0, choose(m1, x6 + x7 + x0 * x8, 0.5 * x6 + 0.5 *
+        x7 + x8 * x9)), dot.a_lower)
     )
     # ∂lower_gain/∂lower_drain = -1
     # ∂lower_gain/∂upper_drain = area_ratio
@@ -1332,16 +1354,13 @@ cdef inline void conditions(const Parameters* p, const Sample* now, Values* v) n
     cdef vec x0, let_lower_drain
     # kept1 = 1 / sqrt(base(0.001 + max(0, upper.a)))
     v.kept_1 = divide(1.0, vsqrt(vbase(0.001 + vmax(0.0, v.a_upper))))
-    # upper_drain = max(0, max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses * upper_linear)
+    # upper_drain = max(0, max(0, upper.a) * part1 + max(0, upper.a) * kept1 * upper_outlet)
     x0 = vmax(0.0, v.a_upper)
-    v.let_upper_drain = (
-        vmax(0.0, x0 * v.kept_1 * p.param_upper_outlet + x0 * p.param_losses * p.param_upper_linear)
-    )
-    # upper_gain = max(0, offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump) * pump_gain -
-    #     upper_drain
+    v.let_upper_drain = vmax(0.0, x0 * p.part_1 + x0 * v.kept_1 * p.param_upper_outlet)
+    # upper_gain = max(0, (pump - 3)^2 * part2 + pump + part3) * pump_gain - upper_drain
     v.let_upper_gain = (
-        vmax(0.0, p.param_offsets * p.param_pump_offset + square(now.data_pump[0] - 3.0) * p.param_curved *
-        p.param_pump_curvature + now.data_pump[0]) * p.param_pump_gain - v.let_upper_drain
+        vmax(0.0, square(now.data_pump[0] - 3.0) * p.part_2 + now.data_pump[0] + p.part_3) * p.param_pump_gain -
+        v.let_upper_drain
     )
     # margin1 = upper.a - 10
     v.margin_1 = v.a_upper - 10.0
@@ -1360,9 +1379,9 @@ cdef inline void conditions(const Parameters* p, const Sample* now, Values* v) n
     )
     # kept2 = 1 / sqrt(base(0.001 + max(0, lower.a)))
     v.kept_2 = divide(1.0, vsqrt(vbase(0.001 + vmax(0.0, v.a_lower))))
-    # lower_drain = max(0, max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses * lower_linear)
+    # lower_drain = max(0, max(0, lower.a) * part4 + max(0, lower.a) * kept2 * lower_outlet)
     x0 = vmax(0.0, v.a_lower)
-    let_lower_drain = vmax(0.0, x0 * v.kept_2 * p.param_lower_outlet + x0 * p.param_losses * p.param_lower_linear)
+    let_lower_drain = vmax(0.0, x0 * p.part_4 + x0 * v.kept_2 * p.param_lower_outlet)
     # lower_gain = (upper_overflow * caught + upper_drain) * area_ratio - lower_drain
     v.let_lower_gain = (
         (v.let_upper_overflow * p.param_caught + v.let_upper_drain) * p.param_area_ratio - let_lower_drain
@@ -1383,27 +1402,25 @@ cdef inline void lags_adjoint(const Parameters* p, const Sample* now, const Valu
 cdef inline void margin_rates(const Parameters* p, const Sample* now, const Values* v, Values* dot) noexcept nogil:
     """Each margin's rate of change."""
     cdef mask m0
-    cdef vec x0, x1, x2, x3, x4, x5, x6, x7, dot_let_upper_drain, dot_let_upper_gain, dot_let_upper_overflow
+    cdef vec x0, x1, x2, x3, x4, x5, x6, dot_let_upper_drain, dot_let_upper_gain, dot_let_upper_overflow
     cdef vec dot_let_lower_drain, dot_let_lower_gain
-    # ∂upper_drain/∂upper.a = (0 if max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses *
-    #     upper_linear < 0 else ((0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * kept1 * upper_outlet + (0
-    #     if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * losses * upper_linear + max(0, upper.a) *
-    #     upper_outlet * ((-(1/2) / (0.001 + max(0, upper.a))^(3/2)) * (0 if upper.a < 0 else (1 if 0 < upper.a
-    #     else 1/2))) if 0 < max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses * upper_linear
-    #     else (1/2) * (0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * kept1 * upper_outlet + (1/2) * (0
-    #     if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * losses * upper_linear + (1/2) * max(0, upper.a) *
-    #     upper_outlet * ((-(1/2) / (0.001 + max(0, upper.a))^(3/2)) * (0 if upper.a < 0 else (1 if 0 < upper.a
-    #     else 1/2)))))
+    # ∂upper_drain/∂upper.a = (0 if max(0, upper.a) * part1 + max(0, upper.a) * kept1 * upper_outlet < 0 else
+    #     ((0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * part1 + (0 if upper.a < 0 else (1 if 0 <
+    #     upper.a else 1/2)) * kept1 * upper_outlet + max(0, upper.a) * upper_outlet * ((-(1/2) / (0.001 +
+    #     max(0, upper.a))^(3/2)) * (0 if upper.a < 0 else (1 if 0 < upper.a else 1/2))) if 0 < max(0, upper.a)
+    #     * part1 + max(0, upper.a) * kept1 * upper_outlet else (1/2) * (0 if upper.a < 0 else (1 if 0 < upper.a
+    #     else 1/2)) * part1 + (1/2) * (0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * kept1 *
+    #     upper_outlet + (1/2) * max(0, upper.a) * upper_outlet * ((-(1/2) / (0.001 + max(0, upper.a))^(3/2)) *
+    #     (0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)))))
     x0 = vmax(0.0, v.a_upper)
     x1 = v.kept_1 * p.param_upper_outlet
-    x2 = wide(p.param_losses * p.param_upper_linear)
-    x3 = x0 * x1 + x0 * x2
-    x4 = choose(less(v.a_upper, 0.0), 0.0, choose(less(0.0, v.a_upper), 1.0, 0.5))
-    x5 = x1 * x4
-    x6 = x2 * x4
-    x7 = x0 * p.param_upper_outlet * times(-divide(0.5, vpow_positive(vbase(0.001 + x0), 1.5)), x4)
+    x2 = x0 * x1 + x0 * p.part_1
+    x3 = choose(less(v.a_upper, 0.0), 0.0, choose(less(0.0, v.a_upper), 1.0, 0.5))
+    x4 = x3 * p.part_1
+    x5 = x1 * x3
+    x6 = x0 * p.param_upper_outlet * times(-divide(0.5, vpow_positive(vbase(0.001 + x0), 1.5)), x3)
     dot_let_upper_drain = (
-        times(choose(less(x3, 0.0), 0.0, choose(less(0.0, x3), x5 + x6 + x7, 0.5 * x5 + 0.5 * x6 + 0.5 * x7)),
+        times(choose(less(x2, 0.0), 0.0, choose(less(0.0, x2), x4 + x5 + x6, 0.5 * x4 + 0.5 * x5 + 0.5 * x6)),
         dot.a_upper)
     )
     # ∂upper_gain/∂upper_drain = -1
@@ -1419,25 +1436,23 @@ cdef inline void margin_rates(const Parameters* p, const Sample* now, const Valu
         times(choose(less_equal(0.0, vabs(choose(m0, v.let_upper_gain, 0.0))), choose(m0, 1.0, 0.0),
         choose(less_equal(10.0, v.a_upper) & less(0.0, v.let_upper_gain), 1.0, 0.0)), dot_let_upper_gain)
     )
-    # ∂lower_drain/∂lower.a = (0 if max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses *
-    #     lower_linear < 0 else ((0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * kept2 * lower_outlet + (0
-    #     if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * losses * lower_linear + max(0, lower.a) *
-    #     lower_outlet * ((-(1/2) / (0.001 + max(0, lower.a))^(3/2)) * (0 if lower.a < 0 else (1 if 0 < lower.a
-    #     else 1/2))) if 0 < max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses * lower_linear
-    #     else (1/2) * (0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * kept2 * lower_outlet + (1/2) * (0
-    #     if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * losses * lower_linear + (1/2) * max(0, lower.a) *
-    #     lower_outlet * ((-(1/2) / (0.001 + max(0, lower.a))^(3/2)) * (0 if lower.a < 0 else (1 if 0 < lower.a
-    #     else 1/2)))))
+    # ∂lower_drain/∂lower.a = (0 if max(0, lower.a) * part4 + max(0, lower.a) * kept2 * lower_outlet < 0 else
+    #     ((0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * part4 + (0 if lower.a < 0 else (1 if 0 <
+    #     lower.a else 1/2)) * kept2 * lower_outlet + max(0, lower.a) * lower_outlet * ((-(1/2) / (0.001 +
+    #     max(0, lower.a))^(3/2)) * (0 if lower.a < 0 else (1 if 0 < lower.a else 1/2))) if 0 < max(0, lower.a)
+    #     * part4 + max(0, lower.a) * kept2 * lower_outlet else (1/2) * (0 if lower.a < 0 else (1 if 0 < lower.a
+    #     else 1/2)) * part4 + (1/2) * (0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * kept2 *
+    #     lower_outlet + (1/2) * max(0, lower.a) * lower_outlet * ((-(1/2) / (0.001 + max(0, lower.a))^(3/2)) *
+    #     (0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)))))
     x0 = vmax(0.0, v.a_lower)
     x1 = v.kept_2 * p.param_lower_outlet
-    x2 = wide(p.param_losses * p.param_lower_linear)
-    x3 = x0 * x1 + x0 * x2
-    x4 = choose(less(v.a_lower, 0.0), 0.0, choose(less(0.0, v.a_lower), 1.0, 0.5))
-    x5 = x1 * x4
-    x6 = x2 * x4
-    x7 = x0 * p.param_lower_outlet * times(-divide(0.5, vpow_positive(vbase(0.001 + x0), 1.5)), x4)
+    x2 = x0 * x1 + x0 * p.part_4
+    x3 = choose(less(v.a_lower, 0.0), 0.0, choose(less(0.0, v.a_lower), 1.0, 0.5))
+    x4 = x3 * p.part_4
+    x5 = x1 * x3
+    x6 = x0 * p.param_lower_outlet * times(-divide(0.5, vpow_positive(vbase(0.001 + x0), 1.5)), x3)
     dot_let_lower_drain = (
-        times(choose(less(x3, 0.0), 0.0, choose(less(0.0, x3), x5 + x6 + x7, 0.5 * x5 + 0.5 * x6 + 0.5 * x7)),
+        times(choose(less(x2, 0.0), 0.0, choose(less(0.0, x2), x4 + x5 + x6, 0.5 * x4 + 0.5 * x5 + 0.5 * x6)),
         dot.a_lower)
     )
     # ∂lower_gain/∂lower_drain = -1
@@ -1461,35 +1476,32 @@ cdef inline void magnified(const Parameters* p, const Sample* now, Values* v) no
 cdef inline void magnitudes(const Parameters* p, const Sample* now, const Values* v, Values* dot) noexcept nogil:
     """The size of each velocity if none of its terms cancelled, which sets its rounding error."""
     cdef mask m0
-    cdef vec x0, x1, x2, x3, x4, x5, x6, x7, dot_let_upper_drain, dot_let_upper_gain, dot_let_upper_overflow
+    cdef vec x0, x1, x2, x3, x4, x5, x6, dot_let_upper_drain, dot_let_upper_gain, dot_let_upper_overflow
     cdef vec dot_let_lower_drain, dot_let_lower_gain, dot_let_lower_overflow
-    # size(upper_drain) = abs((0 if max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses *
-    #     upper_linear < 0 else ((0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * kept1 * upper_outlet + (0
-    #     if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * losses * upper_linear + max(0, upper.a) *
-    #     upper_outlet * ((-(1/2) / (0.001 + max(0, upper.a))^(3/2)) * (0 if upper.a < 0 else (1 if 0 < upper.a
-    #     else 1/2))) if 0 < max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) * losses * upper_linear
-    #     else (1/2) * (0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * kept1 * upper_outlet + (1/2) * (0
-    #     if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * losses * upper_linear + (1/2) * max(0, upper.a) *
-    #     upper_outlet * ((-(1/2) / (0.001 + max(0, upper.a))^(3/2)) * (0 if upper.a < 0 else (1 if 0 < upper.a
-    #     else 1/2)))))) * size(upper.a) + abs(max(0, max(0, upper.a) * kept1 * upper_outlet + max(0, upper.a) *
-    #     losses * upper_linear))
+    # size(upper_drain) = abs((0 if max(0, upper.a) * part1 + max(0, upper.a) * kept1 * upper_outlet < 0 else
+    #     ((0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * part1 + (0 if upper.a < 0 else (1 if 0 <
+    #     upper.a else 1/2)) * kept1 * upper_outlet + max(0, upper.a) * upper_outlet * ((-(1/2) / (0.001 +
+    #     max(0, upper.a))^(3/2)) * (0 if upper.a < 0 else (1 if 0 < upper.a else 1/2))) if 0 < max(0, upper.a)
+    #     * part1 + max(0, upper.a) * kept1 * upper_outlet else (1/2) * (0 if upper.a < 0 else (1 if 0 < upper.a
+    #     else 1/2)) * part1 + (1/2) * (0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)) * kept1 *
+    #     upper_outlet + (1/2) * max(0, upper.a) * upper_outlet * ((-(1/2) / (0.001 + max(0, upper.a))^(3/2)) *
+    #     (0 if upper.a < 0 else (1 if 0 < upper.a else 1/2)))))) * size(upper.a) + abs(max(0, max(0, upper.a) *
+    #     part1 + max(0, upper.a) * kept1 * upper_outlet))
     x0 = vmax(0.0, v.a_upper)
     x1 = v.kept_1 * p.param_upper_outlet
-    x2 = wide(p.param_losses * p.param_upper_linear)
-    x3 = x0 * x1 + x0 * x2
-    x4 = choose(less(v.a_upper, 0.0), 0.0, choose(less(0.0, v.a_upper), 1.0, 0.5))
-    x5 = x1 * x4
-    x6 = x2 * x4
-    x7 = x0 * p.param_upper_outlet * times(-divide(0.5, vpow_positive(vbase(0.001 + x0), 1.5)), x4)
+    x2 = x0 * x1 + x0 * p.part_1
+    x3 = choose(less(v.a_upper, 0.0), 0.0, choose(less(0.0, v.a_upper), 1.0, 0.5))
+    x4 = x3 * p.part_1
+    x5 = x1 * x3
+    x6 = x0 * p.param_upper_outlet * times(-divide(0.5, vpow_positive(vbase(0.001 + x0), 1.5)), x3)
     dot_let_upper_drain = (
-        vabs(choose(less(x3, 0.0), 0.0, choose(less(0.0, x3), x5 + x6 + x7, 0.5 * x5 + 0.5 * x6 + 0.5 * x7))) *
-        dot.a_upper + vabs(vmax(0.0, x3))
+        vabs(choose(less(x2, 0.0), 0.0, choose(less(0.0, x2), x4 + x5 + x6, 0.5 * x4 + 0.5 * x5 + 0.5 * x6))) *
+        dot.a_upper + vabs(vmax(0.0, x2))
     )
-    # size(upper_gain) = abs(max(0, offsets * pump_offset + (pump - 3)^2 * curved * pump_curvature + pump)) *
-    #     abs(pump_gain) + size(upper_drain)
+    # size(upper_gain) = abs(max(0, (pump - 3)^2 * part2 + pump + part3)) * abs(pump_gain) + size(upper_drain)
     dot_let_upper_gain = (
-        vabs(vmax(0.0, p.param_offsets * p.param_pump_offset + square(now.data_pump[0] - 3.0) * p.param_curved *
-        p.param_pump_curvature + now.data_pump[0])) * vabs(p.param_pump_gain) + dot_let_upper_drain
+        vabs(vmax(0.0, square(now.data_pump[0] - 3.0) * p.part_2 + now.data_pump[0] + p.part_3)) *
+        vabs(p.param_pump_gain) + dot_let_upper_drain
     )
     # size(margin1) = 10 + size(upper.a)
     dot.margin_1 = 10.0 + dot.a_upper
@@ -1505,27 +1517,25 @@ cdef inline void magnitudes(const Parameters* p, const Sample* now, const Values
     )
     # size(upper.d) = size(upper_gain) + size(upper_overflow)
     dot.d_upper = dot_let_upper_gain + dot_let_upper_overflow
-    # size(lower_drain) = abs((0 if max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses *
-    #     lower_linear < 0 else ((0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * kept2 * lower_outlet + (0
-    #     if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * losses * lower_linear + max(0, lower.a) *
-    #     lower_outlet * ((-(1/2) / (0.001 + max(0, lower.a))^(3/2)) * (0 if lower.a < 0 else (1 if 0 < lower.a
-    #     else 1/2))) if 0 < max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) * losses * lower_linear
-    #     else (1/2) * (0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * kept2 * lower_outlet + (1/2) * (0
-    #     if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * losses * lower_linear + (1/2) * max(0, lower.a) *
-    #     lower_outlet * ((-(1/2) / (0.001 + max(0, lower.a))^(3/2)) * (0 if lower.a < 0 else (1 if 0 < lower.a
-    #     else 1/2)))))) * size(lower.a) + abs(max(0, max(0, lower.a) * kept2 * lower_outlet + max(0, lower.a) *
-    #     losses * lower_linear))
+    # size(lower_drain) = abs((0 if max(0, lower.a) * part4 + max(0, lower.a) * kept2 * lower_outlet < 0 else
+    #     ((0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * part4 + (0 if lower.a < 0 else (1 if 0 <
+    #     lower.a else 1/2)) * kept2 * lower_outlet + max(0, lower.a) * lower_outlet * ((-(1/2) / (0.001 +
+    #     max(0, lower.a))^(3/2)) * (0 if lower.a < 0 else (1 if 0 < lower.a else 1/2))) if 0 < max(0, lower.a)
+    #     * part4 + max(0, lower.a) * kept2 * lower_outlet else (1/2) * (0 if lower.a < 0 else (1 if 0 < lower.a
+    #     else 1/2)) * part4 + (1/2) * (0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)) * kept2 *
+    #     lower_outlet + (1/2) * max(0, lower.a) * lower_outlet * ((-(1/2) / (0.001 + max(0, lower.a))^(3/2)) *
+    #     (0 if lower.a < 0 else (1 if 0 < lower.a else 1/2)))))) * size(lower.a) + abs(max(0, max(0, lower.a) *
+    #     part4 + max(0, lower.a) * kept2 * lower_outlet))
     x0 = vmax(0.0, v.a_lower)
     x1 = v.kept_2 * p.param_lower_outlet
-    x2 = wide(p.param_losses * p.param_lower_linear)
-    x3 = x0 * x1 + x0 * x2
-    x4 = choose(less(v.a_lower, 0.0), 0.0, choose(less(0.0, v.a_lower), 1.0, 0.5))
-    x5 = x1 * x4
-    x6 = x2 * x4
-    x7 = x0 * p.param_lower_outlet * times(-divide(0.5, vpow_positive(vbase(0.001 + x0), 1.5)), x4)
+    x2 = x0 * x1 + x0 * p.part_4
+    x3 = choose(less(v.a_lower, 0.0), 0.0, choose(less(0.0, v.a_lower), 1.0, 0.5))
+    x4 = x3 * p.part_4
+    x5 = x1 * x3
+    x6 = x0 * p.param_lower_outlet * times(-divide(0.5, vpow_positive(vbase(0.001 + x0), 1.5)), x3)
     dot_let_lower_drain = (
-        vabs(choose(less(x3, 0.0), 0.0, choose(less(0.0, x3), x5 + x6 + x7, 0.5 * x5 + 0.5 * x6 + 0.5 * x7))) *
-        dot.a_lower + vabs(vmax(0.0, x3))
+        vabs(choose(less(x2, 0.0), 0.0, choose(less(0.0, x2), x4 + x5 + x6, 0.5 * x4 + 0.5 * x5 + 0.5 * x6))) *
+        dot.a_lower + vabs(vmax(0.0, x2))
     )
     # size(lower_gain) = (abs(caught) * size(upper_overflow) + size(upper_drain)) * abs(area_ratio) +
     #     size(lower_drain)
@@ -1583,15 +1593,15 @@ cdef enum:
     TIMED = 0
     TOGETHER = 0
     RESTS = 1
-    KEPT_OUTSIDE_STEPS = 17
-    FORWARD = 0, ROWS = 0, FIRST_WEIGHT = 3, SLOTS = 16
+    KEPT_OUTSIDE_STEPS = 16
+    FORWARD = 0, ROWS = 0, FIRST_WEIGHT = 9, SLOTS = 16
     # The offsets of further vectors in Values
-    NEXT = 24
-    DENSE = 34
-    ESTIMATE = 42
-    MARGINS = 26
-    MODES = 30
-    PULLS = 4
+    NEXT = 23
+    DENSE = 33
+    ESTIMATE = 41
+    MARGINS = 25
+    MODES = 29
+    PULLS = 2
     HOLDS = 0
     FIRING = 0
     ARMED = 0

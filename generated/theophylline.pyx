@@ -8,17 +8,20 @@
 include "lanes.pxi"
 
 cdef enum:
-    STAGES = 7, SUBSTEPS = 1, KEPT = 6, VALUES = 32
+    STAGES = 7, SUBSTEPS = 1, KEPT = 5, VALUES = 31
+    FIRST_LOGGED = 1, LOGGED = 4  # the kept values that a step's derivatives read
     STATE = 2, VARIABLES = 2, NOISES = 0, SUMS = 1, TOTALS = 2
     LENDS = 0  # the library only lends its implicit method to another
     # The offsets of vectors, first in Values, and then in Parameters and Gradient
-    ACTIVATIONS = 0, VELOCITIES = 6, STARTS = 8, INCREMENTS = 0, DRAWS = 0, TERMS = 22
+    ACTIVATIONS = 1, VELOCITIES = 5, STARTS = 7, INCREMENTS = 0, DRAWS = 0, TERMS = 21
     FIRST_SUM = 0, LOSS = 1
 
 cdef struct Parameters:
     vec total_loss  # loss.total
     vec loss
+    vec part_1  # part1
     vec let_log_std  # log_std
+    vec part_2  # part2
     weight param_absorption  # absorption
     weight param_elimination  # elimination
     weight param_volume  # volume
@@ -51,10 +54,9 @@ cdef struct Sample:
 
 cdef struct Values:
     # The derivatives read these, so the tape keeps them.
+    vec let_score  # score
     vec a_gut  # gut.a
     vec a_blood  # blood.a
-    vec kept_1  # kept1
-    vec let_score  # score
     vec h  # Δt
     vec rounds
     # Temporaries: not kept on the tape.
@@ -83,7 +85,9 @@ cdef struct Values:
 cdef struct Gradient:
     vec total_loss  # loss.total
     vec loss
+    vec part_1  # part1
     vec let_log_std  # log_std
+    vec part_2  # part2
     vec param_absorption  # absorption
     vec param_elimination  # elimination
     vec param_volume  # volume
@@ -100,8 +104,12 @@ cdef inline void prepare(Parameters* p, const int32_t** tables) noexcept nogil:
     p.tap_units = tables[4]
     p.tap_lags = tables[5]
     p.tap_fixed_lags = tables[6]
+    # part1 = 1 / volume
+    p.part_1 = wide(divide(1.0, p.param_volume))
     # log_std = log(conc.std)
     p.let_log_std = wide(vlog(p.std_conc))
+    # part2 = exp(-log_std)
+    p.part_2 = vexp(-p.let_log_std)
 
 cdef inline void start(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The initial activations."""
@@ -226,16 +234,14 @@ cdef inline void step(Work* w, const Parameters* p, const Sample* now, Values* v
 
 cdef inline void readout(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The layers and outputs that are needed only for a simulation's results."""
-    # conc.predicted = blood.a / volume
-    v.output_conc = divide(v.a_blood, p.param_volume)
+    # conc.predicted = blood.a * part1
+    v.output_conc = v.a_blood * p.part_1
 
 cdef inline void error(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The error E, and what this sample adds to each running sum."""
     cdef vec sum_1
-    # kept1 = exp(-log_std)
-    v.kept_1 = vexp(-p.let_log_std)
-    # score = (blood.a / volume - conc) * kept1
-    v.let_score = (divide(v.a_blood, p.param_volume) - now.data_conc[0]) * v.kept_1
+    # score = (blood.a * part1 - conc) * part2
+    v.let_score = (v.a_blood * p.part_1 - now.data_conc[0]) * p.part_2
     # sum1 = ((1/2) * score^2 + (log(2*pi)/2) + log_std if conc given else 0)
     sum_1 = choose(is_number(now.data_conc[0]), 0.5 * square(v.let_score) + 0.9189385332046728 + p.let_log_std, 0)
     # E = sum1
@@ -415,7 +421,7 @@ cdef inline void step_adjoint(Work* w, const Parameters* p, const Sample* now, c
 
 cdef inline void error_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """∂E/∂A, ∂E/∂D and ∂E/∂w."""
-    cdef vec bar_error, bar_sum_1, bar_let_score, x0
+    cdef vec bar_error, bar_sum_1, bar_let_score
     # ∂loss.term/∂E = sample.weight
     bar_error = bar.term_loss * now.clock.weight
     # ∂E/∂sum1 = 1
@@ -424,13 +430,12 @@ cdef inline void error_adjoint(const Parameters* p, const Sample* now, const Val
     # ∂sum1/∂score = (score if conc given else 0)
     g.let_log_std += times(choose(is_number(now.data_conc[0]), 1.0, 0), bar_sum_1)
     bar_let_score = times(choose(is_number(now.data_conc[0]), v.let_score, 0), bar_sum_1)
-    # ∂score/∂blood.a = kept1 / volume
-    # ∂score/∂log_std = -(blood.a / volume - conc) * kept1
-    # ∂score/∂volume = -blood.a * kept1 / volume^2
-    x0 = wide(divide(1.0, p.param_volume))
-    bar.a_blood += times(x0 * v.kept_1, bar_let_score)
-    g.let_log_std += times(-(x0 * v.a_blood - now.data_conc[0]) * v.kept_1, bar_let_score)
-    g.param_volume += times(-divide(v.a_blood * v.kept_1, square(p.param_volume)), bar_let_score)
+    # ∂score/∂blood.a = part1 * part2
+    # ∂score/∂part1 = blood.a * part2
+    # ∂score/∂part2 = blood.a * part1 - conc
+    bar.a_blood += times(p.part_1 * p.part_2, bar_let_score)
+    g.part_1 += times(v.a_blood * p.part_2, bar_let_score)
+    g.part_2 += times(v.a_blood * p.part_1 - now.data_conc[0], bar_let_score)
 
 cdef inline void dynamics_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """∂D/∂A and ∂D/∂w."""
@@ -451,16 +456,26 @@ cdef inline void start_adjoint(const Parameters* p, const Sample* now, const Val
 
 cdef inline void prepare_adjoint(const Parameters* p, Gradient* g) noexcept nogil:
     """Complete the gradient of the parameters."""
+    # ∂part2/∂log_std = -part2
+    g.let_log_std += times(-p.part_2, g.part_2)
     # ∂log_std/∂conc.std = 1 / conc.std
     g.std_conc += times(divide(1.0, p.std_conc), g.let_log_std)
+    # ∂part1/∂volume = -1 / volume^2
+    g.param_volume += times(-divide(1.0, square(p.param_volume)), g.part_1)
+    clear(<vec*>&g.part_1, 1)
     clear(<vec*>&g.let_log_std, 1)
+    clear(<vec*>&g.part_2, 1)
 
 # ---- Tangents: each line sums partials times the sensitivities of what they read -------------------
 
 cdef inline void prepare_tangent(const Parameters* p, Parameters* p_dot) noexcept nogil:
     """The tangents of the values that `prepare` computes."""
+    # ∂part1/∂volume = -1 / volume^2
+    p_dot.part_1 = wide(-divide(p_dot.param_volume, square(p.param_volume)))
     # ∂log_std/∂conc.std = 1 / conc.std
     p_dot.let_log_std = wide(divide(p_dot.std_conc, p.std_conc))
+    # ∂part2/∂log_std = -part2
+    p_dot.part_2 = times(-p.part_2, p_dot.let_log_std)
 
 cdef inline void start_tangent(const Parameters* p, const Sample* now, const Values* v, const Parameters* p_dot, Values* dot) noexcept nogil:
     """S = ∂A/∂w at the first sample."""
@@ -752,12 +767,12 @@ cdef enum:
     TIMED = 0
     TOGETHER = 0
     RESTS = 1
-    KEPT_OUTSIDE_STEPS = 4
-    FORWARD = 0, ROWS = 0, FIRST_WEIGHT = 3, SLOTS = 4
+    KEPT_OUTSIDE_STEPS = 3
+    FORWARD = 0, ROWS = 0, FIRST_WEIGHT = 5, SLOTS = 4
     # The offsets of further vectors in Values
-    NEXT = 10
-    DENSE = 12
-    ESTIMATE = 20
+    NEXT = 9
+    DENSE = 11
+    ESTIMATE = 19
     MARGINS = 0
     MODES = 0
     PULLS = 0
