@@ -302,7 +302,7 @@ def require_true_gradient(model: Model, remedy: str = _SEARCHES_NEED_IT) -> None
     equations += [
         expr for variable in network.variables for expr in (variable.dynamics, variable.start, variable.impulse)
     ]
-    equations += [expr for event in network.events.values() for expr in (event.when, *event.reset.values())]
+    equations += [expr for event in network.events.values() for expr in event._formulas]
     obstacles = {
         "noise": bool(network.noisy),
         "dm.frozen": any(isinstance(node, Frozen) for expr in equations for node in nodes(expr)),

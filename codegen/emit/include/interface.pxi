@@ -37,6 +37,8 @@ cdef enum Failure:  # exported C returns these, plus 2
     FORGOTTEN
     OUT_OF_MEMORY
     UNSETTLED
+    QUEUE_FULL
+    TIED
 
 cdef struct Stream:  # data, a clamp or an initial state, read in place from the trials' array
     const void* values  # NULL if the trials have none

@@ -4,10 +4,6 @@
 # and these are the last QUEUES units. A sample records the state after the scheduled events of its own time, so their
 # switches are crossed before it. Times that differ only by rounding count as equal.
 
-cdef enum:  # the failures that these are reported as
-    QUEUE_FULL = CASCADE
-    TIED = CASCADE
-
 cdef enum SwitchKind:
     ORDINARY
     PROMPT  # a scheduled event reads it

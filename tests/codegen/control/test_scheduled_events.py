@@ -132,10 +132,12 @@ def test_the_gradient_moves_triggers_delays_and_kept_values(model, method, memor
 
 
 @pytest.mark.parametrize(
-    ("change", "when"), [({"second": 2}, "1.9"), ({"wait": 3}, "3.15"), ({"lag": -1}, "0.747")], ids=str
+    ("change", "message"),
+    [({"second": 2}, "1.9.*random order"), ({"wait": 3}, "3.15.*pending="), ({"lag": -1}, "0.747.*event's delay")],
+    ids=str,
 )
-def test_a_tie_that_matters_a_full_queue_and_a_negative_delay_end_the_run(model, change, when):
-    with pytest.raises(dm.DivergenceError, match=f"at t = {when}"):
+def test_a_tie_that_matters_a_full_queue_and_a_negative_delay_end_the_run(model, change, message):
+    with pytest.raises(dm.DivergenceError, match=f"at t = {message}"):
         simulate(model, **change)
 
 
