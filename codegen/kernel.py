@@ -69,9 +69,8 @@ class Kernel:
 
 
 def generate(network: Description, solver: Solver, substeps: int, dtype: str, variant: str) -> Kernel:
-    system = lower(
-        network, rates=solver.exponential, cotangents=variant == "vjp", located=solver.controlled, overridable=True
-    )
+    how = {"rates": solver.exponential, "cotangents": variant == "vjp", "located": solver.controlled}
+    system = lower(network, **how, overridable=True, gathered=True)
     if variant == "thawed":
         thaw(system)
     trained = [*system.states, *(name for name, array in system.arrays.items() if array.trainable)]

@@ -37,7 +37,7 @@ def write_c(
     network: Description, stored: Stored, name: str, solver: Solver, substeps: int, dtype: str, **control: float | None
 ) -> tuple[str, str]:
     """Return the header and the source, without noise. `control` holds rtol, atol and max_step."""
-    system = lower(network, rates=solver.exponential, located=solver.controlled)
+    system = lower(network, rates=solver.exponential, located=solver.controlled, gathered=True)
     noisy, system.noises = list(system.noises), {}
     readable = _readable(system)
     kernel = simulator(network, system, solver.whole, substeps, dtype, list(readable))

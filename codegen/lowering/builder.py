@@ -16,8 +16,8 @@ from .splitting import gather_constants, split
 
 
 class Builder:
-    def __init__(self, system: System) -> None:
-        self.system = system
+    def __init__(self, system: System, gathers: bool = False) -> None:
+        self.system, self._gathers = system, gathers
         self._missing: dict[str, list[Ref]] = {}  # for each array, the data from which it would inherit a NaN
         self._parts: dict[tuple[sp.Basic, Ref | None], Ref] = {}  # of long formulas
 
@@ -30,7 +30,8 @@ class Builder:
         array = self.system.arrays[result.array]
         terms = list(terms) or [Term(result, sp.S.Zero, dict(zip(map(str, result.indices), array.axes, strict=True)))]
         self.system.declared[array.name] = terms
-        terms = [gather_constants(split(term, self._part), self._is_constant, self._part) for term in terms]
+        terms = [split(term, self._part) for term in terms]
+        terms = [gather_constants(term, self._is_constant, self._part) for term in terms] if self._gathers else terms
         self._store(result, terms, hoist)
         return result
 

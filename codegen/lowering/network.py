@@ -31,17 +31,19 @@ def lower(
     located: bool = False,
     overridable: bool = False,
     priors: bool = False,
+    gathered: bool = False,
 ) -> System:
     """Lower a network. `rates` adds the leak rates that exponential Euler needs.
 
     With `cotangents`, the loss is Σ cotangent · a, for model.vjp. `located` means that the solver locates the times of
     events, so that they need no surrogate gradient. `overridable` means that trials may give their own starts. `priors`
     adds the priors' sum, which is only for display, since they have kernels of their own.
+    With `gathered`, what a scalar formula computes from parameters alone gets an array, and is computed once.
     """
     if not network.sizes:
         raise DeclarationError(f"The network {network.name!r} has no units. Add some with net.state or net.units.")
     system = System(network.name, "sum" if cotangents else network.integrate)
-    translate = Translator(network, Builder(system), mark_sources=rates)
+    translate = Translator(network, Builder(system, gathered), mark_sources=rates)
     try:
         _declare_parameters(translate)
         _declare_sources(translate)

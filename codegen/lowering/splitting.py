@@ -60,7 +60,7 @@ def gather_constants(term: Term, is_constant: Callable[[Ref], bool], name: Calla
         return bool(own := refs(node)) and all(map(is_constant, own))
 
     def gathered(node: sp.Basic) -> sp.Basic:
-        if not node.args:
+        if not node.args or (node.is_Mul and not node.as_coeff_Mul()[1].args):
             return node
         if is_fixed(node):
             return name(node, term)

@@ -67,8 +67,8 @@ class Lender:
 
 def build(source: str, bits: int, layout: str, toolchain: Toolchain) -> Libraries:
     """Load a kernel with this precision and this layout of lanes, and compile it first unless it is cached."""
-    level = "-O1" if len(source) > _LONG_SOURCE else "-O3"
-    recipe = cache.Compilation(source, (level, f"-DREAL_BITS={bits}", f"-DLAYOUT={layout}"), (INCLUDE,))
+    level = ("-O1", "-fstrict-aliasing") if len(source) > _LONG_SOURCE else ("-O3",)
+    recipe = cache.Compilation(source, (*level, f"-DREAL_BITS={bits}", f"-DLAYOUT={layout}"), (INCLUDE,))
     driver, kernel = cache.load(toolchain, _driver(), recipe)
     return Libraries(ctypes.cast(kernel.describe, ctypes.c_void_p).value or 0, *_entries(driver))
 

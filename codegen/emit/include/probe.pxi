@@ -87,6 +87,9 @@ cdef void keep_probe(Work* w, long operation, mask lanes) noexcept nogil:
         c.probe.y[i] = choose(broken, 0, c.probe.y[i])
     for n in range(VARIABLES):
         c.probe_peaks[n] = choose(broken, 0, choose(lanes, probe_peak(w, n, c.probe.y), c.probe_peaks[n]))
+        # A mode of the probe that had underflowed could no longer show that the steps are unstable for it.
+        for i in range(first_unit(w, n), first_unit(w, n + 1)):
+            c.probe.y[i] += choose(lanes, <real>(i % 7 + 1) * rounding() * rounding() * c.probe_peaks[n], 0)
 
 
 cdef inline vec probe_peak(Work* w, long variable, const vec* probe) noexcept nogil:

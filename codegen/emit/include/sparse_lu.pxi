@@ -4,8 +4,6 @@
 
 cdef void eliminate_all(Work* w, Implicit* m, vec limit) noexcept nogil:
     cdef vec* row = m.scratch
-    cdef vec* matrix = m.matrix
-    cdef const int32_t* columns = m.lu_columns
     cdef vec scale, slope
     cdef long place, i, n, unit
     for place in range(UNKNOWNS):
@@ -13,7 +11,7 @@ cdef void eliminate_all(Work* w, Implicit* m, vec limit) noexcept nogil:
         unit = m.lu_order[i]
         scale = m.known[unit] if unit < STATE else wide(1)
         for n in range(m.lu_starts[i], m.lu_starts[i + 1]):
-            row[columns[n]] = wide(0)
+            row[m.lu_columns[n]] = wide(0)
         for n in range(m.lu_early_starts[i], m.lu_early_starts[i + 1]):
             row[m.lu_early_columns[n]] = wide(0)
         for n in range(m.lu_partial_starts[i], m.lu_partial_starts[i + 1]):
@@ -25,42 +23,39 @@ cdef void eliminate_all(Work* w, Implicit* m, vec limit) noexcept nogil:
         for n in range(m.lu_early_starts[i], m.lu_early_starts[i + 1]):
             eliminate(m, m.lu_early_columns[n])
         for n in range(m.lu_starts[i], m.lu_diagonals[i]):
-            eliminate(m, columns[n])
+            eliminate(m, m.lu_columns[n])
         row[i] = divide(1, row[i])
         for n in range(m.lu_starts[i], m.lu_starts[i + 1]):
-            matrix[n] = row[columns[n]]
+            m.matrix[n] = row[m.lu_columns[n]]
 
 
 cdef inline void eliminate(Implicit* m, long column) noexcept nogil:
-    cdef const int32_t* columns = m.lu_columns
     cdef vec multiple = m.scratch[column] * m.matrix[m.lu_diagonals[column]]
     cdef long n
     m.scratch[column] = multiple
     for n in range(m.lu_diagonals[column] + 1, m.lu_starts[column + 1]):
-        m.scratch[columns[n]] -= multiple * m.matrix[n]
+        m.scratch[m.lu_columns[n]] -= multiple * m.matrix[n]
 
 
 cdef void substitute(Implicit* m, const vec* factors, vec* x) noexcept nogil:
-    cdef const int32_t* columns = m.lu_columns
     cdef vec* z = m.scratch
     cdef vec entry
     cdef long i, n
     for i in range(SOLVED_FOR):
         entry = x[m.lu_order[i]] if SOLVED_FOR == STATE or m.lu_order[i] < STATE else wide(0)
         for n in range(m.lu_starts[i], m.lu_diagonals[i]):
-            entry -= factors[n] * z[columns[n]]
+            entry -= factors[n] * z[m.lu_columns[n]]
         z[i] = entry
     for i in range(SOLVED_FOR - 1, -1, -1):
         entry = z[i]
         for n in range(m.lu_starts[i + 1] - 1, m.lu_diagonals[i], -1):  # the newest entry comes last
-            entry -= factors[n] * z[columns[n]]
+            entry -= factors[n] * z[m.lu_columns[n]]
         z[i] = entry * factors[m.lu_diagonals[i]]
         if SOLVED_FOR == STATE or m.lu_order[i] < STATE:
             x[m.lu_order[i]] = z[i]
 
 
 cdef void substitute_transposed(Implicit* m, const vec* factors, vec* x) noexcept nogil:
-    cdef const int32_t* columns = m.lu_columns
     cdef vec* z = m.scratch
     cdef vec entry
     cdef long i, n
@@ -69,10 +64,10 @@ cdef void substitute_transposed(Implicit* m, const vec* factors, vec* x) noexcep
     for i in range(SOLVED_FOR):
         z[i] = entry = z[i] * factors[m.lu_diagonals[i]]
         for n in range(m.lu_diagonals[i] + 1, m.lu_starts[i + 1]):
-            z[columns[n]] -= factors[n] * entry
+            z[m.lu_columns[n]] -= factors[n] * entry
     for i in range(SOLVED_FOR - 1, -1, -1):
         entry = z[i]
         for n in range(m.lu_starts[i], m.lu_diagonals[i]):
-            z[columns[n]] -= factors[n] * entry
+            z[m.lu_columns[n]] -= factors[n] * entry
         if SOLVED_FOR == STATE or m.lu_order[i] < STATE:
             x[m.lu_order[i]] = entry
