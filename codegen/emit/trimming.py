@@ -41,10 +41,10 @@ def _live_lines(block: str, known: Mapping[str, int]) -> Iterator[str]:
             yield f"{indent}{'elif' if line.lstrip().startswith('elif') else 'if'} False: pass"
         elif holds and line.startswith("    if "):
             body = list(itertools.takewhile(lambda own: own.startswith(8 * " "), lines[at + 1 :]))
-            yield line
             if body[-1].startswith("        return"):
-                yield from body
+                yield from (own[4:] for own in body)
                 return
+            yield line
         else:
             yield line
 

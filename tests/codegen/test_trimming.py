@@ -26,4 +26,4 @@ def test_only_what_cannot_run_is_dropped():
     text = trimmed(SOURCE)
     assert "dead(" not in text
     assert text.count("alive(") == text.count("tested(") == 2
-    assert text.endswith("    if False: pass\n    if SOME:\n        return x")
+    assert text.endswith("    if False: pass\n    return x")

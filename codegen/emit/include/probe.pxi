@@ -80,6 +80,7 @@ cdef void keep_probe(Work* w, long operation, mask lanes) noexcept nogil:
     """Commit the probe. In a chaotic run it may overflow, and it then restarts from zero."""
     cdef Control* c = &w.stepper.c
     cdef mask broken
+    cdef vec stir
     cdef long n, i
     store_outputs(w, operation, w.tangents, &c.probe, lanes, False)
     broken = broken_lanes(c.probe.y, STATE)
@@ -87,9 +88,10 @@ cdef void keep_probe(Work* w, long operation, mask lanes) noexcept nogil:
         c.probe.y[i] = choose(broken, 0, c.probe.y[i])
     for n in range(VARIABLES):
         c.probe_peaks[n] = choose(broken, 0, choose(lanes, probe_peak(w, n, c.probe.y), c.probe_peaks[n]))
-        # A mode of the probe that had underflowed could no longer show that the steps are unstable for it.
+        # At exact rest, a mode in which the steps are unstable would not grow, though its adjoint would. So stir them all.
         for i in range(first_unit(w, n), first_unit(w, n + 1)):
-            c.probe.y[i] += choose(lanes, <real>(i % 7 + 1) * rounding() * rounding() * c.probe_peaks[n], 0)
+            stir = <real>(2e-4 * w.context.rtol * (i % 7 + 1)) * probe_scale(w, i, c.probe_peaks[n], c.probe.y[i])
+            c.probe.y[i] += choose(lanes, stir, 0)
 
 
 cdef inline vec probe_peak(Work* w, long variable, const vec* probe) noexcept nogil:
@@ -101,16 +103,23 @@ cdef inline vec probe_peak(Work* w, long variable, const vec* probe) noexcept no
     return peak
 
 
-cdef vec probe_error(Work* w, const vec* errors, const vec* after) noexcept nogil:
-    """The probe's largest error, as a multiple of what it is allowed. A trace unit may not hide behind the others."""
+cdef inline vec probe_scale(Work* w, long i, vec peak, vec after) noexcept nogil:
+    """A trace unit may not hide behind the others of its variable."""
     cdef Control* c = &w.stepper.c
+    cdef vec own
+    if VARIABLES == STATE or w.context.atol:
+        return peak
+    own = at_least(at_least(c.peaks[i], vabs(c.now.y[i])), at_least(vabs(c.probe.y[i]), vabs(after)))
+    return choose(is_young(w, i), peak, at_most(30 * own, peak))
+
+
+cdef vec probe_error(Work* w, const vec* errors, const vec* after) noexcept nogil:
+    """The probe's largest error, as a multiple of what it is allowed."""
     cdef vec worst = wide(0), peak, own
     cdef long n, i
     for n in range(VARIABLES):
         peak = probe_peak(w, n, after)
         for i in range(first_unit(w, n), first_unit(w, n + 1)):
-            own = at_least(at_least(c.peaks[i], vabs(c.now.y[i])), at_least(vabs(c.probe.y[i]), vabs(after[i])))
-            own = peak if w.context.atol else choose(is_young(w, i), peak, at_most(30 * own, peak))
-            own = <real>w.context.atol + <real>(10 * w.context.rtol) * own + w.stepper.slack[i]
+            own = <real>w.context.atol + <real>(10 * w.context.rtol) * probe_scale(w, i, peak, after[i]) + w.stepper.slack[i]
             worst = vmax(worst, divide(vabs(errors[i]), own))
     return choose(not_finite(worst), 0, worst)

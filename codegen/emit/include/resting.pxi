@@ -64,7 +64,7 @@ cdef vec movement(Work* w, vec length, mask lanes, vec* overdue) noexcept nogil:
         astray = astray | less(moved, s.noise[i]) & less(allowed * <real>(1 + 1e-4 / w.context.rtol), moved)
         s.before_round[STATE + i] -= s.c.probe.y[i]
     if w.context.probing:
-        moved = probe_error(w, s.before_round + STATE, s.c.probe.y) - vmin(drift, 100)
+        moved = probe_error(w, s.before_round + STATE, s.c.probe.y) - vmin(drift, 100) - <real>0.01  # for the stirring
         overdue[0], size = choose(less(size, 1) & less(1, moved), overdue[0] + 1, 0), vmax(size, moved)
     fail(w, lanes & astray, UNSETTLED)  # the rounds have become so long that rounding moves a conserved total
     return 10 * size
