@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 import sympy as sp
 
 from ..ir.arrays import Index, Lookup, Ref, Side
+from ..ir.functions import Times
 from ..ir.program import Evaluation, Hold, Program, Statement, Term
 from ..ir.system import System
 from .printer import FormulaPrinter
@@ -102,7 +103,10 @@ class LoopWriter(abc.ABC):
 
     def _loops(self, terms: list[Term]) -> None:
         loops = terms[0].loops
-        temporaries, exprs = self._common_subexpressions([term.expr for term in terms])
+        temporaries, exprs = dict[sp.Symbol, sp.Basic](), [term.expr for term in terms]
+        # A reaction network has thousands of scalar products. They gain nothing from this, which is slow.
+        if loops or not all(map(_is_polynomial, exprs)):
+            temporaries, exprs = self._common_subexpressions(exprs)
         before, inner, after, totals = [], [], [], self.local_names("total")
 
         def compute_first(expr: sp.Basic) -> None:
@@ -172,6 +176,10 @@ class LoopWriter(abc.ABC):
 
 def _index_label(index: Index) -> str:
     return f"{index.table[-1]}({index.index})" if isinstance(index, Lookup) else str(index)
+
+
+def _is_polynomial(expr: sp.Basic) -> bool:
+    return not expr.args or (isinstance(expr, sp.Add | sp.Mul | Times) and all(map(_is_polynomial, expr.args)))
 
 
 def _scatters(term: Term) -> bool:
