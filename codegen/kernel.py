@@ -156,6 +156,7 @@ def _emit(
     structs = Structs(system, needs, kept, inside, outside_steps if logged else set())
     facts = {"title": ascii_name(system.name), "solver": solver, "substeps": substeps, "dtype": dtype, "stored": stored}
     facts |= {"operations": operations, "lu_tables": lu_tables, "written_lu": written_lu}
+    facts["lends"] = bool(solver.fallback) and not (solver.borrows or exported)
     source = render(template, system=system, structs=structs, bodies=bodies, **facts)
     count = sum(map(_operations, system.program(system.with_role(Role.VALUE)).terms))
     dynamics = system.program(system.needed(system.velocities.values())).terms

@@ -322,10 +322,9 @@ cdef inline void prepare_adjoint(const Parameters* p, Gradient* g) noexcept nogi
     # ∂part1/∂sum2 = penalty
     # ∂part1/∂sum3 = penalty
     # ∂part1/∂sum4 = penalty
-    x0 = g.part_1 * p.param_penalty
-    g.sum_2 += x0
-    g.sum_3 += x0
-    g.sum_4 += x0
+    g.sum_2 += g.part_1 * p.param_penalty
+    g.sum_3 += g.part_1 * p.param_penalty
+    g.sum_4 += g.part_1 * p.param_penalty
     # ∂sum4/∂W[i,j] = 2 * W[i,j]
     for i in range(16):
         for j in range(16):

@@ -154,14 +154,13 @@ cdef inline void step_adjoint(Work* w, const Parameters* p, const Sample* now, c
 cdef inline void error_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """∂E/∂A, ∂E/∂D and ∂E/∂w."""
     cdef long i
-    cdef vec bar_error, x0, bar_sum_1, bar_sum_2, x1, x2
+    cdef vec bar_error, bar_sum_1, bar_sum_2, x0, x1, x2
     # ∂loss.term/∂E = sample.weight
     bar_error = bar.term_loss * now.clock.weight
     # ∂E/∂sum1 = 1/2 - (1/2) * kept1
     # ∂E/∂sum2 = 1/2 - (1/2) * kept1
-    x0 = times(0.5 - 0.5 * v.kept_1, bar_error)
-    bar_sum_1 = x0
-    bar_sum_2 = x0
+    bar_sum_1 = times(0.5 - 0.5 * v.kept_1, bar_error)
+    bar_sum_2 = times(0.5 - 0.5 * v.kept_1, bar_error)
     # ∂sum2/∂g.a[i] = (2 * g.a[i] - 2 * g.net[i]) * (1 if g.clamp[i] given else 0)
     # ∂sum2/∂g.net[i] = (2 * g.net[i] - 2 * g.a[i]) * (1 if g.clamp[i] given else 0)
     # ∂sum1/∂g.a[i] = (2 * g.a[i] - 2 * target[i] if target[i] given else 0)

@@ -22,7 +22,6 @@ cdef struct Parameters:
     vec loss
     vec noise_h[32]  # h.noise
     vec sum_3  # sum3
-    vec part_1  # part1
     weight bias_h[32]  # h.bias
     weight bias_choice[2]  # choice.bias
     weight weight_w[32][32]  # w
@@ -68,7 +67,6 @@ cdef struct Gradient:
     vec loss
     vec noise_h[32]  # h.noise
     vec sum_3  # sum3
-    vec part_1  # part1
     vec bias_h[32]  # h.bias
     vec bias_choice[2]  # choice.bias
     vec weight_w[32][32]  # w
@@ -103,8 +101,6 @@ cdef inline void prepare(Parameters* p, const int32_t** tables) noexcept nogil:
         for j in range(32):
             total0 += square(p.weight_w[i][j])
         p.sum_3 += total0
-    # part1 = 0.0001 * sum3
-    p.part_1 = 0.0001 * p.sum_3
 
 cdef inline void start(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The initial activations."""
@@ -176,8 +172,8 @@ cdef inline void error(const Parameters* p, const Sample* now, Values* v) noexce
     for i in range(32):
         total0 += square(0.5 + 0.5 * v.kept_2[i])
     sum_2 = total0
-    # E = (1/2) * sum1 + 0.001 * sum2 + part1
-    v.error = 0.5 * sum_1 + 0.001 * sum_2 + p.part_1
+    # E = (1/2) * sum1 + 0.001 * sum2 + 0.0001 * sum3
+    v.error = 0.5 * sum_1 + 0.001 * sum_2 + 0.0001 * p.sum_3
     # loss.term = sample.weight * E
     v.term_loss = times(now.clock.weight, v.error)
     # weight.term = sample.weight
@@ -225,12 +221,12 @@ cdef inline void error_adjoint(const Parameters* p, const Sample* now, const Val
     cdef vec[2] bar_a_choice
     # ∂loss.term/∂E = sample.weight
     bar_error = bar.term_loss * now.clock.weight
-    # ∂E/∂part1 = 1
     # ∂E/∂sum1 = 1/2
     # ∂E/∂sum2 = 0.001
-    g.part_1 += bar_error
+    # ∂E/∂sum3 = 0.0001
     bar_sum_1 = 0.5 * bar_error
     bar_sum_2 = 0.001 * bar_error
+    g.sum_3 += 0.0001 * bar_error
     # ∂sum2/∂h.a[i] = (1 - kept2[i]^2) * (1/2 + (1/2) * kept2[i])
     for i in range(32):
         bar.a_h[i] += (1.0 - square(v.kept_2[i])) * (0.5 + 0.5 * v.kept_2[i]) * bar_sum_2
@@ -275,15 +271,12 @@ cdef inline void start_adjoint(const Parameters* p, const Sample* now, const Val
 cdef inline void prepare_adjoint(const Parameters* p, Gradient* g) noexcept nogil:
     """Complete the gradient of the parameters."""
     cdef long j, i
-    # ∂part1/∂sum3 = 0.0001
-    g.sum_3 += 0.0001 * g.part_1
     # ∂sum3/∂w[i,j] = 2 * w[i,j]
     for i in range(32):
         for j in range(32):
             g.weight_w[i][j] += 2.0 * g.sum_3 * p.weight_w[i][j]
     clear(<vec*>&g.noise_h, 32)
     clear(<vec*>&g.sum_3, 1)
-    clear(<vec*>&g.part_1, 1)
     flush_outer(g.sum_weight_w_out, g.queue_weight_w_out, &g.queued_weight_w_out, 2, 32, p.used_lanes)
     flush_outer(g.sum_weight_w_in, g.queue_weight_w_in, &g.queued_weight_w_in, 32, 2, p.used_lanes)
     flush_outer(g.sum_weight_w, g.queue_weight_w, &g.queued_weight_w, 32, 32, p.used_lanes)

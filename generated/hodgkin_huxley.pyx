@@ -33,6 +33,9 @@ cdef struct Parameters:
     const int32_t* tap_units
     const int32_t* tap_lags
     const int32_t* tap_fixed_lags
+    void* own_dynamics
+    void* own_dynamics_tangent
+    void* own_dynamics_adjoint
     int64_t used_lanes
 
 cdef struct Taps:  # the delayed values, which delays.pxi supplies
@@ -119,6 +122,9 @@ cdef inline void prepare(Parameters* p, const int32_t** tables) noexcept nogil:
     p.tap_units = tables[4]
     p.tap_lags = tables[5]
     p.tap_fixed_lags = tables[6]
+    p.own_dynamics = <void*>dynamics
+    p.own_dynamics_tangent = <void*>dynamics_tangent
+    p.own_dynamics_adjoint = <void*>dynamics_adjoint
     # part1 = 1 / capacitance
     p.part_1 = wide(divide(1.0, p.param_capacitance))
 

@@ -184,7 +184,7 @@ cdef inline void step_adjoint(Work* w, const Parameters* p, const Sample* now, c
 
 cdef inline void error_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """∂E/∂A, ∂E/∂D and ∂E/∂w."""
-    cdef vec bar_error, x0, x1, x2, x3, bar_let_pull
+    cdef vec bar_error, bar_let_pull, x0
     # ∂loss.term/∂E = sample.weight
     bar_error = bar.term_loss * now.clock.weight
     # ∂E/∂h.a[0] = h.a[1] * pull + h.a[0] - h.d[1] - (h.a[1] + h.d[0] - h.a[0] * pull) * pull
@@ -192,15 +192,20 @@ cdef inline void error_adjoint(const Parameters* p, const Sample* now, const Val
     # ∂E/∂h.d[0] = h.a[1] + h.d[0] - h.a[0] * pull
     # ∂E/∂h.d[1] = h.d[1] - h.a[0] - h.a[1] * pull
     # ∂E/∂pull = -(h.d[1] - h.a[0] - h.a[1] * pull) * h.a[1] - (h.a[1] + h.d[0] - h.a[0] * pull) * h.a[0]
-    x0 = v.a_h[0] * v.let_pull
-    x1 = v.a_h[1] + v.d_h[0] - x0
-    x2 = v.a_h[1] * v.let_pull + v.a_h[0] - v.d_h[1]
-    bar.a_h[0] += times(x2 - x1 * v.let_pull, bar_error)
-    x3 = -x2
-    bar.a_h[1] += times(v.a_h[1] + v.d_h[0] - x0 - x3 * v.let_pull, bar_error)
-    bar.d_h[0] += times(x1, bar_error)
-    bar.d_h[1] += times(x3, bar_error)
-    bar_let_pull = times(-x1 * v.a_h[0] - x3 * v.a_h[1], bar_error)
+    bar.a_h[0] += (
+        times(v.a_h[1] * v.let_pull + v.a_h[0] - v.d_h[1] - (v.a_h[1] + v.d_h[0] - v.a_h[0] * v.let_pull) *
+        v.let_pull, bar_error)
+    )
+    bar.a_h[1] += (
+        times(v.a_h[1] + v.d_h[0] - (v.d_h[1] - v.a_h[0] - v.a_h[1] * v.let_pull) * v.let_pull - v.a_h[0] *
+        v.let_pull, bar_error)
+    )
+    bar.d_h[0] += times(v.a_h[1] + v.d_h[0] - v.a_h[0] * v.let_pull, bar_error)
+    bar.d_h[1] += times(v.d_h[1] - v.a_h[0] - v.a_h[1] * v.let_pull, bar_error)
+    bar_let_pull = (
+        times(-(v.d_h[1] - v.a_h[0] - v.a_h[1] * v.let_pull) * v.a_h[1] - (v.a_h[1] + v.d_h[0] - v.a_h[0] *
+        v.let_pull) * v.a_h[0], bar_error)
+    )
     # ∂pull/∂h.a[0] = -(1/4) * ((1/2) / sqrt(base(h.a[0]^2 + h.a[1]^2)) * 2 * h.a[0])
     # ∂pull/∂h.a[1] = -(1/4) * ((1/2) / sqrt(base(h.a[0]^2 + h.a[1]^2)) * 2 * h.a[1])
     x0 = divide(0.5, vsqrt(vbase(square(v.a_h[0]) + square(v.a_h[1]))))

@@ -19,11 +19,10 @@ cdef enum:
 cdef struct Parameters:
     vec total_loss  # loss.total
     vec loss
-    vec part_1  # part1
     vec let_log_std  # log_std
-    vec part_2  # part2
+    vec part_1  # part1
     vec let_log_std_2  # log_std#2
-    vec part_3  # part3
+    vec part_2  # part2
     weight param_first_hare  # first_hare
     weight param_first_lynx  # first_lynx
     weight param_alpha  # alpha
@@ -39,6 +38,9 @@ cdef struct Parameters:
     const int32_t* tap_units
     const int32_t* tap_lags
     const int32_t* tap_fixed_lags
+    void* own_dynamics
+    void* own_dynamics_tangent
+    void* own_dynamics_adjoint
     int64_t used_lanes
 
 cdef struct Taps:  # the delayed values, which delays.pxi supplies
@@ -100,11 +102,10 @@ cdef struct Values:
 cdef struct Gradient:
     vec total_loss  # loss.total
     vec loss
-    vec part_1  # part1
     vec let_log_std  # log_std
-    vec part_2  # part2
+    vec part_1  # part1
     vec let_log_std_2  # log_std#2
-    vec part_3  # part3
+    vec part_2  # part2
     vec param_first_hare  # first_hare
     vec param_first_lynx  # first_lynx
     vec param_alpha  # alpha
@@ -125,16 +126,17 @@ cdef inline void prepare(Parameters* p, const int32_t** tables) noexcept nogil:
     p.tap_units = tables[4]
     p.tap_lags = tables[5]
     p.tap_fixed_lags = tables[6]
-    # part1 = -gamma
-    p.part_1 = wide(-p.param_gamma)
+    p.own_dynamics = <void*>dynamics
+    p.own_dynamics_tangent = <void*>dynamics_tangent
+    p.own_dynamics_adjoint = <void*>dynamics_adjoint
     # log_std = log(hare_noise)
     p.let_log_std = wide(vlog(p.param_hare_noise))
-    # part2 = exp(-log_std)
-    p.part_2 = vexp(-p.let_log_std)
+    # part1 = exp(-log_std)
+    p.part_1 = vexp(-p.let_log_std)
     # log_std#2 = log(lynx_noise)
     p.let_log_std_2 = wide(vlog(p.param_lynx_noise))
-    # part3 = exp(-log_std#2)
-    p.part_3 = vexp(-p.let_log_std_2)
+    # part2 = exp(-log_std#2)
+    p.part_2 = vexp(-p.let_log_std_2)
 
 cdef inline void start(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The initial activations."""
@@ -147,8 +149,8 @@ cdef inline void dynamics(const Parameters* p, const Sample* now, Values* v) noe
     """The velocity D."""
     # hare.d = (alpha - lynx.a * beta) * hare.a
     v.d_hare = (p.param_alpha - v.a_lynx * p.param_beta) * v.a_hare
-    # lynx.d = (hare.a * delta + part1) * lynx.a
-    v.d_lynx = (v.a_hare * p.param_delta + p.part_1) * v.a_lynx
+    # lynx.d = (hare.a * delta - gamma) * lynx.a
+    v.d_lynx = (v.a_hare * p.param_delta - p.param_gamma) * v.a_lynx
 
 cdef inline void step(Work* w, const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """One step of auto, after the dynamics has been evaluated."""
@@ -271,8 +273,8 @@ cdef inline void error(const Parameters* p, const Sample* now, Values* v) noexce
     v.kept_1 = vlog(now.data_Hare[0])
     # kept2 = log(hare.a)
     v.kept_2 = vlog(v.a_hare)
-    # score = (kept2 - kept1) * part2
-    v.let_score = (v.kept_2 - v.kept_1) * p.part_2
+    # score = (kept2 - kept1) * part1
+    v.let_score = (v.kept_2 - v.kept_1) * p.part_1
     # sum1 = ((1/2) * score^2 + (log(2*pi)/2) + log_std + log(Hare) if Hare given else 0)
     sum_1 = (
         choose(is_number(now.data_Hare[0]), 0.5 * square(v.let_score) + 0.9189385332046728 + p.let_log_std +
@@ -282,8 +284,8 @@ cdef inline void error(const Parameters* p, const Sample* now, Values* v) noexce
     v.kept_3 = vlog(now.data_Lynx[0])
     # kept4 = log(lynx.a)
     v.kept_4 = vlog(v.a_lynx)
-    # score#2 = (kept4 - kept3) * part3
-    v.let_score_2 = (v.kept_4 - v.kept_3) * p.part_3
+    # score#2 = (kept4 - kept3) * part2
+    v.let_score_2 = (v.kept_4 - v.kept_3) * p.part_2
     # sum2 = ((1/2) * score#2^2 + (log(2*pi)/2) + log_std#2 + log(Lynx) if Lynx given else 0)
     sum_2 = (
         choose(is_number(now.data_Lynx[0]), 0.5 * square(v.let_score_2) + 0.9189385332046728 + p.let_log_std_2 +
@@ -477,40 +479,37 @@ cdef inline void error_adjoint(const Parameters* p, const Sample* now, const Val
     # ∂sum2/∂score#2 = (score#2 if Lynx given else 0)
     g.let_log_std_2 += times(choose(is_number(now.data_Lynx[0]), 1.0, 0), bar_sum_2)
     bar_let_score_2 = times(choose(is_number(now.data_Lynx[0]), v.let_score_2, 0), bar_sum_2)
-    # ∂score#2/∂lynx.a = part3 / lynx.a
-    # ∂score#2/∂part3 = kept4 - kept3
-    bar.a_lynx += times(divide(p.part_3, v.a_lynx), bar_let_score_2)
-    g.part_3 += times(v.kept_4 - v.kept_3, bar_let_score_2)
+    # ∂score#2/∂lynx.a = part2 / lynx.a
+    # ∂score#2/∂part2 = kept4 - kept3
+    bar.a_lynx += times(divide(p.part_2, v.a_lynx), bar_let_score_2)
+    g.part_2 += times(v.kept_4 - v.kept_3, bar_let_score_2)
     # ∂sum1/∂log_std = (1 if Hare given else 0)
     # ∂sum1/∂score = (score if Hare given else 0)
     g.let_log_std += times(choose(is_number(now.data_Hare[0]), 1.0, 0), bar_sum_1)
     bar_let_score = times(choose(is_number(now.data_Hare[0]), v.let_score, 0), bar_sum_1)
-    # ∂score/∂hare.a = part2 / hare.a
-    # ∂score/∂part2 = kept2 - kept1
-    bar.a_hare += times(divide(p.part_2, v.a_hare), bar_let_score)
-    g.part_2 += times(v.kept_2 - v.kept_1, bar_let_score)
+    # ∂score/∂hare.a = part1 / hare.a
+    # ∂score/∂part1 = kept2 - kept1
+    bar.a_hare += times(divide(p.part_1, v.a_hare), bar_let_score)
+    g.part_1 += times(v.kept_2 - v.kept_1, bar_let_score)
 
 cdef inline void dynamics_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """∂D/∂A and ∂D/∂w."""
-    cdef vec x0
     # ∂lynx.d/∂hare.a = lynx.a * delta
-    # ∂lynx.d/∂lynx.a = hare.a * delta + part1
+    # ∂lynx.d/∂lynx.a = hare.a * delta - gamma
     # ∂lynx.d/∂delta = hare.a * lynx.a
-    # ∂lynx.d/∂part1 = lynx.a
-    x0 = v.a_lynx * bar.d_lynx
-    bar.a_hare += x0 * p.param_delta
-    bar.a_lynx += (v.a_hare * p.param_delta + p.part_1) * bar.d_lynx
-    g.param_delta += x0 * v.a_hare
-    g.part_1 += x0
+    # ∂lynx.d/∂gamma = -lynx.a
+    bar.a_hare += v.a_lynx * bar.d_lynx * p.param_delta
+    bar.a_lynx += (v.a_hare * p.param_delta - p.param_gamma) * bar.d_lynx
+    g.param_delta += v.a_hare * v.a_lynx * bar.d_lynx
+    g.param_gamma += -v.a_lynx * bar.d_lynx
     # ∂hare.d/∂hare.a = alpha - lynx.a * beta
     # ∂hare.d/∂lynx.a = -hare.a * beta
     # ∂hare.d/∂alpha = hare.a
     # ∂hare.d/∂beta = -hare.a * lynx.a
     bar.a_hare += (p.param_alpha - v.a_lynx * p.param_beta) * bar.d_hare
-    x0 = v.a_hare * bar.d_hare
-    bar.a_lynx += -x0 * p.param_beta
-    g.param_alpha += x0
-    g.param_beta += -x0 * v.a_lynx
+    bar.a_lynx += -v.a_hare * bar.d_hare * p.param_beta
+    g.param_alpha += v.a_hare * bar.d_hare
+    g.param_beta += -v.a_hare * v.a_lynx * bar.d_hare
 
 cdef inline void start_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """The gradient through the initial activations."""
@@ -521,36 +520,31 @@ cdef inline void start_adjoint(const Parameters* p, const Sample* now, const Val
 
 cdef inline void prepare_adjoint(const Parameters* p, Gradient* g) noexcept nogil:
     """Complete the gradient of the parameters."""
-    # ∂part3/∂log_std#2 = -part3
-    g.let_log_std_2 += times(-p.part_3, g.part_3)
+    # ∂part2/∂log_std#2 = -part2
+    g.let_log_std_2 += times(-p.part_2, g.part_2)
     # ∂log_std#2/∂lynx_noise = 1 / lynx_noise
     g.param_lynx_noise += times(divide(1.0, p.param_lynx_noise), g.let_log_std_2)
-    # ∂part2/∂log_std = -part2
-    g.let_log_std += times(-p.part_2, g.part_2)
+    # ∂part1/∂log_std = -part1
+    g.let_log_std += times(-p.part_1, g.part_1)
     # ∂log_std/∂hare_noise = 1 / hare_noise
     g.param_hare_noise += times(divide(1.0, p.param_hare_noise), g.let_log_std)
-    # ∂part1/∂gamma = -1
-    g.param_gamma += -g.part_1
-    clear(<vec*>&g.part_1, 1)
     clear(<vec*>&g.let_log_std, 1)
-    clear(<vec*>&g.part_2, 1)
+    clear(<vec*>&g.part_1, 1)
     clear(<vec*>&g.let_log_std_2, 1)
-    clear(<vec*>&g.part_3, 1)
+    clear(<vec*>&g.part_2, 1)
 
 # ---- Tangents: each line sums partials times the sensitivities of what they read -------------------
 
 cdef inline void prepare_tangent(const Parameters* p, Parameters* p_dot) noexcept nogil:
     """The tangents of the values that `prepare` computes."""
-    # ∂part1/∂gamma = -1
-    p_dot.part_1 = wide(-p_dot.param_gamma)
     # ∂log_std/∂hare_noise = 1 / hare_noise
     p_dot.let_log_std = wide(divide(p_dot.param_hare_noise, p.param_hare_noise))
-    # ∂part2/∂log_std = -part2
-    p_dot.part_2 = times(-p.part_2, p_dot.let_log_std)
+    # ∂part1/∂log_std = -part1
+    p_dot.part_1 = times(-p.part_1, p_dot.let_log_std)
     # ∂log_std#2/∂lynx_noise = 1 / lynx_noise
     p_dot.let_log_std_2 = wide(divide(p_dot.param_lynx_noise, p.param_lynx_noise))
-    # ∂part3/∂log_std#2 = -part3
-    p_dot.part_3 = times(-p.part_3, p_dot.let_log_std_2)
+    # ∂part2/∂log_std#2 = -part2
+    p_dot.part_2 = times(-p.part_2, p_dot.let_log_std_2)
 
 cdef inline void start_tangent(const Parameters* p, const Sample* now, const Values* v, const Parameters* p_dot, Values* dot) noexcept nogil:
     """S = ∂A/∂w at the first sample."""
@@ -570,12 +564,12 @@ cdef inline void dynamics_tangent(const Parameters* p, const Sample* now, const 
         v.a_lynx * p_dot.param_beta - v.a_hare * p.param_beta * dot.a_lynx
     )
     # ∂lynx.d/∂hare.a = lynx.a * delta
-    # ∂lynx.d/∂lynx.a = hare.a * delta + part1
+    # ∂lynx.d/∂lynx.a = hare.a * delta - gamma
     # ∂lynx.d/∂delta = hare.a * lynx.a
-    # ∂lynx.d/∂part1 = lynx.a
+    # ∂lynx.d/∂gamma = -lynx.a
     dot.d_lynx = (
-        (v.a_hare * p.param_delta + p.part_1) * dot.a_lynx + v.a_lynx * p_dot.part_1 + v.a_hare * v.a_lynx *
-        p_dot.param_delta + v.a_lynx * p.param_delta * dot.a_hare
+        (v.a_hare * p.param_delta - p.param_gamma) * dot.a_lynx + v.a_hare * v.a_lynx * p_dot.param_delta +
+        v.a_lynx * p.param_delta * dot.a_hare - v.a_lynx * p_dot.param_gamma
     )
 
 cdef inline void step_tangent(Work* w, const Parameters* p, const Sample* now, const Values* v, const Parameters* p_dot, Values* dot) noexcept nogil:
@@ -818,8 +812,8 @@ cdef inline void magnitudes(const Parameters* p, const Sample* now, const Values
     """The size of each velocity if none of its terms cancelled, which sets its rounding error."""
     # size(hare.d) = (abs(beta) * size(lynx.a) + abs(alpha)) * size(hare.a)
     dot.d_hare = (vabs(p.param_beta) * dot.a_lynx + vabs(p.param_alpha)) * dot.a_hare
-    # size(lynx.d) = (abs(delta) * size(hare.a) + abs(part1)) * size(lynx.a)
-    dot.d_lynx = (vabs(p.param_delta) * dot.a_hare + vabs(p.part_1)) * dot.a_lynx
+    # size(lynx.d) = (abs(delta) * size(hare.a) + abs(gamma)) * size(lynx.a)
+    dot.d_lynx = (vabs(p.param_delta) * dot.a_hare + vabs(p.param_gamma)) * dot.a_lynx
 
 cdef enum:
     DEGREE = 4
@@ -856,7 +850,7 @@ cdef enum:
     TOGETHER = 0
     RESTS = 1
     KEPT_OUTSIDE_STEPS = 8
-    FORWARD = 0, ROWS = 0, FIRST_WEIGHT = 7, SLOTS = 8
+    FORWARD = 0, ROWS = 0, FIRST_WEIGHT = 6, SLOTS = 8
     # The offsets of further vectors in Values
     NEXT = 16
     DENSE = 18

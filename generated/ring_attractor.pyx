@@ -22,7 +22,6 @@ cdef struct Parameters:
     vec loss
     vec noise_h[32]  # h.noise
     vec sum_1  # sum1
-    vec part_1  # part1
     weight weight_kernel[32][32]  # kernel
     weight param_drive  # drive
     weight rows_weight_kernel[1520]
@@ -59,7 +58,6 @@ cdef struct Gradient:
     vec loss
     vec noise_h[32]  # h.noise
     vec sum_1  # sum1
-    vec part_1  # part1
     vec weight_kernel[32][32]  # kernel
     vec param_drive  # drive
     weight sum_weight_kernel[1024]
@@ -84,8 +82,6 @@ cdef inline void prepare(Parameters* p, const int32_t** tables) noexcept nogil:
         for j in range(32):
             total0 += square(p.weight_kernel[i][j])
         p.sum_1 += total0
-    # part1 = 0.0003 * sum1
-    p.part_1 = 0.0003 * p.sum_1
 
 cdef inline void start(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The initial activations."""
@@ -131,8 +127,8 @@ cdef inline void error(const Parameters* p, const Sample* now, Values* v) noexce
     for i in range(32):
         total0 += choose(is_number(now.data_target[i]), square(v.out_h[i] - now.data_target[i]), 0)
     sum_2 = total0
-    # E = part1 + sum2
-    v.error = p.part_1 + sum_2
+    # E = 0.0003 * sum1 + sum2
+    v.error = 0.0003 * p.sum_1 + sum_2
     # loss.term = sample.weight * E
     v.term_loss = times(now.clock.weight, v.error)
     # weight.term = sample.weight
@@ -179,9 +175,9 @@ cdef inline void error_adjoint(const Parameters* p, const Sample* now, const Val
     cdef vec bar_error, bar_sum_2
     # ∂loss.term/∂E = sample.weight
     bar_error = bar.term_loss * now.clock.weight
-    # ∂E/∂part1 = 1
+    # ∂E/∂sum1 = 0.0003
     # ∂E/∂sum2 = 1
-    g.part_1 += bar_error
+    g.sum_1 += 0.0003 * bar_error
     bar_sum_2 = bar_error
     # ∂sum2/∂h.out[i] = (2 * h.out[i] - 2 * target[i] if target[i] given else 0)
     for i in range(32):
@@ -215,15 +211,12 @@ cdef inline void start_adjoint(const Parameters* p, const Sample* now, const Val
 cdef inline void prepare_adjoint(const Parameters* p, Gradient* g) noexcept nogil:
     """Complete the gradient of the parameters."""
     cdef long j, i
-    # ∂part1/∂sum1 = 0.0003
-    g.sum_1 += 0.0003 * g.part_1
     # ∂sum1/∂kernel[i,j] = 2 * kernel[i,j]
     for i in range(32):
         for j in range(32):
             g.weight_kernel[i][j] += 2.0 * g.sum_1 * p.weight_kernel[i][j]
     clear(<vec*>&g.noise_h, 32)
     clear(<vec*>&g.sum_1, 1)
-    clear(<vec*>&g.part_1, 1)
     flush_outer(g.sum_weight_kernel, g.queue_weight_kernel, &g.queued_weight_kernel, 32, 32, p.used_lanes)
 
 include "even_steps_adjoint.pxi"

@@ -41,6 +41,9 @@ cdef struct Parameters:
     const int32_t* tap_units
     const int32_t* tap_lags
     const int32_t* tap_fixed_lags
+    void* own_dynamics
+    void* own_dynamics_tangent
+    void* own_dynamics_adjoint
     int64_t used_lanes
 
 cdef struct Taps:  # the delayed values, which delays.pxi supplies
@@ -156,6 +159,9 @@ cdef inline void prepare(Parameters* p, const int32_t** tables) noexcept nogil:
     p.tap_units = tables[4]
     p.tap_lags = tables[5]
     p.tap_fixed_lags = tables[6]
+    p.own_dynamics = <void*>dynamics
+    p.own_dynamics_tangent = <void*>dynamics_tangent
+    p.own_dynamics_adjoint = <void*>dynamics_adjoint
     # log_std = log(pSTAT5A_rel.std)
     p.let_log_std = wide(vlog(p.std_pSTAT5A_rel))
     # part1 = exp(-log_std)
@@ -653,16 +659,15 @@ cdef inline void error_adjoint(const Parameters* p, const Sample* now, const Val
 
 cdef inline void dynamics_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """∂D/∂A and ∂D/∂w."""
-    cdef vec x0, bar_let_stimulus, x1, x2
+    cdef vec bar_let_stimulus, x0, x1, x2
     # ∂nuclear_BB.d/∂BB.a = 3.11111111111 * import_homo
     # ∂nuclear_BB.d/∂nuclear_BB.a = -export_homo
     # ∂nuclear_BB.d/∂export_homo = -nuclear_BB.a
     # ∂nuclear_BB.d/∂import_homo = 3.11111111111 * BB.a
-    x0 = 3.111111111111111 * bar.d_nuclear_BB
-    bar.a_BB += x0 * p.param_import_homo
+    bar.a_BB += 3.111111111111111 * bar.d_nuclear_BB * p.param_import_homo
     bar.a_nuclear_BB += -bar.d_nuclear_BB * p.param_export_homo
     g.param_export_homo += -v.a_nuclear_BB * bar.d_nuclear_BB
-    g.param_import_homo += x0 * v.a_BB
+    g.param_import_homo += 3.111111111111111 * v.a_BB * bar.d_nuclear_BB
     # ∂BB.d/∂BB.a = -import_homo
     # ∂BB.d/∂B.a = 2 * B.a * stimulus
     # ∂BB.d/∂stimulus = B.a^2
@@ -675,11 +680,10 @@ cdef inline void dynamics_adjoint(const Parameters* p, const Sample* now, const 
     # ∂nuclear_AB.d/∂nuclear_AB.a = -export_hetero
     # ∂nuclear_AB.d/∂export_hetero = -nuclear_AB.a
     # ∂nuclear_AB.d/∂import_hetero = 3.11111111111 * AB.a
-    x0 = 3.111111111111111 * bar.d_nuclear_AB
-    bar.a_AB += x0 * p.param_import_hetero
+    bar.a_AB += 3.111111111111111 * bar.d_nuclear_AB * p.param_import_hetero
     bar.a_nuclear_AB += -bar.d_nuclear_AB * p.param_export_hetero
     g.param_export_hetero += -v.a_nuclear_AB * bar.d_nuclear_AB
-    g.param_import_hetero += x0 * v.a_AB
+    g.param_import_hetero += 3.111111111111111 * v.a_AB * bar.d_nuclear_AB
     # ∂AB.d/∂AB.a = -import_hetero
     # ∂AB.d/∂A.a = B.a * stimulus
     # ∂AB.d/∂B.a = A.a * stimulus
@@ -694,11 +698,10 @@ cdef inline void dynamics_adjoint(const Parameters* p, const Sample* now, const 
     # ∂nuclear_AA.d/∂nuclear_AA.a = -export_homo
     # ∂nuclear_AA.d/∂export_homo = -nuclear_AA.a
     # ∂nuclear_AA.d/∂import_homo = 3.11111111111 * AA.a
-    x0 = 3.111111111111111 * bar.d_nuclear_AA
-    bar.a_AA += x0 * p.param_import_homo
+    bar.a_AA += 3.111111111111111 * bar.d_nuclear_AA * p.param_import_homo
     bar.a_nuclear_AA += -bar.d_nuclear_AA * p.param_export_homo
     g.param_export_homo += -v.a_nuclear_AA * bar.d_nuclear_AA
-    g.param_import_homo += x0 * v.a_AA
+    g.param_import_homo += 3.111111111111111 * v.a_AA * bar.d_nuclear_AA
     # ∂AA.d/∂AA.a = -import_homo
     # ∂AA.d/∂A.a = 2 * A.a * stimulus
     # ∂AA.d/∂stimulus = A.a^2
@@ -743,9 +746,8 @@ cdef inline void dynamics_adjoint(const Parameters* p, const Sample* now, const 
     g.param_export_homo += x1 * v.a_nuclear_AA
     # ∂stimulus/∂epo_decay = -(1.25e-07) * kept1 * phosphorylation * t
     # ∂stimulus/∂phosphorylation = (1.25e-07) * kept1
-    x0 = (1.25e-07) * v.kept_1
-    g.param_epo_decay += times(-x0 * p.param_phosphorylation * v.t, bar_let_stimulus)
-    g.param_phosphorylation += times(x0, bar_let_stimulus)
+    g.param_epo_decay += times(-(1.25e-07) * v.kept_1 * p.param_phosphorylation * v.t, bar_let_stimulus)
+    g.param_phosphorylation += times((1.25e-07) * v.kept_1, bar_let_stimulus)
 
 cdef inline void start_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil: pass
 
@@ -793,13 +795,12 @@ cdef inline void start_tangent(const Parameters* p, const Sample* now, const Val
 
 cdef inline void dynamics_tangent(const Parameters* p, const Sample* now, const Values* v, const Parameters* p_dot, Values* dot) noexcept nogil:
     """dD/dw = ∂D/∂w + (∂D/∂A) S."""
-    cdef vec x0, dot_let_stimulus
+    cdef vec dot_let_stimulus, x0
     # ∂stimulus/∂epo_decay = -(1.25e-07) * kept1 * phosphorylation * t
     # ∂stimulus/∂phosphorylation = (1.25e-07) * kept1
-    x0 = (1.25e-07) * v.kept_1
     dot_let_stimulus = (
-        times(x0, p_dot.param_phosphorylation) + times(-x0 * p.param_phosphorylation * v.t,
-        p_dot.param_epo_decay)
+        times((1.25e-07) * v.kept_1, p_dot.param_phosphorylation) + times(-(1.25e-07) * v.kept_1 *
+        p.param_phosphorylation * v.t, p_dot.param_epo_decay)
     )
     # ∂A.d/∂A.a = -B.a * stimulus - 4 * A.a * stimulus
     # ∂A.d/∂B.a = -A.a * stimulus

@@ -49,6 +49,9 @@ cdef struct Parameters:
     const int32_t* tap_units
     const int32_t* tap_lags
     const int32_t* tap_fixed_lags
+    void* own_dynamics
+    void* own_dynamics_tangent
+    void* own_dynamics_adjoint
     int64_t used_lanes
 
 cdef struct Taps:  # the delayed values, which delays.pxi supplies
@@ -156,6 +159,9 @@ cdef inline void prepare(Parameters* p, const int32_t** tables) noexcept nogil:
     p.tap_units = tables[4]
     p.tap_lags = tables[5]
     p.tap_fixed_lags = tables[6]
+    p.own_dynamics = <void*>dynamics
+    p.own_dynamics_tangent = <void*>dynamics_tangent
+    p.own_dynamics_adjoint = <void*>dynamics_adjoint
     # part1 = losses * upper_linear
     p.part_1 = wide(p.param_losses * p.param_upper_linear)
     # part2 = curved * pump_curvature
@@ -532,7 +538,7 @@ cdef inline void step_adjoint(Work* w, const Parameters* p, const Sample* now, c
 
 cdef inline void error_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """∂E/∂A, ∂E/∂D and ∂E/∂w."""
-    cdef vec bar_error, bar_sum_1, bar_let_score, x0
+    cdef vec bar_error, bar_sum_1, bar_let_score
     # ∂loss.term/∂E = sample.weight
     bar_error = bar.term_loss * now.clock.weight
     # ∂E/∂sum1 = 1
@@ -544,9 +550,8 @@ cdef inline void error_adjoint(const Parameters* p, const Sample* now, const Val
     # ∂score/∂lower.a = part6
     # ∂score/∂part5 = part6
     # ∂score/∂part6 = lower.a + part5 - level
-    x0 = times(p.part_6, bar_let_score)
-    bar.a_lower += x0
-    g.part_5 += x0
+    bar.a_lower += times(p.part_6, bar_let_score)
+    g.part_5 += times(p.part_6, bar_let_score)
     g.part_6 += times(v.a_lower + p.part_5 - now.data_level[0], bar_let_score)
 
 cdef inline void dynamics_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:

@@ -214,15 +214,14 @@ cdef inline void step_adjoint(Work* w, const Parameters* p, const Sample* now, c
 cdef inline void error_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """∂E/∂A, ∂E/∂D and ∂E/∂w."""
     cdef long i, j
-    cdef vec bar_error, x0, bar_sum_1, bar_sum_2, bar_a_y
+    cdef vec bar_error, bar_sum_1, bar_sum_2, bar_a_y
     cdef vec[5] bar_a_hint
     # ∂loss.term/∂E = sample.weight
     bar_error = bar.term_loss * now.clock.weight
     # ∂E/∂sum1 = 1/2
     # ∂E/∂sum2 = 1/2
-    x0 = 0.5 * bar_error
-    bar_sum_1 = x0
-    bar_sum_2 = x0
+    bar_sum_1 = 0.5 * bar_error
+    bar_sum_2 = 0.5 * bar_error
     # ∂sum2/∂y.a = (2 * (1 - kept3) * (kept3 - target) * kept3 if target given else 0)
     bar_a_y = (
         times(choose(is_number(now.data_target[0]), 2.0 * (1.0 - v.kept_3) * (v.kept_3 - now.data_target[0]) *

@@ -32,6 +32,11 @@ FLAGS = (
     "-fno-trapping-math",
     "-fvisibility=hidden",
 )
+# Without these limits, GCC's searches for aliases take half of its time on long straight code.
+_LIMITS = tuple(
+    f"--param={limit}"
+    for limit in ("ipa-max-aa-steps=100", "sccvn-max-alias-queries-per-access=50", "max-dse-active-local-stores=100")
+)
 _UNSAFE_MACROS = ("__FAST_MATH__", "__FINITE_MATH_ONLY__ 1", "__ASSOCIATIVE_MATH__", "__RECIPROCAL_MATH__")
 # Clang defines no macro for these flags, so they are recognised by name.
 _UNSAFE_FLAGS = {
@@ -71,7 +76,7 @@ class Toolchain:
         flags = ["-shared", "-w", f"-I{headers}"]
         flags += ["-mprefer-vector-width=512"] if self.vector_bytes == 64 else []
         # Only the `cdef public` functions are called, so GCC may drop the code that makes a Python module.
-        flags += [] if "__clang__" in self.macros else ["-fwhole-program"]
+        flags += [] if "__clang__" in self.macros else ["-fwhole-program", *_LIMITS * ("-O1" in options)]
         command = [*self.command, *flags, *options, source.name, "-o", library.name, *self._system_flags()]
         with _running(command, "The C compiler failed on the kernel.", source.parent) as wait:
             yield wait

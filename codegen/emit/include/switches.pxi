@@ -54,7 +54,7 @@ cdef vec time_to_switch(Work* w, const vec* curvatures) noexcept nogil:
 cdef vec switch_tolerance(Work* w, vec to_switch, mask lanes) noexcept nogil:
     """How far past a switch a step aims. This grows if rounding keeps the steps from reaching the switch."""
     cdef Control* c = &w.stepper.c
-    cdef vec pad = <real>(w.context.rtol / 100) * vmin(c.wanted, c.age + to_switch)
+    cdef vec pad = <real>(w.context.rtol / 1e4) * vmin(c.wanted, c.age + to_switch)
     cdef vec scale = vabs(w.now.clock.t) + c.reach + w.now.clock.h if TIMED else c.wanted
     pad = (pad + <real>(4 * rounding()) * scale) * vmax(c.padding, 1)
     c.padding = choose(lanes, choose(less(to_switch, pad), 2 * vmax(c.padding, 1), c.padding), c.padding)

@@ -102,8 +102,8 @@ cdef mask is_excused(Work* w, long i, vec h, bint implicit) noexcept nogil:
     excused = less(<real>2.5, power) | less(vabs(flat(w.v)[NEXT + i]), 100 * doubt)
     excused = excused & less(s.care, <real>NO_EXCUSES) & equal(s.floors[i], 0)
     excused = excused | at_zero & is_tiny(w, h) | is_near_resolution(w, h)
-    if not implicit:  # the step must stay stable
-        excused = excused & less(0, power)
+    if not implicit:  # the step must stay stable. A first step may get even the sign wrong, however short it is.
+        excused = excused & (less(0, power) | at_zero & is_tiny(w, h))
     return excused & is_young(w, i) & ~(at_zero & unequal(flat(w.v)[VELOCITIES + i], 0) & equal(s.c.rising_for, 0))
 
 
