@@ -90,8 +90,8 @@ cdef void keep_probe(Work* w, long operation, mask lanes) noexcept nogil:
         c.probe_peaks[n] = choose(broken, 0, choose(lanes, probe_peak(w, n, c.probe.y), c.probe_peaks[n]))
         # At exact rest, a mode in which the steps are unstable would not grow, though its adjoint would. So stir them all.
         for i in range(first_unit(w, n), first_unit(w, n + 1)):
-            stir = <real>(2e-4 * w.context.rtol * (i % 7 + 1)) * probe_scale(w, i, c.probe_peaks[n], c.probe.y[i])
-            c.probe.y[i] += choose(lanes, stir, 0)
+            stir = c.probe_peaks[n] if VARIABLES == STATE else at_most(own_scale(w, i, wide(0)), c.probe_peaks[n])
+            c.probe.y[i] += choose(lanes, <real>(2e-4 * w.context.rtol * (i % 7 + 1)) * stir, 0)
 
 
 cdef inline vec probe_peak(Work* w, long variable, const vec* probe) noexcept nogil:
@@ -103,14 +103,10 @@ cdef inline vec probe_peak(Work* w, long variable, const vec* probe) noexcept no
     return peak
 
 
-cdef inline vec probe_scale(Work* w, long i, vec peak, vec after) noexcept nogil:
-    """A trace unit may not hide behind the others of its variable."""
+cdef inline vec own_scale(Work* w, long i, vec after) noexcept nogil:
+    """The probe's scale for one unit of several, so that a trace unit does not hide behind the others."""
     cdef Control* c = &w.stepper.c
-    cdef vec own
-    if VARIABLES == STATE or w.context.atol:
-        return peak
-    own = at_least(at_least(c.peaks[i], vabs(c.now.y[i])), at_least(vabs(c.probe.y[i]), vabs(after)))
-    return choose(is_young(w, i), peak, at_most(30 * own, peak))
+    return at_least(at_least(c.peaks[i], vabs(c.now.y[i])), at_least(vabs(c.probe.y[i]), vabs(after)))
 
 
 cdef vec probe_error(Work* w, const vec* errors, const vec* after) noexcept nogil:
@@ -120,6 +116,9 @@ cdef vec probe_error(Work* w, const vec* errors, const vec* after) noexcept nogi
     for n in range(VARIABLES):
         peak = probe_peak(w, n, after)
         for i in range(first_unit(w, n), first_unit(w, n + 1)):
-            own = <real>w.context.atol + <real>(10 * w.context.rtol) * probe_scale(w, i, peak, after[i]) + w.stepper.slack[i]
+            own = peak
+            if VARIABLES < STATE and w.context.atol == 0:
+                own = choose(is_young(w, i), peak, at_most(30 * own_scale(w, i, after[i]), peak))
+            own = <real>w.context.atol + <real>(10 * w.context.rtol) * own + w.stepper.slack[i]
             worst = vmax(worst, divide(vabs(errors[i]), own))
     return choose(not_finite(worst), 0, worst)

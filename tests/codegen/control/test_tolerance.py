@@ -121,7 +121,7 @@ def test_a_trial_that_is_solved_again_changes_nothing_in_the_others(solver):
     together = model.simulate(params, trials).a["h"]
     for n in range(trials.count):
         assert_array_equal(model.simulate(params, trials[[n]]).a["h"][0], together[n])
-    losses = [model.loss(params, trials[[n]]) for n in range(trials.count)]
+    losses = [model.loss_and_grad(params, trials[[n]])[0] for n in range(trials.count)]
     loss, gradient = model.loss_and_grad(params, trials, memory=0.001)
     assert loss == pytest.approx(np.mean(losses), rel=1e-12)
     assert_array_equal(gradient["own"], model.loss_and_grad(params, trials)[1]["own"])
