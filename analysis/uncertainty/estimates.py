@@ -229,7 +229,12 @@ class Uncertainty:
             else f"least squares, with {self.degrees_of_freedom} degrees of freedom"
         )
         lines = [f"Standard errors from {basis}", *map(str.rstrip, table.splitlines() * bool(self._at.entries))]
-        if shown := [f"{name} {x:.0%}" for name, own in self.shrinkage.items() for x in own.flat if np.isfinite(x)]:
+        if shown := [
+            f"{name}{list(index) or ''} {x:z.0%}"
+            for name, own in self.shrinkage.items()
+            for index, x in np.ndenumerate(own)
+            if np.isfinite(x)
+        ]:
             lines.append(f"Shrinkage: {', '.join(shown)}")
         if self.autocorrelation is not None:
             lines.append(

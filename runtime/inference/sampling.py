@@ -98,8 +98,8 @@ def sample(
     if not len(objective.x0):
         raise DataError(f"The network {model.name!r} has nothing to draw. Declare a trainable parameter.")
     places, packed = objective._places, objective._packed
-    if taken := [name for name in _AXES if name in objective._packing.parameters or name in objective._packing.axes]:
-        raise DataError(f"ArviZ keeps the name {taken[0]!r} for an axis. Give the parameter or its by= another.")
+    if taken := [name for name in _AXES if name in objective._packing.parameters]:
+        raise DataError(f"ArviZ keeps the name {taken[0]!r} for an axis. Give the parameter another.")
     where = {name: readings(trials, name, executor.network.data[name].size) for name in executor.network.observations}
     each = 4 * len(places) + 2 * values.flag(predictive, "predictive") * sum(int(x.sum()) for x in where.values()) + 40
     resources.require(
@@ -137,14 +137,16 @@ def _posterior(objective: Objective, points: np.ndarray) -> Any:
     import xarray as xr
 
     packing, found = objective._packing, {}
+    rows = {by: by + "_row" * (by in packing.parameters or by in _AXES) for by in packing.axes}
     for name in (name for name in packing.trainable if name not in objective._fixed):
         own = packing.parameters[name]
-        axes = [own.by] * bool(own.by) + [f"{name}_dim_{axis}" for axis in range(len(own.shape))]
+        axes = [rows[own.by]] if own.by else []
+        axes += [f"{name}_dim_{axis}" for axis in range(len(own.shape))]
         found[name] = (*_AXES, *axes), points[..., packing.places[name]]
     coordinates = {
         axis: np.arange(size) for axes, x in found.values() for axis, size in zip(axes, x.shape, strict=True)
     }
-    labels = {by: list(axis.labels) for by, axis in packing.axes.items() if axis.labels and by in coordinates}
+    labels = {rows[by]: list(own.labels) for by, own in packing.axes.items() if own.labels and rows[by] in coordinates}
     return xr.Dataset(found, coordinates | labels)
 
 

@@ -149,9 +149,11 @@ def test_shooting_and_only_count_it_once():
         return -stats.norm.logpdf(seen, 2 * np.exp(-k * times), 0.1).sum() - priors
 
     best = optimize.minimize_scalar(loss, (0.4, 0.6))
+    error = (np.square(20 * times * np.exp(-best.x * times)).sum() + 0.02**-2) ** -0.5
     for shooting in (None, 4):
         fit = dm.train(model, trials, only=["k"], shooting=shooting)
-        assert_allclose([fit.params["k"], fit.losses[-1]], [best.x, best.fun], rtol=1e-4)
+        assert fit.params["k"] == pytest.approx(best.x, rel=1e-4)
+        assert dm.analysis.uncertainty(fit).errors["k"] == pytest.approx(error, rel=1e-3)
 
 
 def test_the_derivatives_show_it():
