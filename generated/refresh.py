@@ -1,4 +1,4 @@
-"""Write each example's kernel and derivation into this folder, and remove those of examples that are gone."""
+"""Write the chosen examples' kernels and derivations into this folder, and remove any others."""
 
 from pathlib import Path
 
@@ -7,27 +7,37 @@ from dynamold.cli.sources import model_of
 
 FOLDER = Path(__file__).resolve().parent
 EXAMPLES = FOLDER.parent / "examples"
+CHOSEN = (
+    "xor",
+    "decision",
+    "plastic_memory",
+    "energy_descent",
+    "delayed_oscillators",
+    "spiking_order",
+    "theophylline",
+    "hodgkin_huxley",
+)
 
 
-def texts(example):
+def texts(name):
     """The files of one example, by name."""
+    (example,) = EXAMPLES.rglob(f"{name}.py")
     file = load_model_file(example)
-    return {f"{example.stem}.pyx": model_of(file).source, f"{example.stem}.txt": f"{file.net.derivatives()}\n"}
+    return {f"{name}.pyx": model_of(file).source, f"{name}.txt": f"{file.net.derivatives()}\n"}
 
 
-def stale(examples, folder):
-    names = {example.stem for example in examples.rglob("*.py")}
-    return sorted(path for path in folder.iterdir() if path.suffix in (".pyx", ".txt") and path.stem not in names)
+def stale(chosen, folder):
+    return sorted(path for path in folder.iterdir() if path.suffix in (".pyx", ".txt") and path.stem not in chosen)
 
 
-def refresh(examples=EXAMPLES, folder=FOLDER):
-    for example in sorted(examples.rglob("*.py")):
+def refresh(chosen=CHOSEN, folder=FOLDER):
+    for example in chosen:
         for name, text in texts(example).items():
             path = folder / name
             if not path.exists() or path.read_bytes() != text.encode():
                 path.write_bytes(text.encode())
                 print(f"Wrote {name}")
-    for path in stale(examples, folder):
+    for path in stale(chosen, folder):
         path.unlink()
         print(f"Removed {path.name}")
 

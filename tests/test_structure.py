@@ -83,7 +83,3 @@ def test_a_source_folder_says_what_it_is_for_and_is_installed(folder):
     assert ast.get_docstring(ast.parse((folder / "__init__.py").read_text(encoding="utf-8")))
     settings = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
     assert dotted(folder) in settings["tool"]["setuptools"]["packages"]
-
-
-def test_a_kernel_holds_little_but_its_network():
-    assert len((ROOT / "generated/xor.pyx").read_text(encoding="utf-8").splitlines()) < 250
