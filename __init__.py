@@ -25,8 +25,9 @@ _PUBLIC: dict[str, tuple[str, str | None]] = {
             "dsl.expressions": "at_trigger delay expm1 frozen grad log1p named over_time unit",
             "dsl.exceptions": "AccuracyWarning BuildError DataError DeclarationError DivergenceError DynamoldError "
             "DynamoldWarning UnsettledError",
-            "dsl.measurements.distributions": "Categorical Cauchy Gamma Laplace LogLaplace LogNormal LogUniform "
-            "NegativeBinomial Normal Poisson Rayleigh Uniform",
+            "dsl.measurements.continuous": "Cauchy Gamma Laplace LogLaplace LogNormal LogUniform Normal Rayleigh "
+            "Uniform",
+            "dsl.measurements.discrete": "Categorical NegativeBinomial Poisson",
             "dsl.symbols": "exprel identity logistic relu softplus t",
             "imports.petab.reader": "read_petab",
             "imports.sbml.reader": "read_sbml",
@@ -72,18 +73,18 @@ if _typing.TYPE_CHECKING:
     from .dsl.library import clusters as clusters
     from .dsl.library import error_measures as _error_measures
     from .dsl.library import ties as ties
-    from .dsl.measurements.distributions import Categorical as Categorical
-    from .dsl.measurements.distributions import Cauchy as Cauchy
-    from .dsl.measurements.distributions import Gamma as Gamma
-    from .dsl.measurements.distributions import Laplace as Laplace
-    from .dsl.measurements.distributions import LogLaplace as LogLaplace
-    from .dsl.measurements.distributions import LogNormal as LogNormal
-    from .dsl.measurements.distributions import LogUniform as LogUniform
-    from .dsl.measurements.distributions import NegativeBinomial as NegativeBinomial
-    from .dsl.measurements.distributions import Normal as Normal
-    from .dsl.measurements.distributions import Poisson as Poisson
-    from .dsl.measurements.distributions import Rayleigh as Rayleigh
-    from .dsl.measurements.distributions import Uniform as Uniform
+    from .dsl.measurements.continuous import Cauchy as Cauchy
+    from .dsl.measurements.continuous import Gamma as Gamma
+    from .dsl.measurements.continuous import Laplace as Laplace
+    from .dsl.measurements.continuous import LogLaplace as LogLaplace
+    from .dsl.measurements.continuous import LogNormal as LogNormal
+    from .dsl.measurements.continuous import LogUniform as LogUniform
+    from .dsl.measurements.continuous import Normal as Normal
+    from .dsl.measurements.continuous import Rayleigh as Rayleigh
+    from .dsl.measurements.continuous import Uniform as Uniform
+    from .dsl.measurements.discrete import Categorical as Categorical
+    from .dsl.measurements.discrete import NegativeBinomial as NegativeBinomial
+    from .dsl.measurements.discrete import Poisson as Poisson
     from .dsl.symbols import exprel as exprel
     from .dsl.symbols import identity as identity
     from .dsl.symbols import logistic as logistic

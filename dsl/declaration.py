@@ -17,7 +17,8 @@ from .exceptions import DeclarationError
 from .expressions import condition, expression, survey
 from .extents import Extent, Extents
 from .groups import Group, Inputs, Layer, Part, Receiver, Units, Variable
-from .measurements.distributions import Distribution, Normal
+from .measurements.continuous import Normal
+from .measurements.density import Distribution
 from .measurements.observations import Observation
 from .measurements.outputs import Output
 from .measurements.priors import check_prior

@@ -14,7 +14,7 @@ from . import values
 from .callers import warn
 from .description import Description
 from .groups import Inputs, Variable
-from .measurements.distributions import Uniform
+from .measurements.continuous import Uniform
 from .parameters import Parameter, default_init
 from .symbols import DataSymbol, ParameterSymbol, Quantity, Total
 

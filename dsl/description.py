@@ -15,7 +15,9 @@ from .events import Event
 from .expressions import nodes
 from .extents import Extent
 from .groups import Group, Inputs, Variable
-from .measurements.distributions import Categorical, Distribution, distribution_of
+from .measurements.density import Distribution
+from .measurements.discrete import Categorical
+from .measurements.distributions import distribution_of
 from .parameters import Parameter
 from .symbols import DataSymbol, Delay, NegLogDensity, ParameterSymbol, logistic
 from .weights.structure import Structure

@@ -10,7 +10,10 @@ import numpy as np
 
 from . import values
 from .exceptions import DeclarationError
-from .measurements.distributions import CONTINUOUS, Categorical, Distribution, Uniform, distribution
+from .measurements.continuous import Uniform
+from .measurements.density import Distribution
+from .measurements.discrete import Categorical
+from .measurements.distributions import CONTINUOUS, distribution
 from .weights.balance import Balance
 
 Init = Distribution | np.ndarray

@@ -25,7 +25,8 @@ from .events import Event
 from .exceptions import DeclarationError
 from .expressions import BRANCHES, CONDITIONS, SYMBOLS, check_exponent, check_node, nodes
 from .groups import Group, Inputs, Units, Variable
-from .measurements.distributions import Distribution, distribution
+from .measurements.density import Distribution
+from .measurements.distributions import distribution
 from .measurements.observations import Observation
 from .measurements.outputs import Output
 from .parameters import Init, Parameter

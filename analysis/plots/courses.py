@@ -11,7 +11,8 @@ import sympy as sp
 
 from ...dsl.description import Description
 from ...dsl.groups import Inputs
-from ...dsl.measurements.distributions import Categorical, LogNormal
+from ...dsl.measurements.continuous import LogNormal
+from ...dsl.measurements.discrete import Categorical
 from ...dsl.symbols import DataSymbol, Quantity, Time
 from ...runtime.data.splines import Spline
 from ...runtime.data.trials import Trials

@@ -11,7 +11,7 @@ import numpy as np
 from ...dsl import values
 from ...dsl.exceptions import DataError
 from ...dsl.groups import Inputs
-from ...dsl.measurements.distributions import Categorical
+from ...dsl.measurements.discrete import Categorical
 from ...runtime.data.trials import Trials
 from ...runtime.execution.runs import Run
 from ...runtime.training.fit import Fit

@@ -11,7 +11,8 @@ import sympy as sp
 from ...dsl import values
 from ...dsl.description import Description
 from ...dsl.exceptions import DataError
-from ...dsl.measurements import distributions as family
+from ...dsl.measurements import continuous, discrete
+from ...dsl.measurements.density import Distribution
 from ...dsl.symbols import ParameterSymbol
 from ...runtime.data.trials import Trials
 from ...runtime.execution.executor import Options
@@ -61,8 +62,8 @@ def band(at: Optimum, name: str, trials: Trials, level: float, prediction: bool)
     return Band(run.t, centre, *_predicted(noise, given, centre, reach, level, normal))
 
 
-def _observed(network: Description, name: str) -> family.Distribution:
-    if name not in network.observations or isinstance(network.observations[name], family.Categorical):
+def _observed(network: Description, name: str) -> Distribution:
+    if name not in network.observations or isinstance(network.observations[name], discrete.Categorical):
         raise DataError(
             f"A prediction band needs a number whose noise is declared, and {values.shown(name)} is not one. Declare "
             "it with net.observe, or drop prediction=."
@@ -70,7 +71,7 @@ def _observed(network: Description, name: str) -> family.Distribution:
     return network.observations[name]
 
 
-def _arguments(fit: Fit, trials: Trials, name: str, own: family.Distribution, centre: np.ndarray) -> list[Any]:
+def _arguments(fit: Fit, trials: Trials, name: str, own: Distribution, centre: np.ndarray) -> list[Any]:
     """Evaluate a distribution's arguments along a run, whose `run[name]` is `centre`."""
 
     def declare(net: Network, argument: sp.Expr) -> str:
@@ -95,7 +96,7 @@ def _arguments(fit: Fit, trials: Trials, name: str, own: family.Distribution, ce
 
 
 def _predicted(
-    own: family.Distribution, given: list[Any], centre: np.ndarray, reach: np.ndarray, level: float, normal: float
+    own: Distribution, given: list[Any], centre: np.ndarray, reach: np.ndarray, level: float, normal: float
 ) -> Edges:
     """Add the noise's reach on each side to that of the estimate, in quadrature. That is exact for normal noise.
 
@@ -103,31 +104,31 @@ def _predicted(
     """
     from scipy import stats
 
-    if isinstance(own, family.Normal):
+    if isinstance(own, continuous.Normal):
         return centre - (both := np.hypot(reach, normal * given[1])), centre + both
-    if isinstance(own, family.LogNormal):
+    if isinstance(own, continuous.LogNormal):
         factor = np.exp(np.hypot(reach / centre, normal * given[1]))
         return centre / factor, centre * factor
     first, last = given[0], given[-1]
-    if isinstance(own, family.Laplace):
+    if isinstance(own, continuous.Laplace):
         low, high = (centre + sign * last * math.log(1 - level) for sign in (1, -1))
-    elif isinstance(own, family.LogLaplace):
+    elif isinstance(own, continuous.LogLaplace):
         low, high = (centre * (1 - level) ** (sign * last) for sign in (1, -1))
-    elif isinstance(own, family.Cauchy):
+    elif isinstance(own, continuous.Cauchy):
         low, high = stats.cauchy.interval(level, first, last)
-    elif isinstance(own, family.Gamma):
+    elif isinstance(own, continuous.Gamma):
         low, high = stats.gamma.interval(level, first, scale=1 / last)
-    elif isinstance(own, family.Rayleigh):
+    elif isinstance(own, continuous.Rayleigh):
         low, high = stats.rayleigh.interval(level, scale=first)
-    elif isinstance(own, family.Uniform):
+    elif isinstance(own, continuous.Uniform):
         low, high = stats.uniform.interval(level, first, last - first)
-    elif isinstance(own, family.LogUniform):
+    elif isinstance(own, continuous.LogUniform):
         low, high = stats.loguniform.interval(level, first, last)
-    elif isinstance(own, family.Poisson):
+    elif isinstance(own, discrete.Poisson):
         low, high = stats.poisson.interval(level, abs(first))
     else:
         low, high = stats.nbinom.interval(level, last, last / (last + abs(first)))
     low, high = centre - np.hypot(centre - low, reach), centre + np.hypot(high - centre, reach)
-    if isinstance(own, family.Poisson | family.NegativeBinomial):
+    if isinstance(own, discrete.Poisson | discrete.NegativeBinomial):
         return np.maximum(low, 0).round(), high.round()
     return low, high

@@ -9,7 +9,8 @@ import sympy as sp
 from .. import values
 from ..exceptions import DeclarationError
 from ..groups import Group
-from ..measurements.distributions import Normal, OneHot, Poisson
+from ..measurements.continuous import Normal
+from ..measurements.discrete import OneHot, Poisson
 from .arguments import constant, free_name, require, target_for
 
 

@@ -6,7 +6,7 @@ import sympy as sp
 
 from ..groups import Group, Owner
 from ..symbols import DataSymbol
-from .distributions import Distribution
+from .density import Distribution
 
 
 class Observation(Group):

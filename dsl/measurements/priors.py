@@ -13,7 +13,8 @@ from ..exceptions import DeclarationError
 from ..expressions import CONDITIONS, FUNCTIONS, expression, nodes
 from ..parameters import Parameter
 from ..symbols import Named, ParameterSymbol
-from .distributions import Distribution, distribution
+from .density import Distribution
+from .distributions import distribution
 
 _BY_ENTRY = (*FUNCTIONS, *CONDITIONS, sp.Add, sp.Mul, sp.Pow, ParameterSymbol)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import sympy as sp
 
-from ...dsl.measurements.distributions import Laplace, LogNormal, Normal
+from ...dsl.measurements.continuous import Laplace, LogNormal, Normal
 from ..sbml import mathml
 from .choices import Choices
 from .measurements import Measurement, Observable

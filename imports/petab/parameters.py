@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from ...dsl.measurements.distributions import Laplace, LogNormal, LogUniform, Normal, Uniform
+from ...dsl.measurements.continuous import Laplace, LogNormal, LogUniform, Normal, Uniform
 from .tables import Row, by_id, check_columns
 
 _PRIOR_COLUMNS = {1: ("objectivePriorType", "objectivePriorParameters"), 2: ("priorDistribution", "priorParameters")}

@@ -17,7 +17,7 @@ from ...dsl.connections import Connection
 from ...dsl.description import Description
 from ...dsl.exceptions import DeclarationError
 from ...dsl.expressions import frozen, nodes, survey
-from ...dsl.measurements.distributions import Categorical
+from ...dsl.measurements.discrete import Categorical
 from ...dsl.symbols import DataSymbol, Named, NegLogDensity, ParameterSymbol, Quantity, Total, t
 
 BY_LENGTH = ("length", "frozen-length")

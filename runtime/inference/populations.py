@@ -15,7 +15,7 @@ import numpy as np
 from ...dsl import values
 from ...dsl.description import Description
 from ...dsl.exceptions import DataError, DeclarationError
-from ...dsl.measurements.distributions import LogNormal, Normal
+from ...dsl.measurements.continuous import LogNormal, Normal
 from ...dsl.measurements.priors import cuts, plain, random_effects, read_by
 from ...dsl.symbols import ParameterSymbol
 from ..execution.executor import Options

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...dsl.exceptions import DataError
-from ...dsl.measurements.distributions import Categorical
+from ...dsl.measurements.discrete import Categorical
 from ...dsl.measurements.priors import cuts, random_effects
 from ..data.trials import Trials
 from ..execution.executor import Options

@@ -19,7 +19,8 @@ from ...dsl.declaration import Declaration
 from ...dsl.description import Description
 from ...dsl.exceptions import DataError, DivergenceError
 from ...dsl.expressions import frozen
-from ...dsl.measurements.distributions import Distribution, infinite_outside
+from ...dsl.measurements.continuous import infinite_outside
+from ...dsl.measurements.density import Distribution
 from ...dsl.measurements.priors import cuts, plain, read_by, renamed, surprise
 from ...dsl.records import to_record
 from ...dsl.symbols import DataSymbol, ParameterSymbol

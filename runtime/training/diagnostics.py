@@ -13,7 +13,7 @@ from ...dsl.callers import warn
 from ...dsl.description import Description
 from ...dsl.exceptions import DataError, DeclarationError
 from ...dsl.expressions import nodes
-from ...dsl.measurements.distributions import Normal, Uniform
+from ...dsl.measurements.continuous import Normal, Uniform
 from ...dsl.measurements.priors import read_by
 from ...dsl.parameters import Parameter
 from ...dsl.symbols import ParameterSymbol
