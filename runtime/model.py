@@ -28,6 +28,7 @@ from .execution.packing import Params
 from .execution.recipes import DEFAULT_SOLVER, checked_recipe
 from .execution.run_derivatives import Cotangents
 from .execution.runs import Run
+from .inference.priors import priors_of, with_priors
 
 if TYPE_CHECKING:
     from ..codegen.display.derivation import Derivatives
@@ -320,7 +321,7 @@ class Model:
 
         Returns:
             The error, combined over samples and trials as `net.integrate` says. By default that is its mean, and with
-            observations its sum: the negative log-likelihood.
+            observations its sum: the negative log-likelihood. The priors' negative logarithms are added once.
 
         Raises:
             DeclarationError: If the network has no error.
@@ -525,6 +526,7 @@ class Model:
         executor = self._executor
         packed, bound = executor.load(params, trials, scoring=True)
         has_targets(executor.network, trials)
+        bound = with_priors(bound, method)
         if method == "equilibrium":
             result = at_equilibrium(executor, packed, bound, options)
         elif method:
@@ -532,7 +534,8 @@ class Model:
         else:
             result = executor.perform(_SCORE, "adjoint", bound, options, packed, values_only=True)
         if not result.finite:
-            raise simulation.diagnose(executor, packed, bound, options, result.gradient)
+            of_prior = priors_of(bound.packing).failure(packed)
+            raise of_prior or simulation.diagnose(executor, packed, bound, options, result.gradient)
         return result.scores[0][0], bound.packing.unpack_gradient(result.gradients[0]) if method else {}
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -32,6 +32,12 @@ def model():
     return level(dm.Normal(1, 0.5)).compile()
 
 
+@pytest.mark.parametrize("method", ["adjoint", "forward"])
+def test_the_models_own_loss_and_gradient_have_it(model, method):
+    loss, gradient = model.loss_and_grad({"level": MODE + 1}, TRIALS, method)
+    assert_allclose([model.loss({"level": MODE}, TRIALS), loss, gradient["level"]], [LOSS, LOSS + 7, 14])
+
+
 @pytest.mark.parametrize("optimizer", [None, dm.LBFGS()])
 def test_a_search_finds_the_posteriors_mode(model, optimizer):
     fit = dm.train(model, TRIALS, optimizer)
