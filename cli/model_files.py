@@ -144,12 +144,9 @@ def is_model_file(path: Path) -> bool:
 
 
 def load_model_file(
-    path: str | os.PathLike[str], data: str | os.PathLike[str] | None = None, priors: bool = False
+    path: str | os.PathLike[str], data: str | os.PathLike[str] | None = None, priors: bool = True
 ) -> ModelFile:
-    """Collect what a model file defines. With `data`, the trials come from its `read_trials(data)`.
-
-    Only a command that trains needs a PEtab problem's `priors`.
-    """
+    """Collect what a model file defines. With `data`, the trials come from its `read_trials(data)`."""
     if (path := Path(path)).suffix.lower() in SBML:
         from ..imports.sbml.reader import read_sbml
 

@@ -11,7 +11,6 @@ import sympy as sp
 
 from ...dsl.description import Description
 from ...dsl.groups import Inputs
-from ...dsl.measurements.continuous import LogNormal
 from ...dsl.measurements.discrete import Categorical
 from ...dsl.symbols import DataSymbol, Quantity, Time
 from ...runtime.data.splines import Spline
@@ -136,7 +135,7 @@ def _of_quantity(
                     curve, around = (x[own[0]], y[own[0], :, unit]), None if edges is None else edges[:, at, :, unit]
                 points = _shares(points) if isinstance(law, Categorical) else points
                 index = f"[{unit}]" * (y.shape[2] > 1)
-                yield Course(name, index, label, at, *curve, around, points, isinstance(law, LogNormal))
+                yield Course(name, index, label, at, *curve, around, points, bool(law and law._logarithmic))
 
     return list(each()), trials.count - sum(map(len, sets))
 

@@ -10,6 +10,7 @@ import numpy as np
 import sympy as sp
 
 from ...dsl.expressions import named
+from ...dsl.symbols import Choose
 from ..sbml import mathml
 from ..sbml.formulas import Formula
 from ..sbml.quantities import Quantities
@@ -17,7 +18,6 @@ from .names import Names
 from .samples import Samples
 
 Value = Formula | Literal["kept"] | None  # None is the value that the model states
-_BRANCHES = 8  # a longer choice is split, since each branch counts as a level of nesting
 
 
 class Choices:
@@ -75,13 +75,12 @@ class Choices:
             branches.append(mathml.number(different[0]))
         if len(branches) == 1:
             return branches[0]
-        return _picked(name, given(self.names.fresh(name, "_choice"), places), branches, 0)
+        return named(name, _picked(given(self.names.fresh(name, "_choice"), places), branches, 0))
 
 
-def _picked(name: str, index: sp.Expr, branches: list[sp.Expr], first: int) -> sp.Expr:
-    if len(branches) == 1:
+def _picked(index: sp.Expr, branches: list[sp.Expr], first: int) -> sp.Expr:
+    """Choose by halves, since each choice counts as a level of nesting."""
+    if not (half := len(branches) // 2):
         return branches[0]
-    size = -(-len(branches) // _BRANCHES)
-    parts = [_picked(name, index, branches[at : at + size], first + at) for at in range(0, len(branches), size)]
-    tests = [sp.Lt(index, first + (n + 1) * size, evaluate=False) for n in range(len(parts) - 1)]
-    return named(name, sp.Piecewise(*zip(parts, [*tests, True], strict=True), evaluate=False))
+    below, above = _picked(index, branches[:half], first), _picked(index, branches[half:], first + half)
+    return Choose(sp.Lt(index, first + half, evaluate=False), below, above)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import sympy as sp
 
-from ...dsl.measurements.continuous import Laplace, LogNormal, Normal
+from ...dsl.measurements.continuous import Laplace, LogLaplace, LogNormal, Normal
 from ..sbml import mathml
 from .choices import Choices
 from .measurements import Measurement, Observable
@@ -24,29 +24,18 @@ class Observations:
         return choices.declare(key, options, _filled(choices.samples.spread(observable.measurements, codes)))
 
     def declare(self, observables: list[Observable]) -> None:
-        quantities, names, samples = self._choices.quantities, self._choices.names, self._choices.samples
-        network = quantities.network
-        jacobians = []
+        quantities, samples = self._choices.quantities, self._choices.samples
         for observable in observables:
             key, numbers = observable.key, observable.measurements
             values = np.array([self._measurements[number].value for number in numbers])
             mean, spread = quantities.value(key), quantities.number(observable.noise)
             self._check_spread(observable, spread)
             with observable.row.place.blamed():
-                if not observable.log_of_base:
-                    network.observe(key, (Laplace if observable.is_laplace else Normal)(mean, spread))
-                elif not observable.is_laplace:
-                    network.observe(key, LogNormal(mathml.apply("ln", [mean]), observable.log_of_base * spread))
-                else:  # there is no log-Laplace distribution, so the logarithm is observed
-                    if not network._taken(key):
-                        network.output(key, mean)
-                    key, values = names.fresh(key, "_log"), np.log(values)
-                    network.observe(key, Laplace(mathml.apply("ln", [mean]), observable.log_of_base * spread))
-                    jacobians.append(np.nan_to_num(samples.spread(numbers, values)))
+                if observable.log_of_base:
+                    mean, spread = mathml.apply("ln", [mean]), observable.log_of_base * spread
+                normal, laplace = (LogNormal, LogLaplace) if observable.log_of_base else (Normal, Laplace)
+                quantities.network.observe(key, (laplace if observable.is_laplace else normal)(mean, spread))
             samples.add(key, samples.spread(numbers, values))
-        if jacobians:
-            samples.add(name := names.fresh("log_jacobian"), np.sum(jacobians, axis=0))
-            network.error = network.inputs(name, 1).a
 
     def _check_spread(self, observable: Observable, spread: sp.Expr) -> None:
         numbers = [(observable.row, spread)] if spread.is_Number else []

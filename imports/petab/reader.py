@@ -14,19 +14,19 @@ from .problem import PetabProblem
 def read_petab(path: str | os.PathLike[str], priors: bool = True) -> PetabProblem:
     """Read a parameter estimation problem in PEtab version 1 or 2. This needs the extra `sbml`.
 
-    Conditions become trials, and observables become observations, so the loss is the negative log-likelihood. Bounds,
-    scales and the distributions of starts come from the parameter table. docs/guides/petab.md says more.
+    Conditions become trials, and observables become observations, so the loss is the negative log-likelihood, plus the
+    priors' terms. Bounds, scales, priors and starts come from the parameter table. docs/guides/petab.md says more.
 
     Args:
         path: The problem's YAML file.
-        priors: Priors are not supported yet, so a problem that has any is refused. With False they are left out.
+        priors: If False, leave the priors out, so that the loss is the negative log-likelihood alone.
 
     Returns:
         A problem with `.network`, `.trials` and the nominal `.params`, which can write results as PEtab's tables.
 
     Raises:
-        DataError: If a file is missing, is not valid or exceeds a limit; if the problem has priors, several models or
-            a required extension; or if the extra is not installed.
+        DataError: If a file is missing, is not valid or exceeds a limit; if the problem has several models or a
+            required extension; or if the extra is not installed.
     """
     if not isinstance(path, str | os.PathLike) or not isinstance(name := os.fspath(path), str) or "\0" in name:
         raise DataError(f"The path is {values.shown(path)}. Pass the name of a PEtab problem's YAML file.")

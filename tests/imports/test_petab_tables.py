@@ -19,6 +19,10 @@ PARAMETERS = "parameterId|parameterScale|lowerBound|upperBound|nominalValue|esti
 OBSERVABLES = "observableId|observableFormula|noiseFormula"
 MEASUREMENTS = "observableId|simulationConditionId|time|measurement"
 STARTS = f"{PARAMETERS}|initializationPriorType|initializationPriorParameters"
+PRIORS = {
+    1: "parameterId|lowerBound|upperBound|estimate|parameterScale|objectivePriorType|objectivePriorParameters",
+    2: "parameterId|lowerBound|upperBound|estimate|parameterScale|priorDistribution|priorParameters",
+}
 
 
 @pytest.fixture
@@ -83,17 +87,65 @@ def test_version_2_trains_a_positive_parameter_in_its_logarithm_and_fixes_the_re
     assert [name for name, each in parameters.items() if each.trainable] == ["back"]
 
 
+def described(prior):
+    return prior and (type(prior), pytest.approx(vars(prior)))
+
+
 @pytest.mark.parametrize(
-    ("version", "table"),
+    ("version", "cells", "prior"),
     [
-        (1, f"{PARAMETERS}|objectivePriorType|objectivePriorParameters\nback|lin|0|9|1|1|normal|1;2"),
-        (2, "parameterId|lowerBound|upperBound|estimate|priorDistribution|priorParameters\nback|0|9|true|gamma|1;2"),
+        (1, "log10|uniform|1;2", dm.Uniform(1, 2)),
+        (1, "log10|normal|1;2", dm.Normal(1, 2)),
+        (1, "log|laplace|1;2", dm.Laplace(1, 2)),
+        (1, "log10|logNormal|1;2", dm.LogNormal(1, 2)),
+        (1, "lin|logLaplace|1;2", dm.LogLaplace(1, 2)),
+        (1, "lin|parameterScaleNormal|1;2", dm.Normal(1, 2)),
+        (1, "log|parameterScaleLaplace|1;2", dm.LogLaplace(1, 2)),
+        (1, "log10|parameterScaleNormal|1;2", dm.LogNormal(np.log(10), np.log(100))),
+        (1, "log10|parameterScaleUniform|-2;2", None),
+        (1, "log10| |", None),
+        (2, "lin|uniform|", dm.Uniform(0.01, 100)),
+        (2, "lin|log-uniform|1;2", dm.LogUniform(1, 2)),
+        (2, "lin|log-laplace|1;2", dm.LogLaplace(1, 2)),
+        (2, "lin|cauchy|1;2", dm.Cauchy(1, 2)),
+        (2, "lin|chisquare|3", dm.Gamma(1.5, 0.5)),
+        (2, "lin|exponential|4", dm.Gamma(1, 0.25)),
+        (2, "lin|gamma|3;4", dm.Gamma(3, 0.25)),
+        (2, "lin|rayleigh|3", dm.Rayleigh(3)),
     ],
 )
-def test_priors_are_left_out_only_on_request(read, version, table):
-    with pytest.raises(dm.DataError, match=r"line 2: 'back' has a prior.*priors=False"):
-        read(version, parameter=table)
-    assert read(version, parameter=table, priors=False).network._parameters["back"].trainable
+def test_each_prior_is_a_density_over_linear_units_and_is_left_out_only_on_request(read, version, cells, prior):
+    table = f"{PRIORS[version]}\nback|0.01|100|1|{cells}"
+    found = read(version, parameter=table).network._parameters["back"]
+    assert described(found.prior) == (prior and (type(prior), vars(prior))) and found.bounds == (0.01, 100)
+    assert read(version, parameter=table, priors=False).network._parameters["back"].prior is None
+
+
+def test_a_prior_that_is_flat_on_the_scale_only_narrows_the_bounds(read):
+    problem = read(parameter=f"{PRIORS[1]}\nback|0.01|100|1|log10|parameterScaleUniform|0;3")
+    found = problem.network._parameters["back"]
+    assert (found.prior, found.bounds, found.init) == (None, (1, 100), dm.LogUniform(1, 100))
+
+
+def test_beside_a_prior_version_2_gives_the_other_parameters_uniform_ones(read):
+    rows = "back|0|9|true|lin|normal|1;2\nfirst|0|2|true|lin| |\nheld|1|1|true|lin|normal|1;2"
+    found = read(2, parameter=f"{PRIORS[2]}\n{rows}").network._parameters
+    assert [found[name].prior for name in ("back", "first", "held")] == [dm.Normal(1, 2), dm.Uniform(0, 2), None]
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ("beta|1;2", "Use 'uniform', 'normal'"),
+        ("exponential|1;2", "exponential takes 1"),
+        ("gamma|1;0", "the scale 0"),
+        ("normal|1;0", "no spread"),
+        ("uniform|10;20", "no mass"),
+    ],
+)
+def test_a_faulty_prior_is_refused_with_its_line(read, cells, message):
+    with pytest.raises(dm.DataError, match=f"line 2: .*{message}"):
+        read(2, parameter=f"{PRIORS[2]}\nback|0|9|true|lin|{cells}")
 
 
 def test_numbers_in_conditions_and_overrides_are_data_so_the_network_does_not_grow_with_them(read):
