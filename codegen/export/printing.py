@@ -26,7 +26,7 @@ _MASKS = {"less": "<", "less_equal": "<=", "equal": "==", "unequal": "!="}
 _TESTS = {"is_number": "!isnan({})", "not_finite": "!isfinite({})", "no_lanes": "0"}
 _LIBRARY = {name: name for name in ("exp", "log", "sin", "cos", "tan", "atan", "tanh", "erf", "sqrt", "pow")}
 _LIBRARY |= {name: name for name in ("sinh", "cosh", "asin", "acos", "atan2", "erfc", "expm1", "log1p", "floor")}
-_LIBRARY |= {"abs": "fabs", "pow_positive": "pow"}
+_LIBRARY |= {"abs": "fabs", "magnitude_of": "fabs", "pow_positive": "pow"}
 _RENAMED = {
     "vat_least": "larger",
     "vat_most": "smaller",
@@ -34,7 +34,8 @@ _RENAMED = {
     "vmin": "smaller",
 }  # some compilers make macros of max and min
 _NAMES = {"REAL_NAN": "(real)NAN", "REAL_INFINITY": "(real)INFINITY", "NULL": "NULL"}
-_TYPES = {"vec": "real", "weight": "real", "mask": "int", "bint": "int", "int32_t": "long", "int64_t": "long long"}
+_TYPES = {"vec": "real", "weight": "real", "magnitude": "real", "mask": "int", "bint": "int"}
+_TYPES |= {"int32_t": "long", "int64_t": "long long"}
 _MASK, _NUMBER = Type("mask"), Type("real")
 
 
@@ -203,7 +204,7 @@ class CPrinter:
             self.add(name)
             self.used.add(name)
             return f"{self._own(name)}({', '.join(map(self._text, args))})", ATOM
-        if name in ("wide", "any_lane"):
+        if name in ("wide", "any_lane", "as_number"):
             return self._expression(args[0]) if value_of(args[0], {}) is None else (self._real(args[0]), UNARY)
         if name in ("min", "max"):
             a, b = (self._text(arg, SUM) for arg in args)

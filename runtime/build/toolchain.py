@@ -67,6 +67,13 @@ class Toolchain:
         """Whether vectors of half the width give the same bits. On most CPUs with AVX-512 they are faster."""
         return self.vector_bytes == 64 and "__FMA__" in self.macros
 
+    @property
+    def vectorising_flags(self) -> tuple[str, ...]:
+        """What -O1 needs to vectorise loops. Straight code is left alone, since that takes long and gains little."""
+        if "__clang__" in self.macros:
+            return ("-fvectorize",)
+        return ("-ftree-loop-vectorize", "-funswitch-loops", "-fvect-cost-model=dynamic")
+
     @contextlib.contextmanager
     def compiling(self, source: Path, library: Path, options: Sequence[str]) -> Iterator[Callable[[], str]]:
         """Start the compiler in the folder that holds both files, and yield a function that waits for it."""

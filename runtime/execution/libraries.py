@@ -19,7 +19,7 @@ from ..build.toolchain import Toolchain
 from .interface import DRIVER
 
 # A source of more characters than this is built with -O1. That compiles long scalar code much faster and gives the same
-# results bit for bit, but it does not vectorise loops.
+# results bit for bit.
 _LONG_SOURCE = 60_000
 
 
@@ -67,7 +67,8 @@ class Lender:
 
 def build(source: str, bits: int, layout: str, toolchain: Toolchain) -> Libraries:
     """Load a kernel with this precision and this layout of lanes, and compile it first unless it is cached."""
-    level = ("-O1", "-fstrict-aliasing") if len(source) > _LONG_SOURCE else ("-O3",)
+    quick = ("-O1", "-fstrict-aliasing", *toolchain.vectorising_flags * (layout == "ACROSS_UNITS"))
+    level = quick if len(source) > _LONG_SOURCE else ("-O3",)
     recipe = cache.Compilation(source, (*level, f"-DREAL_BITS={bits}", f"-DLAYOUT={layout}"), (INCLUDE,))
     driver, kernel = cache.load(toolchain, _driver(), recipe)
     return Libraries(ctypes.cast(kernel.describe, ctypes.c_void_p).value or 0, *_entries(driver))

@@ -98,7 +98,16 @@ INLINE vec exprel_slope_vec(vec x, int n) {
     return choose(less(abs_vec(x), 1), series, value * share);
 }
 
-/* The nth derivative of 1 / exprel, for a constant n. At y = -|x|, where nothing overflows, it follows from Leibniz's
+/* The first derivative of 1 / exprel, which every gated channel needs. Near 0 it is a series of Bernoulli numbers. */
+SERIES(bernoulli, 11, 1. / 6, -1. / 180, 1. / 5040, -1. / 151200, 1. / 4790016, -691. / 108972864000, 1. / 5337446400,
+       -5.423488474116132e-12, 1.545491170130012e-13, -4.349737397116123e-15, 1.2119806222392504e-16)
+INLINE vec first_reciprocal_slope(vec x) {
+    vec size = at_most(abs_vec(x), EXP_LIMIT), decay = exp_vec(-size), share = 1 / (1 - decay);
+    vec slope = (1 - size * share) * share * decay;
+    return choose(less(size, 1), fused(bernoulli_series(x * x), x, (real)-0.5), choose(less(x, 0), -1 - slope, slope));
+}
+
+/* Its nth derivative, for a constant n above 1. At y = -|x|, where nothing overflows, it follows from Leibniz's
  * rule for exprel(y) / exprel(-y) = e^y. The other sign of x uses 1 / exprel(y) = 1 / exprel(-y) - y. */
 INLINE vec reciprocal_exprel_slope_vec(vec x, int n) {
     vec y = at_least(-abs_vec(x), -EXP_LIMIT), inverse = 1 / exprel_vec(y), slopes[n + 1];
@@ -111,7 +120,7 @@ INLINE vec reciprocal_exprel_slope_vec(vec x, int n) {
         }
         slopes[m] = rest * inverse;
     }
-    return choose(less(x, 0), slopes[n] - (real)(n == 1), n % 2 ? -slopes[n] : slopes[n]);
+    return choose(less(x, 0), slopes[n], n % 2 ? -slopes[n] : slopes[n]);
 }
 
 /* With c = r coth(r/2), e^r is (c + r) / (c - r). Since c is even it needs half the terms of e^r,

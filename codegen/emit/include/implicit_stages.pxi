@@ -43,7 +43,7 @@ cdef void solve_stage(Work* w, long stage) noexcept nogil:
     cdef Values* frame = w.v + stage
     cdef vec* a = flat(frame) + ACTIVATIONS
     cdef vec* d = flat(frame) + VELOCITIES
-    cdef vec gamma_h = diagonal() * w.v.h, size, part, broken, previous = wide(0), rate
+    cdef vec gamma_h = diagonal() * w.v.h, size, previous = wide(0), rate
     cdef mask going = s.moving & ~s.diverged
     cdef long i, iteration
     if stage == 1:
@@ -57,14 +57,9 @@ cdef void solve_stage(Work* w, long stage) noexcept nogil:
             a[i] = choose(going, m.known[i] + gamma_h * m.slope[i], a[i])
         velocity(w, frame)
         correct(w, m.matrix, d, going)
-        size = broken = wide(0)
-        for i in range(STATE):
-            part = divide(vabs(gamma_h * d[i]), allowance(w, i, m.known[i] + gamma_h * m.slope[i]))
-            # Each iteration takes a rise from 0 only one unit further along a nonlinear cascade.
-            if iteration > 2 and w.context.atol == 0:
-                part = choose(is_young(w, i) & ~is_watched(w, i), 0, part)
-            size, broken = at_least(size, part), broken + part
-        size += 0 * broken
+        size = correction_size(w, d, gamma_h, False)
+        if iteration > 2 and w.context.atol == 0 and any_lane(young_lanes(w)):
+            size = correction_size(w, d, gamma_h, True)
         rate = divide(size, previous) if iteration else 4 * m.rate + <real>0.01
         m.rate, previous = choose(going & is_number(rate), vmin(rate, 1), m.rate), size
         s.diverged = s.diverged | going & not_finite(size)
@@ -73,6 +68,18 @@ cdef void solve_stage(Work* w, long stage) noexcept nogil:
             break
     s.diverged = s.diverged | going
     copy(d, m.slope, STATE)
+
+
+cdef inline vec correction_size(Work* w, const vec* d, vec gamma_h, bint without_young) noexcept nogil:
+    """Each iteration takes a rise from 0 only one unit further along a nonlinear cascade, so young units may be left out."""
+    cdef Implicit* m = implicit_of(w)
+    cdef magnitude worst = magnitude_of(wide(0))
+    cdef vec part
+    cdef long i
+    for i in range(STATE):
+        part = divide(gamma_h * d[i], allowance(w, i, m.known[i] + gamma_h * m.slope[i]))
+        worst = largest(worst, choose(is_young(w, i) & ~is_watched(w, i), 0, part) if without_young else part)
+    return as_number(worst)
 
 
 cdef void correct(Work* w, const vec* factors, vec* d, mask lanes) noexcept nogil:

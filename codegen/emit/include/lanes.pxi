@@ -82,6 +82,10 @@ cdef extern from "support.h" nogil:
     vec whole_power(vec, int)
     mask not_finite(vec)
     mask no_lanes()
+    ctypedef double magnitude
+    magnitude magnitude_of(vec)
+    magnitude largest(magnitude, vec)
+    vec as_number(magnitude)
     void clear(vec*, long)
     void copy(vec*, const vec*, long)
 

@@ -29,7 +29,7 @@ static inline vec base_vec(vec x) { return choose(less(x, 0) & less((real)-1e-30
 #define vexprel(x) exprel_vec(wide(x))
 #define vexprel_slope(x, n) exprel_slope_vec(wide(x), (int)(n))
 #define vreciprocal_exprel(x) (1 / vexprel(x))
-#define vreciprocal_exprel_slope(x, n) reciprocal_exprel_slope_vec(wide(x), (int)(n))
+#define vreciprocal_exprel_slope(x, n) ((n) == 1 ? first_reciprocal_slope(wide(x)) : reciprocal_exprel_slope_vec(wide(x), (int)(n)))
 #define vlogistic(x) logistic_vec(wide(x))
 #define vsoftplus(x) softplus_vec(wide(x))
 #define vsinh(x) sinh_vec(wide(x))

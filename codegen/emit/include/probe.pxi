@@ -96,11 +96,11 @@ cdef void keep_probe(Work* w, long operation, mask lanes) noexcept nogil:
 
 cdef inline vec probe_peak(Work* w, long variable, const vec* probe) noexcept nogil:
     """The probe's scale for a state variable: its largest magnitude so far in any of the units."""
-    cdef vec peak = w.stepper.c.probe_peaks[variable]
+    cdef magnitude peak = magnitude_of(w.stepper.c.probe_peaks[variable])
     cdef long i
     for i in range(first_unit(w, variable), first_unit(w, variable + 1)):
-        peak = at_least(peak, vabs(probe[i]))
-    return peak
+        peak = largest(peak, probe[i])
+    return as_number(peak)
 
 
 cdef inline vec own_scale(Work* w, long i, vec after) noexcept nogil:
@@ -111,7 +111,8 @@ cdef inline vec own_scale(Work* w, long i, vec after) noexcept nogil:
 
 cdef vec probe_error(Work* w, const vec* errors, const vec* after) noexcept nogil:
     """The probe's largest error, as a multiple of what it is allowed."""
-    cdef vec worst = wide(0), peak, own
+    cdef magnitude worst = magnitude_of(wide(0))
+    cdef vec peak, own
     cdef long n, i
     for n in range(VARIABLES):
         peak = probe_peak(w, n, after)
@@ -120,5 +121,5 @@ cdef vec probe_error(Work* w, const vec* errors, const vec* after) noexcept nogi
             if VARIABLES < STATE and w.context.atol == 0:
                 own = choose(is_young(w, i), peak, at_most(30 * own_scale(w, i, after[i]), peak))
             own = <real>w.context.atol + <real>(10 * w.context.rtol) * own + w.stepper.slack[i]
-            worst = vmax(worst, divide(vabs(errors[i]), own))
-    return choose(not_finite(worst), 0, worst)
+            worst = largest(worst, divide(errors[i], own))
+    return choose(not_finite(as_number(worst)), 0, as_number(worst))

@@ -2,12 +2,16 @@
 #ifndef DYNAMOLD_SUPPORT_H
 #define DYNAMOLD_SUPPORT_H
 
-#include "lanes.h"
+#include "reals.h"
 
+/* The usual exponents leave no loop here, which would keep the loop around it from being vectorised. */
+#define HALVE_EXPONENT { result = exponent % 2 ? result * base : result; base *= base; exponent /= 2; }
 INLINE vec whole_power_vec(vec base, int exponent) {
     vec result = wide(1);
-    for (; exponent > 1; exponent /= 2, base *= base)
-        if (exponent % 2) result *= base;
+    if (exponent > 1) HALVE_EXPONENT
+    if (exponent > 1) HALVE_EXPONENT
+    if (exponent > 1) HALVE_EXPONENT
+    while (exponent > 1) HALVE_EXPONENT
     return result * base;
 }
 #define whole_power(base, exponent) whole_power_vec(wide(base), exponent)
@@ -15,6 +19,20 @@ INLINE vec whole_power_vec(vec base, int exponent) {
 #define square(x) whole_power(x, 2)
 #define not_finite(x) unequal((x) - (x), 0)
 #define no_lanes() ((mask){0})
+
+/* The largest magnitude so far, where NaN is the largest of all. A compiler will not vectorise a loop that finds the
+ * largest of some reals, but it will for integers, and the bits of magnitudes are in the same order. */
+#if LANES == 1
+typedef whole magnitude;
+INLINE magnitude magnitude_of(vec x) { return (whole)(to_bits(x) & ~SIGN_BIT); }
+INLINE magnitude largest(magnitude a, vec x) { return magnitude_of(x) > a ? magnitude_of(x) : a; }
+INLINE vec as_number(magnitude a) { return from_bits((bits)a); }
+#else
+typedef vec magnitude;
+#define magnitude_of abs_vec
+INLINE magnitude largest(magnitude a, vec x) { return max_vec(a, abs_vec(x)); }
+#define as_number wide
+#endif
 
 INLINE void clear(vec *values, long count) {
     for (long n = 0; n < count; n++) values[n] = wide(0);

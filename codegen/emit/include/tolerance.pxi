@@ -35,6 +35,14 @@ cdef inline mask is_young(Work* w, long i) noexcept nogil:
     return less_equal(0, w.stepper.c.streaks[i]) | equal(w.stepper.c.now.y[i], 0)
 
 
+cdef mask young_lanes(Work* w) noexcept nogil:
+    cdef mask young = no_lanes()
+    cdef long i
+    for i in range(STATE):
+        young = young | is_young(w, i)
+    return young
+
+
 cdef inline vec floor_of(Work* w, long i) noexcept nogil:
     return choose(is_young(w, i), w.stepper.floors[i], 0)
 
@@ -79,14 +87,17 @@ cdef vec state_error(Work* w, vec h, bint implicit) noexcept nogil:
     """The largest error in the step just tried, as a multiple of what the tolerance allows."""
     cdef const vec* errors = flat(w.v) + ESTIMATE
     cdef const vec* after = flat(w.v) + NEXT
-    cdef vec worst = wide(0), size
+    cdef magnitude worst = magnitude_of(wide(0))
+    cdef mask excused
     cdef long i
-    for i in range(STATE):
-        size = divide(vabs(errors[i]), allowance(w, i, after[i]))
-        if w.context.atol == 0 and any_lane(is_young(w, i)):
-            size = choose(is_excused(w, i, h, implicit), 0, size)
-        worst = vmax(worst, size)
-    return worst
+    if w.context.atol == 0 and any_lane(young_lanes(w)):
+        for i in range(STATE):
+            excused = is_excused(w, i, h, implicit) if any_lane(is_young(w, i)) else no_lanes()
+            worst = largest(worst, choose(excused, 0, divide(errors[i], allowance(w, i, after[i]))))
+    else:
+        for i in range(STATE):
+            worst = largest(worst, divide(errors[i], allowance(w, i, after[i])))
+    return as_number(worst)
 
 
 cdef inline vec exponent(Work* w, long i, vec h, bint implicit) noexcept nogil:
