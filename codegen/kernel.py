@@ -147,11 +147,11 @@ def _emit(
 
     needs = Needs(local_arrays(system, programs.values()), exported)
     bodies = _bodies(system, programs, needs, dtype, logged)
-    kept = _read_by(derived) | ({INTO_STEP, PRESENT} if system.delays else set())
+    kept = _read_by(system, derived) | ({INTO_STEP, PRESENT} if system.delays else set())
     kept |= {ROUNDS} & system.arrays.keys() | {VELOCITIES for delay in system.delays if delay.trained}
     in_steps = ("step_", "implicit_step_", "dynamics_")
-    outside_steps = _read_by({name: program for name, program in derived.items() if not name.startswith(in_steps)})
-    inside = _read_by({name: program for name, program in derived.items() if name.startswith(in_steps)})
+    outside_steps = _read_by(system, {name: own for name, own in derived.items() if not name.startswith(in_steps)})
+    inside = _read_by(system, {name: own for name, own in derived.items() if name.startswith(in_steps)})
     inside = kept if system.delays else inside | {ROUNDS, STEP} & kept  # a delay is read again within a step
     structs = Structs(system, needs, kept, inside, outside_steps if logged else set())
     facts = {"title": ascii_name(system.name), "solver": solver, "substeps": substeps, "dtype": dtype, "stored": stored}
@@ -190,8 +190,8 @@ def _active(system: System, sources: list[str]) -> set[str]:
     return active_arrays(system, system.program(system.definitions), sources)
 
 
-def _read_by(programs: Programs) -> set[str]:
-    return {name for program in programs.values() for name in program.reads()}
+def _read_by(system: System, programs: Programs) -> set[str]:
+    return {system.arrays[name].shares or name for program in programs.values() for name in program.reads()}
 
 
 def _joined(programs: Programs, without: str) -> Program:

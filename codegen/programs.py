@@ -138,7 +138,7 @@ def lag_programs(system: System, values: Programs, active: set[str]) -> Programs
 
 def moving_in_jumps(system: System) -> list[str]:
     """The differentiable inputs of a jump, apart from the state and the parameters."""
-    return [TIME, ELAPSED, SHIFT, NEXT_SHIFT, *(event.fired for event in system.events.values())]
+    return [TIME, ELAPSED, SHIFT, NEXT_SHIFT, *(event.fired for event in system.events.values() if event.surrogate)]
 
 
 def _tangents(system: System, values: Programs, active: set[str], **outputs: list[str]) -> Programs:

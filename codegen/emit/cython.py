@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import numpy as np
 import sympy as sp
 
 from ..ir.arrays import Index, Lookup, Ref, Role, Side
@@ -14,6 +18,7 @@ from ..ir.system import System
 from .loops import WIDTH, Lines, LoopWriter, indented, wrapped
 from .printer import KernelPrinter
 from .products import Product, as_product
+from .spikes import Sorted, Visit, gate_of
 
 # The struct that holds each side of an array.
 _CONSTANT = {Side.VALUE: "p", Side.ADJOINT: "g", Side.TANGENT: "p_dot"}
@@ -44,6 +49,8 @@ class Needs:
     gradients: dict[str, None] = field(default_factory=dict)  # gradients that plain loops sum in each lane
     slopes: dict[str, Product] = field(default_factory=dict)  # sparse panels that have a gradient
     tables: dict[str, None] = field(default_factory=dict)
+    fanouts: dict[str, np.ndarray] = field(default_factory=dict)  # the tables that lead from a spike to its targets
+    sorted: dict[str, Sorted] = field(default_factory=dict)
 
     @property
     def queues(self) -> dict[str, Product]:
@@ -69,6 +76,7 @@ class CythonWriter(LoopWriter):
         self._needs, self._code = needs, KernelPrinter(self.entry, dtype)
         self._locals: dict[str, str] = {}
         self._recalled = system.recalled
+        self._visit: Visit | None = None
 
     def body(self, *parts: Program | str) -> str:
         """Write the body of a function. Parts that are strings are copied as literal lines."""
@@ -89,6 +97,12 @@ class CythonWriter(LoopWriter):
         array = self.system.arrays[ref.array]
         if array.overwrites:
             return self.entry(Ref(array.overwrites, ref.indices, ref.side, ref.stage))
+        if array.shares and ref.side is Side.VALUE:
+            return self.entry(Ref(array.shares, ref.indices))
+        if self._visit and not self._needs.exported and (copy := self._visit.sorted(ref)):
+            self._needs.sorted[copy.name] = copy
+            return f"p.{copy.name}[{copy.index}]"
+        ref = ref.renamed(self._visit.renamed) if self._visit else ref
         if array.parts is not None:
             return f"flat({self._pointer(ref)})[{array.name} + {ref.indices[0]}]"
         if ref.array in self._recalled:
@@ -140,6 +154,9 @@ class CythonWriter(LoopWriter):
     def library_call(self, term: Term, group: list[Term]) -> Lines | None:
         if self._needs.exported or (product := as_product(self.system, term)) is None:
             return None
+        # With surrogates the adjoint visits every connection anyway, and a tiled product does that faster.
+        if gate_of(self.system, term) and not (product.kind == "outer" and self.system.surrogates):
+            return None
         if product.kind == "outer":
             # Shared weights may have a dense product too, whose queue must be kept.
             if not (product.entries and product.weights.name in self._needs.outers):
@@ -154,6 +171,18 @@ class CythonWriter(LoopWriter):
         siblings = [other for other in others if other and other.matrix == product.matrix]
         paired = term.origin and len(siblings) == 1 and (siblings[0].kind == "outer") != (product.kind == "outer")
         return self._sparse_call(product, siblings[0] if paired else None)
+
+    def _loops(self, terms: list[Term], around: Callable[[Lines], Lines] | None = None) -> None:
+        for gate, run in itertools.groupby(terms, lambda term: gate_of(self.system, term)):
+            own = list(run)
+            if gate is None:
+                super()._loops(own)
+                continue
+            self._visit = visit = Visit(self.system, gate, own[0])
+            self._needs.fanouts |= visit.tables
+            self._locals |= dict.fromkeys("ijkc" if visit.tables else "ij", "long")
+            super()._loops(own, functools.partial(visit.around, address=self._address))
+            self._visit = None
 
     def _dense_call(self, product: Product, assigns: bool) -> str:
         name, (rows, columns) = product.weights.name, product.shape
@@ -229,6 +258,8 @@ class CythonWriter(LoopWriter):
 
     def _address(self, ref: Ref) -> str:
         array = self.system.arrays[ref.array]
+        if array.shares and ref.side is Side.VALUE:
+            return self._address(Ref(array.shares))
         if ref.array in self._recalled:
             return self._window(ref)
         if array.parts is not None:

@@ -30,7 +30,7 @@ class LoopWriter(abc.ABC):
 
     def write(self, program: Program) -> None:
         self._mark(program.inputs)
-        for group in _groups(program.statements):
+        for group in _groups(self.system, program.statements):
             match group[0]:
                 case Term():
                     self._terms([term for term in group if isinstance(term, Term)])
@@ -101,7 +101,8 @@ class LoopWriter(abc.ABC):
             for ref in term.by:
                 yield f"∂{self._label(origin.result)}/∂{self._label(ref)} = {self._formula(origin.partials[ref])}"
 
-    def _loops(self, terms: list[Term]) -> None:
+    def _loops(self, terms: list[Term], around: Callable[[Lines], Lines] | None = None) -> None:
+        """Write the terms in one nest of loops. `around` gives other loops, which visit only some of the entries."""
         loops = terms[0].loops
         temporaries, exprs = dict[sp.Symbol, sp.Basic](), [term.expr for term in terms]
         # A reaction network has thousands of scalar products. They gain nothing from this, which is slow.
@@ -117,8 +118,9 @@ class LoopWriter(abc.ABC):
 
         for term, expr in zip(terms, exprs, strict=True):
             result = term.result
-            in_register = bool(loops) and list(loops)[-1] not in result.letters
+            in_register = bool(loops) and not around and list(loops)[-1] not in result.letters
             covers = len(result.indices) == len(loops) - in_register and set(result.indices) <= set(loops)
+            covers &= not around or (result.side is Side.VALUE and result.array in self.system.gates)
             alone = all(other.result == result for other in terms if self._overlap(other.result, result))
             operator = "=" if covers and alone and not self._begun(result, any) else "+="
             if operator == "=":
@@ -134,6 +136,9 @@ class LoopWriter(abc.ABC):
                 inner += self.assign(self.entry(result), operator, expr)
         body = inner
         if not inner:
+            return
+        if around:
+            self.lines += around(body)
             return
         for depth, (index, axis) in enumerate(reversed(list(loops.items()))):
             body = self.loop(index, axis.size, body)
@@ -186,11 +191,11 @@ def _scatters(term: Term) -> bool:
     return any(isinstance(index, Lookup) for index in term.result.indices)
 
 
-def _groups(statements: Iterable[Statement]) -> Iterator[list[Statement]]:
+def _groups(system: System, statements: Iterable[Statement]) -> Iterator[list[Statement]]:
     """Group consecutive statements that can share one loop nest."""
     group: list[Statement] = []
     for statement in statements:
-        if group and not all(_may_share_loops(earlier, statement) for earlier in group):
+        if group and not all(_may_share_loops(system, earlier, statement) for earlier in group):
             yield group
             group = []
         group.append(statement)
@@ -198,7 +203,7 @@ def _groups(statements: Iterable[Statement]) -> Iterator[list[Statement]]:
         yield group
 
 
-def _may_share_loops(one: Statement, other: Statement) -> bool:
+def _may_share_loops(system: System, one: Statement, other: Statement) -> bool:
     """Whether two terms can be fused: they derive from the same term, or are both elementwise over the same units."""
     if not (isinstance(one, Term) and isinstance(other, Term)):
         return False
@@ -207,7 +212,9 @@ def _may_share_loops(one: Statement, other: Statement) -> bool:
     same_units = [*one.loops] == [*other.loops] == ["i"] and one.loops["i"].size == other.loops["i"].size
     if not (same_units and one.result.indices == other.result.indices == ("i",)):
         return False
-    return all(ref.indices == ("i",) for ref in other.reads if ref.array == one.result.array)
+    overwritten = system.arrays[other.result.array].shares
+    shared = [ref for ref in other.reads if ref.array == one.result.array]
+    return all(ref.indices == ("i",) for ref in shared + [ref for ref in one.reads if ref.array == overwritten])
 
 
 def wrapped(text: str, first: str, later: str) -> Lines:

@@ -9,11 +9,13 @@ from functools import cached_property
 
 import numpy as np
 
-from ..ir.arrays import Array, Role
+from ..ir.arrays import Array, Axis, Role
 from ..ir.system import SUMS, System
 from .cython import Needs
 from .products import Product
 from .sparse_plans import padded_count, sparse_plan
+
+_LONG, _ALIGNED = 512, 16  # with one lane, loops over long arrays are faster if those start on a cache line
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,8 @@ class Structs:
         in_vectors = {part for parts in vectors for part in parts}
         singles = [name for name, array in system.arrays.items() if array.role is Role.SUPPLIED and array.parts is None]
         singles += [name for name in system.with_role(Role.VALUE) if name in needs.members]
-        elsewhere = in_vectors.union(system.recalled)
+        unused = (name for name in singles if system.arrays[name].shares and name not in needs.members)
+        elsewhere = in_vectors.union(system.recalled, unused)
         blocks = [*vectors, *((name,) for name in singles if name not in elsewhere)]
         kept, late, early = (
             {part for name in names for part in system.parts(name)} for names in (kept, in_steps, outside_steps)
@@ -93,6 +96,8 @@ class Structs:
         self.kept_outside_steps = self._arrays(name for block in blocks if early.intersection(block) for name in block)
         self.kept = self._arrays(name for block in blocks if kept.intersection(block) for name in block)
         self.temporaries = self._arrays(name for block in blocks if not kept.intersection(block) for name in block)
+        if max(map(stored, self.temporaries), default=0) >= _LONG and (gap := -self.size(self.kept) % _ALIGNED):
+            self.temporaries.insert(0, Array("aligning", "aligning", Role.VALUE, (Axis("gap", gap),)))
         self.kept_size, self.value_count = self.size(self.kept), self.size(self.kept + self.temporaries)
         self.values = offsets(self.kept + self.temporaries)
         for array in system.arrays.values():
@@ -123,7 +128,7 @@ class Structs:
     def tables(self) -> dict[str, np.ndarray]:
         """The kernel's index tables, in the order in which it receives them."""
         known = {name: table for entries in self._system.entries.values() for name, table in entries.tables.items()}
-        found = {name: known[name] for name in self.needs.tables} | self._system.tables
+        found = {name: known[name] for name in self.needs.tables} | self.needs.fanouts | self._system.tables
         for panel, product in self.needs.panels.items():
             if product.entries:
                 ends = list(product.entries.tables.values())

@@ -200,7 +200,7 @@ class CPrinter:
         return f"({self.declared('', kind).strip()}){self._text(node.right, UNARY)}", UNARY
 
     def _call(self, name: str, args: list[ast.expr]) -> Printed:
-        if name in self._source.functions or name in ("sizeof", "memset", "copy", "clear"):
+        if name in self._source.functions or name in ("sizeof", "memset", "copy", "clear", "next_spike"):
             self.add(name)
             self.used.add(name)
             return f"{self._own(name)}({', '.join(map(self._text, args))})", ATOM

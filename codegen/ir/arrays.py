@@ -113,6 +113,7 @@ class Array:
     mask: str | None = None  # only the entries of this mask exist
     parts: tuple[str, ...] | None = None  # the array is the concatenation of these arrays
     overwrites: str | None = None  # it reuses the storage of this array, which is not read again
+    shares: str | None = None  # its values are stored in this array, though its derivatives have their own storage
     derivative: tuple[str, str] | None = None  # it holds ∂first/∂second, for dm.grad
     is_part: bool = False  # it holds a part of a long formula
     is_sum: bool = False  # it holds a dm.sum

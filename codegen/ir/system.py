@@ -148,6 +148,7 @@ class System:
     impulses: dict[str, str] = field(default_factory=dict)
     resets: dict[str, str] = field(default_factory=dict)
     spikes: dict[str, str] = field(default_factory=dict)
+    gates: dict[str, Ref] = field(default_factory=dict)  # arrays that are computed only for the units that fire
     delays: list[DelayArrays] = field(default_factory=list)
     switches: list[HeldSwitch] = field(default_factory=list)
     tables: dict[str, np.ndarray] = field(default_factory=dict)  # the solver's
@@ -236,7 +237,7 @@ class System:
         """The arrays and what each depends on, without formulas. The runtime needs no more."""
         reads = {name: self._read_by(name) for name in self.definitions}
         dropped: Any = {name: {} for name in ("definitions", "declared", "entries", "masks", "dense_masks", "_numbers")}
-        return dataclasses.replace(self, reads=reads, **dropped)
+        return dataclasses.replace(self, reads=reads, gates={}, **dropped)
 
     def _read_by(self, name: str) -> set[str]:
         return self.reads.get(name) or {ref.array for term in self.definitions.get(name, ()) for ref in term.reads}
@@ -253,6 +254,10 @@ class System:
             if any(ref.array in found for term in terms for ref in term.reads):
                 found.add(name)
         return found
+
+    @property
+    def surrogates(self) -> bool:
+        return any(event.surrogate for event in self.events.values())
 
     @property
     def jumps(self) -> list[str]:

@@ -11,6 +11,7 @@ import sympy as sp
 from ...dsl.events import Event, Schedule
 from ...dsl.expressions import nodes
 from ...dsl.symbols import INFINITY, Frozen, Named, logistic
+from ..autodiff.finiteness import may_overflow
 from ..ir.arrays import Loops, Ref, Role, loops_over, refs
 from ..ir.functions import Choose, Floor, Larger, Smaller, Times
 from ..ir.program import Term
@@ -80,7 +81,9 @@ def lower_jumps(translate: Translator, located: bool) -> None:
             terms = [Term(result, a, loops)]
             for connection in incoming:
                 fired = system.arrays[system.events[connection.sources[0].name].fired].ref.renamed({"i": "j"})
-                terms.append(Term(result, translate(connection.term) * fired, *translate.connections(connection)))
+                term = translate(connection.term)  # it need not be finite where no spike is sent
+                sent = term * fired if isinstance(term, Ref) and not may_overflow(system, term) else Times(term, fired)
+                terms.append(Term(result, sent, *translate.connections(connection)))
             system.spikes[variable.name] = builder.define(result, terms).array
 
 

@@ -16,6 +16,7 @@ from ..ir.arrays import Axis, Ref, Role, refs
 from ..ir.functions import Times
 from ..ir.program import Evaluation, Program, Statement, Term, whole
 from ..ir.system import ACTIVATIONS, ELAPSED, NEXT_SHIFT, SHIFT, STEP, TIME, VELOCITIES, System
+from .in_place import gate_resets, share_if_safe
 from .landmarks import find_landmarks
 from .schedule import FAULTS, RANKS, add_schedule
 from .singularities import MAGNIFIED, add_magnified
@@ -61,12 +62,13 @@ def add_operation_vectors(system: System, solver: Solver) -> None:
 
     vector(NEXT, "next", Role.VALUE, system.states)
     vector(PULLS, "pull", Role.SUPPLIED, [switch.margin for switch in system.switches])
-    vector(NEXT_FIRED, "next", Role.VALUE, [event.fired for event in events])
+    vector(NEXT_FIRED, "next", Role.VALUE, _carried_spikes(system))
     system.concatenate(MARGINS, "margins", Role.VALUE, (switch.margin for switch in system.switches))
     system.concatenate(MODES, "modes", Role.SUPPLIED, (switch.held for switch in system.switches))
-    for name, field in {HOLDS: "holds", FIRING: "firing", ARMED: "armed", FIRED: "fired"}.items():
+    for name, field in {HOLDS: "holds", FIRING: "firing", ARMED: "armed"}.items():
         role = Role.VALUE if name == HOLDS else Role.SUPPLIED
         system.concatenate(name, field, role, (getattr(event, field) for event in events))
+    system.concatenate(FIRED, "fired", Role.SUPPLIED, _carried_spikes(system))
     system.concatenate(WRAPS, "wraps", Role.VALUE, (name for event in events for name in event.wraps))
     system.concatenate(LAST_WRAPS, "last", Role.SUPPLIED, (name for event in events for name in event.wraps.values()))
     present = [delay.present for delay in system.delays]
@@ -83,6 +85,21 @@ def add_operation_vectors(system: System, solver: Solver) -> None:
     )
     estimates = [system.add("estimate", "estimate", Role.VALUE, state).name] if solver.controlled else []
     system.concatenate(ESTIMATE, "estimates", Role.VALUE, estimates)
+    for event in () if system.surrogates else events:
+        arrays[event.spike].shares = arrays[event.fired].shares = event.firing
+    for new, old in [(NEXT, ACTIVATIONS), (NEXT_FIRED, FIRED)] * _is_in_place(system, solver):
+        for one, other in zip([new, *system.parts(new)], [old, *system.parts(old)], strict=True):
+            arrays[one].shares = other
+
+
+def _carried_spikes(system: System) -> list[str]:
+    """Only a surrogate gives spikes a derivative, which must pass from the resets to the targets."""
+    return [event.fired for event in system.events.values() if system.surrogates]
+
+
+def _is_in_place(system: System, solver: Solver) -> bool:
+    """Whether no operation is ever rejected, and nothing looks inside a step after it was taken."""
+    return not (solver.controlled or system.delays)
 
 
 def operation_programs(system: System, solver: Solver, fixed: list[str], dynamics: list[str]) -> dict[str, Program]:
@@ -100,7 +117,10 @@ def operation_programs(system: System, solver: Solver, fixed: list[str], dynamic
     def jump(results: dict[str, str], more: Iterable[Term] = ()) -> tuple[Statement, ...]:
         pairs = zip(system.parts(NEXT), system.velocities, strict=True)
         terms = [*(copy(part, results.get(name, system.activations[name])) for part, name in pairs), *more]
-        return (*computing(ref.array for term in terms for ref in term.reads), *terms)
+        computed = system.program(system.needed((ref.array for term in terms for ref in term.reads), fixed)).terms
+        if _is_in_place(system, solver):
+            share_if_safe(system, results, computed)
+        return (*computed, *terms)
 
     def stepping(method: Solver) -> tuple[list[Statement], list[str]]:
         first = Evaluation(0, whole([ACTIVATIONS]), whole([VELOCITIES]))
@@ -117,7 +137,7 @@ def operation_programs(system: System, solver: Solver, fixed: list[str], dynamic
         Term(following, a + Times(Frozen(d), shift), loops),
     )
     leaving = (Term(following, a - Times(Frozen(d), Ref(SHIFT)), loops),)
-    fired = [copy(part, event.spike) for part, event in zip(system.parts(NEXT_FIRED), events, strict=True)]
+    fired = [copy(part, event.spike) for part, event in zip(system.parts(NEXT_FIRED), events, strict=False)]
     observed = _observed(system) or set()
     tested = [part for name in (MARGINS, HOLDS, WRAPS, RANKS, FAULTS) for part in system.parts(name)]
     programs: dict[str, tuple[Iterable[Statement], list[str]]] = {
@@ -126,7 +146,7 @@ def operation_programs(system: System, solver: Solver, fixed: list[str], dynamic
         "impulse": (jump(system.impulses), [NEXT]) if system.impulses else ((), []),
         "enter": (entering, [NEXT, NEXT_SHIFT]) if system.switches else ((), []),
         "reset": (jump(system.resets, fired), [NEXT, NEXT_FIRED]) if events else ((), []),
-        "spike": (jump(system.spikes), [NEXT]) if events else ((), []),
+        "spike": (jump(system.spikes), [NEXT]) if system.spikes else ((), []),
         "leave": (leaving, [NEXT]) if system.switches else ((), []),
         "remember": (computing(system.parts(PRESENT)), [PRESENT]),
         "observe": (system.program(name for name in dynamics if name in observed).statements, []),
@@ -135,6 +155,8 @@ def operation_programs(system: System, solver: Solver, fixed: list[str], dynamic
         "magnified": (computing(system.parts(MAGNIFIED)), [MAGNIFIED]),
         "conditions": (computing(tested), []),
     }
+    if _is_in_place(system, solver) and not system.surrogates:
+        gate_resets(system)
     return {name: Program(tuple(own), _READS, whole(results)) for name, (own, results) in programs.items()}
 
 
@@ -172,7 +194,10 @@ def operation_facts(system: System, solver: Solver) -> dict[str, int]:
         "AT_START": int(any(event.at_start for event in system.events.values())),
         "WRAPPING": arrays[WRAPS].size,
         "IMPULSES": int(bool(system.impulses)),
-        "SURROGATES": int(any(event.surrogate for event in system.events.values())),
+        "SURROGATES": int(system.surrogates),
+        "SPIKES": int(bool(system.spikes)),
+        "REPEATING": int(all(event.repeats for event in system.events.values()) and not solver.controlled),
+        "IN_PLACE": int(_is_in_place(system, solver)),
         "TIMED": int(bool(system.delays or {TIME, ELAPSED} & system.sources(system.parts(MARGINS)))),
         "TOGETHER": int(_order_matters(system) or any(len(event.wraps) > 1 for event in system.events.values())),
     }

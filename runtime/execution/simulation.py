@@ -43,7 +43,8 @@ _FAILURES = {
     Failure.OUT_OF_MEMORY: "The solver's factors do not fit in memory, {where}. Use fewer threads, or another solver.",
 }
 _FIRING, _OUTCOME = np.dtype(Firing), np.dtype(Outcome)
-_FIRINGS = 4096  # the initial capacity for event firings; a run with more is repeated
+# The room for firings at first, for each unit of each trial and in all. A run with more is repeated.
+_FIRINGS_EACH, _MOST_FIRINGS = 4096, 2**21
 
 
 class Simulation:
@@ -94,11 +95,12 @@ class Simulation:
 
     def firings(self, packed: np.ndarray) -> np.ndarray:
         """Run, and list the events' firings."""
-        count, firings = np.array([_FIRINGS]), np.empty(0, _FIRING)
+        units = self._trials.count * sum(event.size for event in self._executor.network.events.values())
+        count, firings = np.array([min(_FIRINGS_EACH * units, _MOST_FIRINGS)]), np.empty(0, _FIRING)
         while len(firings) < count[0]:
-            resources.require(
-                4 * count.item() * firings.itemsize, f"{count[0]:,} events", "Take fewer trials at a time."
-            )
+            if len(firings):  # the first room costs only the pages that are used
+                size = 4 * count.item() * firings.itemsize
+                resources.require(size, f"{count[0]:,} events", "Take fewer trials at a time.")
             firings, count[0] = np.empty(count[0], _FIRING), 0
             self.run(packed, firings=firings, most_firings=len(firings), firing_count=count)
         return firings[: count[0]]

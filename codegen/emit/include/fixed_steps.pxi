@@ -12,7 +12,7 @@ cdef vec take_steps(Work* w, mask lanes) noexcept nogil:
             break
         if REMEMBERED > 0 and not steps_join(w):
             store_node(w, moving, 0, wide(1), c.reach, NULL)
-        stand(w, w.v)
+        set_out(w, TAKE_STEP)
         w.v.h = w.now.clock.h
         draw(w, n)
         step(w, &w.p, &w.now, w.v)
@@ -24,10 +24,7 @@ cdef vec take_steps(Work* w, mask lanes) noexcept nogil:
             test_conditions(w)
             # With a surrogate gradient, units that do not fire have a nonzero derivative too.
             if any_lane(note_firing(w, lanes)) or SURROGATES:
-                jump(w, RESET, lanes)
-                test_afresh(w, lanes)
-                rearm(w, lanes)
-                jump(w, SPIKE, lanes)
+                fire(w, lanes)
     c.reach = wide(0)
     return wide(1)
 

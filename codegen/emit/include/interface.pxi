@@ -67,7 +67,7 @@ cdef struct Context:  # filled in by the driver, at the start of the kernel's me
     int64_t log_size
     int64_t most_logged
     int64_t history  # the number of past steps that are kept for delays
-    void (*report)(void* reader, const void* firing, const void* elapsed) noexcept nogil  # reports events, or NULL
+    void (*report)(void* reader, int64_t unit, const void* firing, const void* elapsed) noexcept nogil  # or NULL
     const int32_t** (*lend)(void* reader) noexcept nogil  # the implicit method's `describe` and then its tables, or NULL
     bint (*is_stopped)(void* reader) noexcept nogil  # long loops ask this, which also lets Python see Ctrl-C
     void* reader

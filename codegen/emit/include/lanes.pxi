@@ -7,6 +7,7 @@ cdef extern from "lanes.h" nogil:
     ctypedef double vec
     ctypedef double weight
     ctypedef long mask
+    ctypedef char cache_line
     enum: LANES, WEIGHT_LANES
     vec wide(vec)
     vec choose(mask, vec, vec)
@@ -73,6 +74,11 @@ cdef extern from "sparse.h" nogil:
     void add_sparse_outer(weight*, const vec*, const vec*, const int32_t*)
     void add_sparse_both(vec*, const weight*, weight*, const vec*, const vec*, const int32_t*)
 
+cdef extern from "spikes.h" nogil:
+    long next_spike(const vec*, long, long)
+    void reorder(weight*, const weight*, const int32_t*, long)
+    void by_columns(weight*, const weight*, long, long)
+
 cdef extern from "transpose.h" nogil:
     void interleave(vec*, const void*, bint, const int64_t*, int64_t)
 
@@ -81,6 +87,7 @@ cdef extern from "support.h" nogil:
     vec square(vec)
     vec whole_power(vec, int)
     mask not_finite(vec)
+    bint are_finite(const vec*, long)
     mask no_lanes()
     ctypedef double magnitude
     magnitude magnitude_of(vec)

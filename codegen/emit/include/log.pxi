@@ -35,6 +35,14 @@ cdef void log_frames(Work* w, long operation, mask lanes) noexcept nogil:
                     kept[n * LOGGED + i] = choose(lanes, flat(w.v + n)[FIRST_LOGGED + i], flat(w.v)[FIRST_LOGGED + i])
             for i in range(w.stepper.factor_count if operation == IMPLICIT_STEP else 0):
                 kept[stages * LOGGED + i] = choose(lanes, w.stepper.factors[i], 0)
+        if IN_PLACE and kept != NULL:
+            log_overwritten(w, kept, FIRST_LOGGED * is_step(operation), KEPT if is_step(operation) else KEPT_OUTSIDE_STEPS)
+
+
+cdef inline void log_overwritten(Work* w, vec* kept, long first, long end) noexcept nogil:
+    """Put back the activations from before the operation, if they are among the values from `first` to `end`."""
+    if first <= ACTIVATIONS < end:
+        copy(kept + ACTIVATIONS - first, w.stepper.c.now.y, STATE)
 
 
 cdef inline const Values* logged_frame(const Entry* entry) noexcept nogil:

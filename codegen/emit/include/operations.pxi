@@ -3,6 +3,9 @@
 # Each lane needs its own sequence, so an operation applies to a mask of lanes and leaves the others unchanged. Each
 # operation is a generated program that maps a frame's inputs to its outputs. The operations are logged, so that the
 # adjoint and the tangent can replay them.
+#
+# With fixed steps and no delays, the operations are IN_PLACE: the state stays in frame 0, and they overwrite it there.
+# The other lanes are unchanged because their steps have size 0 and their units do not fire.
 
 from libc.string cimport memset
 
@@ -31,13 +34,13 @@ cdef enum:
     RECORDED = 1
     FRAMES = STAGES + 1  # the last frame is for looking ahead
     TANGENT_FRAMES = FRAMES
-    CARRIED = STATE * (1 + DEGREE) + 1 + EVENTS
+    CARRIED = STATE * (1 + DEGREE) + 1 + EVENTS * SURROGATES
 
 cdef struct Carried:  # the differentiable state that passes from one operation to the next
     vec y[STATE]  # the activations at the solver's current time, which may be past the sample
     vec dense[DEGREE * STATE]  # the last step's dense-output polynomial
     vec shift
-    vec fired[EVENTS]
+    vec fired[EVENTS * SURROGATES]
 
 cdef struct Node:  # the delayed quantities at one time. In the log, it sits between a REMEMBER and its frame.
     vec values[REMEMBERED]
@@ -126,6 +129,7 @@ cdef struct Stepper:
     vec* remembered
     int64_t stride
     bint replaying
+    bint evaluated  # frame 0 already has the velocity at the start of the next step
     # The implicit method
     ImplicitMethod lent
     void* implicit  # its working memory
@@ -215,16 +219,20 @@ cdef inline void arrive(Work* w, int32_t requests) noexcept nogil:
         observe(&w.p, &w.now, w.v)
     else:
         velocity(w, w.v)
+    if IN_PLACE:
+        w.stepper.evaluated = not only_observes(requests)
 
 
 cdef void evaluate(Work* w, long stage) noexcept nogil:
+    if IN_PLACE and stage == 0 and w.stepper.evaluated:
+        return
     copy(flat(w.v + stage) + MODES, w.stepper.c.modes, SWITCHES)
     velocity(w, w.v + stage)
 
 
 cdef void load_inputs(Values* frame, const Carried* carried) noexcept nogil:
     copy(flat(frame) + ACTIVATIONS, carried.y, STATE)
-    copy(flat(frame) + FIRED, carried.fired, EVENTS)
+    copy(flat(frame) + FIRED, carried.fired, EVENTS * SURROGATES)
     frame.shift = carried.shift
 
 
@@ -235,21 +243,29 @@ cdef void store_outputs(
         impose(w.context.clamps, w.now.clamps, flat(frame) + NEXT, not values)
     blend(carried.y, flat(frame) + NEXT, STATE, lanes)
     blend(carried.dense, flat(frame) + DENSE, DEGREE * STATE * is_step(operation), lanes)
-    blend(carried.fired, flat(frame) + NEXT_FIRED, EVENTS * (operation == RESET), lanes)
+    blend(carried.fired, flat(frame) + NEXT_FIRED, EVENTS * SURROGATES * (operation == RESET), lanes)
     blend(&carried.shift, &frame.next_shift, operation == ENTER, lanes)
 
 
 cdef void stand(Work* w, Values* frame) noexcept nogil:
     """Load the solver's current state and time into a frame."""
-    load_inputs(frame, &w.stepper.c.now)
+    if not IN_PLACE:
+        load_inputs(frame, &w.stepper.c.now)
     copy(flat(frame) + MODES, w.stepper.c.modes, SWITCHES)
     copy(flat(frame) + LAST_WRAPS, w.stepper.c.wraps, WRAPPING)
     set_time(w, frame, w.stepper.c.reach)
 
 
+cdef inline void set_out(Work* w, long operation) noexcept nogil:
+    """Prepare frame 0 for an operation, and keep the activations if they are needed after it has overwritten them."""
+    stand(w, w.v)
+    if IN_PLACE and (w.context.tape != NULL or operation == IMPULSE):
+        copy(w.stepper.c.now.y, flat(w.v) + ACTIVATIONS, STATE)
+
+
 cdef void jump(Work* w, long operation, mask lanes) noexcept nogil:
     """Apply an instantaneous operation."""
-    stand(w, w.v)
+    set_out(w, operation)
     if SCHEDULED > 0:
         set_time(w, w.v, w.stepper.c.reach - w.stepper.late)
     if operation == ENTER or operation == LEAVE:
@@ -272,7 +288,12 @@ cdef void jump(Work* w, long operation, mask lanes) noexcept nogil:
 cdef void commit(Work* w, long operation, mask lanes) noexcept nogil:
     """Accept the operation that the frames hold."""
     log_frames(w, operation, lanes)
-    store_outputs(w, operation, w.v, &w.stepper.c.now, lanes & equal(w.stepper.c.failure, 0), True)
+    if IN_PLACE:
+        w.stepper.evaluated = False
+        impose_clamps(w, flat(w.v) + ACTIVATIONS)
+        blend(flat(w.v) + ACTIVATIONS, w.stepper.c.now.y, STATE * IMPULSES * (operation == IMPULSE), ~lanes)
+    else:
+        store_outputs(w, operation, w.v, &w.stepper.c.now, lanes & equal(w.stepper.c.failure, 0), True)
     if w.context.probing:
         keep_probe(w, operation, lanes)
 
@@ -298,14 +319,17 @@ cdef void advance(Work* w, int32_t requests) noexcept nogil:
     cdef Control* c = &w.stepper.c
     cdef mask lanes = less(0, w.now.clock.onward), fresh = c.restarting & onward(w)
     cdef vec theta, no_time = wide(0)
+    cdef long i
     if w.context.tape != NULL:
         copy(flat(w.context.tape), flat(w.v), KEPT_OUTSIDE_STEPS if only_observes(requests) else KEPT)
     log_operation(w, MARK, lanes, wide(0))
-    copy(w.stepper.scratch + 2 * STATE, flat(w.v) + ACTIVATIONS, STATE)
+    if not IN_PLACE:
+        copy(w.stepper.scratch + 2 * STATE, flat(w.v) + ACTIVATIONS, STATE)
     if any_lane(fresh):
         log_operation(w, RESTART, fresh, wide(0))
-        # A trial of one sample never steps, but its lane is computed, and the equations may be singular at 0.
-        restart(&c.now, flat(w.v) + ACTIVATIONS, fresh if c.started else ~no_lanes())
+        if not IN_PLACE:
+            # A trial of one sample never steps, but its lane is computed, and the equations may be singular at 0.
+            restart(&c.now, flat(w.v) + ACTIVATIONS, fresh if c.started else ~no_lanes())
         c.reach = choose(fresh, 0, c.reach)
         if not c.started:
             note_first_conditions(w)
@@ -319,8 +343,12 @@ cdef void advance(Work* w, int32_t requests) noexcept nogil:
         fresh = fresh & equal(w.now.clock.resting, 0)
     theta = take_steps(w, fresh)
     log_operation(w, INTERPOLATE, lanes, theta)
-    copy(flat(w.v) + ACTIVATIONS, w.stepper.scratch + 2 * STATE, STATE)
-    interpolate(flat(w.v) + ACTIVATIONS, &c.now, lanes, theta)
+    if not IN_PLACE:
+        copy(flat(w.v) + ACTIVATIONS, w.stepper.scratch + 2 * STATE, STATE)
+        interpolate(flat(w.v) + ACTIVATIONS, &c.now, lanes, theta)
+    elif any_lane(unequal(c.failure, 0)):
+        for i in range(STATE):
+            flat(w.v)[ACTIVATIONS + i] = choose(equal(c.failure, 0), flat(w.v)[ACTIVATIONS + i], REAL_NAN)
 
 
 cdef mask note_firing(Work* w, mask lanes) noexcept nogil:
@@ -328,11 +356,16 @@ cdef mask note_firing(Work* w, mask lanes) noexcept nogil:
     cdef Control* c = &w.stepper.c
     cdef vec* v = flat(w.v)
     cdef mask firing = no_lanes()
+    cdef vec armed
     cdef long n
     for n in range(EVENTS):
-        v[ARMED + n] = choose(lanes, wide(1) if w.p.event_repeats[n] else 1 - c.held[n], 0)
-        v[FIRING + n] = v[ARMED + n] * v[HOLDS + n]
-        c.held[n] = choose(lanes, v[HOLDS + n], c.held[n])
+        armed = choose(lanes, 1, 0)
+        if not REPEATING:
+            armed = choose(lanes, 1 - <real>(1 - w.p.event_repeats[n]) * c.held[n], 0)
+            c.held[n] = choose(lanes, v[HOLDS + n], c.held[n])
+        if SURROGATES:
+            v[ARMED + n] = armed
+        v[FIRING + n] = armed * v[HOLDS + n]
         firing = firing | less(0, v[FIRING + n])
     if SCHEDULED > 0:
         firing = take_turns(w, lanes)
@@ -347,8 +380,20 @@ cdef inline void note_wraps(Work* w, mask lanes) noexcept nogil:
 
 
 cdef inline void report(Work* w, const vec* firing) noexcept nogil:
-    if w.context.report != NULL:
-        w.context.report(w.context.reader, firing, &w.stepper.c.reach)
+    cdef long unit = EVENTS if w.context.report == NULL else next_spike(firing, 0, EVENTS)
+    while unit < EVENTS:
+        w.context.report(w.context.reader, unit, firing + unit, &w.stepper.c.reach)
+        unit = next_spike(firing, unit + 1, EVENTS)
+
+
+cdef void fire(Work* w, mask lanes) noexcept nogil:
+    """Reset the units that `note_firing` has found, and send their spikes."""
+    jump(w, RESET, lanes)
+    if not REPEATING or WRAPPING > 0:
+        test_afresh(w, lanes)
+        rearm(w, lanes)
+    if SPIKES:
+        jump(w, SPIKE, lanes)
 
 
 cdef void rearm(Work* w, mask lanes) noexcept nogil:

@@ -70,11 +70,11 @@ cdef void operation_adjoint(Work* w, const Entry* entry) noexcept nogil:
         take(&bar.next_shift, &carried.shift, 1, entry.lanes)
         enter_adjoint(&w.p, &w.now, v, bar, &w.g)
     elif operation == RESET:
-        take(flat(bar) + NEXT_FIRED, carried.fired, EVENTS, entry.lanes)
+        take(flat(bar) + NEXT_FIRED, carried.fired, EVENTS * SURROGATES, entry.lanes)
         reset_adjoint(&w.p, &w.now, v, bar, &w.g)
     elif operation == SPIKE:
         spike_adjoint(&w.p, &w.now, v, bar, &w.g)
-        add_to(carried.fired, flat(bar) + FIRED, EVENTS)
+        add_to(carried.fired, flat(bar) + FIRED, EVENTS * SURROGATES)
     else:
         leave_adjoint(&w.p, &w.now, v, bar, &w.g)
         carried.shift += bar.shift

@@ -6,6 +6,7 @@ cdef struct Work:  # one thread's memory
     Parameters p
     ParameterTangents p_dot
     Gradient g
+    cache_line aligning
     Values v[FRAMES]
     Values derivatives[STAGES]
     Values tangents[TANGENT_FRAMES]
@@ -71,7 +72,7 @@ cdef inline void hold(Work* w, vec* changes) noexcept nogil:
 
 
 cdef bint all_finite(const void* vectors, int64_t count) noexcept nogil:
-    return not any_lane(broken_lanes(flat(vectors), count))
+    return are_finite(flat(vectors), count)
 
 
 cdef mask broken_lanes(const vec* vectors, long count) noexcept nogil:

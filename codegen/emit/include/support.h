@@ -34,6 +34,21 @@ INLINE magnitude largest(magnitude a, vec x) { return max_vec(a, abs_vec(x)); }
 #define as_number wide
 #endif
 
+/* 0 x is 0 only if x is finite. Whole strips are tested even where there is one lane. */
+INLINE int are_finite(const vec *values, long count) {
+    typedef real loose __attribute__((vector_size(VECTOR_BYTES), aligned(4), may_alias));
+    const long each = 4 * STRIP / LANES;
+    strip sums[4] = {{0}};
+    vec total = wide(0);
+    long n = 0;
+    for (; n + each <= count; n += each)
+        UNROLL for (int k = 0; k < 4; k++) sums[k] = fused_strip(((const loose *)(values + n))[k], (strip){0}, sums[k]);
+    sums[0] += sums[1] + sums[2] + sums[3];
+    for (int k = 0; k < STRIP && n; k++) total += sums[0][k];
+    for (; n < count; n++) total += values[n] * 0;
+    return !any_lane(unequal(total, 0));
+}
+
 INLINE void clear(vec *values, long count) {
     for (long n = 0; n < count; n++) values[n] = wide(0);
 }

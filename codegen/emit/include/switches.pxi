@@ -218,10 +218,7 @@ cdef void settle(Work* w, mask lanes) noexcept nogil:
         lanes = note_firing(w, lanes)
         if not any_lane(lanes) or is_stopped(w):
             return
-        jump(w, RESET, lanes)
-        test_afresh(w, lanes)
-        rearm(w, lanes)
-        jump(w, SPIKE, lanes)
+        fire(w, lanes)
     fail(w, lanes, CASCADE)
 
 

@@ -40,16 +40,15 @@ cdef bint simulate_block(Job* job, Worker* w) noexcept nogil:
     return True
 
 
-cdef void note_firings(void* worker, const void* firing, const void* elapsed) noexcept nogil:
+cdef void note_firings(void* worker, int64_t unit, const void* firing, const void* elapsed) noexcept nogil:
     cdef Worker* w = <Worker*>worker
     cdef Job* job = w.job
-    cdef int64_t n, unit
+    cdef int64_t n
     cdef double time
-    for n in range(w.block.used):
-        for unit in range(job.net.events):
-            if load(job.net.is_double, firing, unit * w.kernel.lanes + n):
-                time = w.block.times[n][w.work.sample] + load(job.net.is_double, elapsed, n)
-                note_firing(job, w.block.trial[n], unit, time)
+    for n in range(w.block.used if unit < job.net.events else 0):
+        if load(job.net.is_double, firing, n):
+            time = w.block.times[n][w.work.sample] + load(job.net.is_double, elapsed, n)
+            note_firing(job, w.block.trial[n], unit, time)
 
 
 cdef inline void note_firing(Job* job, int64_t trial, int64_t unit, double time) noexcept nogil:

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.integrate import solve_ivp
 
 import dynamold as dm
-from dynamold.runtime.execution import planning
+from dynamold.runtime.execution import planning, simulation
 
 SOLVERS = ["adaptive", "stiff"]
 COUNT, SAMPLES, UNITS, WIDTH = 3, 9, 4, 0.3
@@ -175,7 +175,8 @@ def test_lanes_across_units_give_the_same_bits(params, monkeypatch):
     assert_array_equal(run.events["spike"], other.events["spike"])
 
 
-def test_more_spikes_than_there_was_room_for_are_all_listed(params):
+def test_more_spikes_than_there_was_room_for_are_all_listed(params, monkeypatch):
+    monkeypatch.setattr(simulation, "_MOST_FIRINGS", 4096)
     model = spiking("adaptive", None)
     few, many = (model.simulate(params, TRIALS[[0, 1, 2] * n]).events["spike"] for n in (1, 200))
     assert len(many) > 4096
