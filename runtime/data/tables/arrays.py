@@ -21,7 +21,7 @@ def read_frame(frame: pd.DataFrame, request: Request) -> Table:
     frame = _transposed(frame) if request.transpose else frame
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     names = [*frame.columns, *levels]
-    found = find_columns("The DataFrame", names, request.columns, bool(request.transpose))
+    found = find_columns("The DataFrame", names, request.among(names), bool(request.transpose))
     width = frame.shape[1]
     columns = {
         name: _values(frame.iloc[:, at] if at < width else frame.index.get_level_values(levels[at - width]))

@@ -15,7 +15,7 @@ from .arrays import read_frame
 from .columns import Column, Table, named, shown, tidy
 from .files import read_file
 from .labels import read_labels
-from .layouts.doses import refuse_held_rates, with_doses
+from .layouts.doses import check_without_doses, with_doses
 from .layouts.quantities import pivot, select_quantities
 from .numbers import read_numbers
 from .request import Request
@@ -69,7 +69,7 @@ def _arguments(table: Table, request: Request) -> dict[str, Any]:
         elif request.doses:
             numbers, times, trial_of_row = with_doses(table, request, numbers, times, trial_of_row)
         elif request.doses is None:
-            refuse_held_rates(table, numbers, times, trial_of_row)
+            check_without_doses(table, request, numbers, times, trial_of_row)
     request.warnings += [
         f"{table.source} has no value in column {named(column)}, so as a target it would train nothing. "
         "Check that it is the column you meant."

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any
@@ -17,6 +17,7 @@ ROLES = ("data", "clamp", "start")
 _COLUMN = str | Real | tuple  # a DataFrame's labels may be numbers, or have several levels
 _SWITCHES = ("transpose", "header", "dayfirst", "exact_labels", "replicates")
 _DOSE_KEYS = ("amount", "measured", "rate", "additional", "interval", "unmeasured")
+_NONMEM = ("AMT", "RATE", "DUR", "ADDL", "SS", "EVID", "MDV", "CMT", "DVID", "C")
 _CHOICES = {"decimal": (".", ","), "time_unit": tuple(TIME_UNITS)}
 
 
@@ -132,6 +133,14 @@ class Request:
     def columns(self) -> list[Column]:
         columns = [*self.measured, *self.grouping, self.quantity]
         return [column for column in dict.fromkeys(columns) if column is not None]
+
+    def among(self, header: Sequence[Any]) -> list[Column]:
+        """The columns to read. For a table of doses, also those of NONMEM's that would change its meaning."""
+        asked = {tidy(column).upper() for column in self.columns}
+        if not (self.doses or (self.doses is None and "RATE" in asked)):
+            return self.columns
+        others = (tidy(cell) for at, cell in enumerate(header) if at not in self.columns)
+        return [*self.columns, *(name for name in others if name.upper() in set(_NONMEM) - asked)]
 
     @property
     def names(self) -> list[Column]:

@@ -154,7 +154,7 @@ def transposed(source: str, rows: Iterable[Row]) -> Iterator[Row]:
 def collect(source: str, header: Row, body: Iterable[Row], request: Request) -> Table:
     """Keep the requested columns, down to the last row that is not empty. The cells that a row lacks are missing."""
     place = f"{source} (header in {request.place(header.number)})" if filled_width(header.cells) else source
-    found = find_columns(place, header.cells, request.columns, bool(request.transpose))
+    found = find_columns(place, header.cells, request.among(header.cells), bool(request.transpose))
     positions = list(found.values())
     width = max(positions) + 1
     cells: list[Any] = []

@@ -42,6 +42,20 @@ def test_a_table_without_any_dose_or_with_marked_rows():
     assert not trials.data["AMT"][0].any()
 
 
+def test_further_columns_that_change_nothing_are_let_through(tmp_path):
+    dosed = 1 * (TABLE["AMT"] > 0)
+    TABLE.assign(SS=".", EVID=dosed, MDV=dosed, CMT=np.where(dosed, "gut", "blood")).to_csv(tmp_path / "doses.csv")
+    assert_array_equal(read(tmp_path / "doses.csv").data["DV"], read().data["DV"])
+
+
+def test_a_table_of_doses_that_is_read_as_a_plain_one_does_not_pass_unnoticed():
+    with pytest.raises(dm.DataError, match="this rate gives 25, and the amount is 100"):
+        dm.Trials.read(TABLE, ["RATE", "DV"], time="TIME", trial="ID")
+    with pytest.warns(dm.DynamoldWarning, match="DV of 0 in every row of a dose"):
+        dm.Trials.read(TABLE, ["AMT", "DV"], time="TIME", trial="ID")
+    assert dm.Trials.read(TABLE, ["RATE", "DV"], time="TIME", trial="ID", doses=[]).data["RATE"][0, 0] == 25
+
+
 @pytest.mark.soak  # the guide to populations fits such a model
 def test_a_lag_delays_boluses_and_infusions_and_has_a_gradient():
     net = dm.Network("lagged")
@@ -77,6 +91,14 @@ def test_a_lag_delays_boluses_and_infusions_and_has_a_gradient():
         ({"RATE": 1}, COLUMNS, "index 1.* no amount"),
         ({"II": 0}, COLUMNS, "no interval"),
         ({"II": 1e-9}, COLUMNS, "over 10,000,000 additional"),
+        ({}, {"amount": "AMT", "measured": "DV"}, "'RATE': the dose is an infusion"),
+        ({}, {"amount": "AMT", "rate": "RATE", "measured": "DV"}, "'ADDL': the dose is repeated"),
+        ({"SS": [0, 0, 0, 0, 1, 0, 0]}, COLUMNS, "index 4, column 'SS': steady-state"),
+        ({"evid": [1, 0, 0, 0, 4, 0, 0]}, COLUMNS | {"unmeasured": "evid"}, "index 4.*resets"),
+        ({"C": list("..C....")}, COLUMNS, "index 2.*marked as ignored"),
+        ({"MDV": [1, 0, 1, 0, 1, 0, 0]}, COLUMNS, "index 2.*'unmeasured'"),
+        ({"CMT": [1, 2, 2, 2, 2, 2, 2]}, COLUMNS, "index 4.*own column of amounts"),
+        ({"CMT": [1, 2, 2, 3, 1, 2, 2]}, COLUMNS, "index 3.*own column of readings"),
         ({}, "AMT", "Give the columns"),
         ({}, COLUMNS | {"measured": "II"}, "not among the data"),
         ({}, {"amount": "AMT", "measured": "DV", "additional": "ADDL"}, "go together"),

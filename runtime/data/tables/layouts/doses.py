@@ -6,11 +6,18 @@ import numpy as np
 import pandas as pd
 
 from .....dsl.exceptions import DataError
-from ..columns import Column, Table, named
+from ..columns import Column, Table, named, tidy
 from ..request import Request
 
 MOST_ADDED = 10_000_000
 Numbers = dict[Column, np.ndarray]
+_USUAL = {"amount": "AMT", "rate": "RATE", "measured": "DV"}
+_IGNORED = {
+    "RATE": "the dose is an infusion. Read this column too, and name it as 'rate' in doses=.",
+    "DUR": "a duration is not read. Give the rate instead, and name its column as 'rate' in doses=.",
+    "ADDL": "the dose is repeated. In doses=, name this column as 'additional', and II as 'interval'.",
+    "SS": "steady-state doses are not supported. Write out the earlier doses, as with ADDL and II.",
+} | dict.fromkeys(("MDV", "EVID"), "the row has no reading. Name this column as 'unmeasured' in doses=.")
 
 
 def with_doses(
@@ -22,10 +29,11 @@ def with_doses(
     routes, last = request.doses, pd.Series(times).groupby(trial_of_row).transform("max").to_numpy()
     rows = pd.DataFrame({"trial": trial_of_row, "time": times, "rank": np.arange(len(times))})
     measured, parts = dict.fromkeys(column for route in routes for column in route["measured"]), []
-    unmeasured = np.zeros(len(times), bool)
-    for at, route in enumerate(routes):
-        amount, rate, repeats, interval, skipped = _checked(table, route, numbers)
-        unmeasured |= (amount > 0) | (skipped > 0)
+    checked = [_checked(table, route, numbers) for route in routes]
+    unmeasured = np.any([(amount > 0) | (skipped > 0) for amount, *_, skipped in checked], axis=0)
+    readings = {column: ~np.isnan(numbers[column]) & ~unmeasured for column in measured}
+    _refuse_ignored(table, request, [amount > 0 for amount, *_ in checked], list(readings.values()))
+    for at, (amount, rate, repeats, interval, _) in enumerate(checked):
         repeats = np.minimum(repeats, np.floor((last - times) / np.where(repeats > 0, interval, np.inf)))
         if repeats.sum() > MOST_ADDED:
             raise DataError(f"{table.source} has over {MOST_ADDED:,} additional doses. Check their intervals.")
@@ -56,22 +64,57 @@ def with_doses(
     return found, whole["time"].to_numpy(), trial
 
 
-def refuse_held_rates(table: Table, numbers: Numbers, times: np.ndarray, trial_of_row: np.ndarray) -> None:
-    """Refuse NONMEM's RATE as a plain input, if holding it until the next row would not give its AMT."""
-    columns = {str(column).upper(): column for column, x in numbers.items() if x.ndim == 1}
-    if not {"AMT", "RATE"} <= columns.keys():
+def check_without_doses(
+    table: Table, request: Request, numbers: Numbers, times: np.ndarray, trial_of_row: np.ndarray
+) -> None:
+    """Refuse NONMEM's RATE as a plain input, if holding it would not give its AMT. Warn of its DV of 0 in a dose."""
+    columns = _by_name(table)
+    if "AMT" not in columns:
         return
-    amount, rate = numbers[columns["AMT"]], numbers[columns["RATE"]]
-    given = rate * (pd.Series(times).groupby(trial_of_row).shift(-1).to_numpy() - times)
-    if (wrong := (amount > 0) & (rate > 0) & (abs(given - amount) > 1e-3 * amount)).any():
-        row = int(wrong.argmax())
-        raise table.error(
-            row,
-            columns["RATE"],
-            f"held until the next row, this rate gives {given[row]:g}, and the amount is {amount[row]:g}. To end each "
-            f"infusion on time, pass doses={{'amount': {columns['AMT']!r}, 'rate': {columns['RATE']!r}, 'measured': "
-            "'DV'}. To hold the rate, pass doses=[].",
+    amount = numbers.get(columns["AMT"], _loosely(table.columns[columns["AMT"]]))
+    routes = {key: columns.get(name, name) for key, name in _USUAL.items() if name in columns or name == "DV"}
+    remedy = f"Read these columns with doses={routes}. To take the table as it is, pass doses=[]."
+    if (rate := numbers.get(columns.get("RATE", ""))) is not None:
+        given = rate * (pd.Series(times).groupby(trial_of_row).shift(-1).to_numpy() - times)
+        if (wrong := (amount > 0) & (rate > 0) & (abs(given - amount) > 1e-3 * amount)).any():
+            row = int(wrong.argmax())
+            problem = f"held until the next row, this rate gives {given[row]:g}, and the amount is {amount[row]:g}."
+            raise table.error(row, columns["RATE"], f"{problem} {remedy}")
+    if (seen := numbers.get(columns.get("DV", ""))) is not None and (amount > 0).any() and not seen[amount > 0].any():
+        request.warnings.append(
+            f"{table.source} has a DV of 0 in every row of a dose, which counts as a reading. {remedy}"
         )
+
+
+def _refuse_ignored(table: Table, request: Request, doses: list[np.ndarray], readings: list[np.ndarray]) -> None:
+    """Refuse a row whose meaning in NONMEM depends on a column that nothing uses. The lists mark each column's rows."""
+    routed = [column for route in request.doses for columns in route.values() for column in columns]
+    for name, column in _by_name(table).items():
+        cells, faults = table.columns[column], []
+        unused = column not in (routed if name == "RATE" else request.columns)
+        if name == "EVID":
+            faults.append((_loosely(cells) > 2, "resets are not supported. Make each occasion a trial of its own."))
+        if unused and name == "C":
+            faults.append((cells.astype(str) == "C", f"the row is marked as ignored. Leave it out {table.dropping}."))
+        if unused and name in _IGNORED:
+            rows = np.any(readings if name in ("MDV", "EVID") else doses, axis=0)
+            faults.append((rows & (abs(_loosely(cells)) > 0), _IGNORED[name]))
+        if unused and name in ("CMT", "DVID"):
+            kinds, mixed = pd.factorize(cells)[0], "it differs from earlier rows'. Give each its own column of {}."
+            faults += [(rows & (kinds != kinds[rows.argmax()]), mixed.format("readings")) for rows in readings]
+            faults += [(rows & (kinds != kinds[rows.argmax()]), mixed.format("amounts")) for rows in doses]
+        for wrong, problem in faults:
+            if wrong.any():
+                raise table.error(int(wrong.argmax()), column, problem)
+
+
+def _by_name(table: Table) -> dict[str, Column]:
+    return {tidy(table.headings.get(key, key)).upper(): key for key, cells in table.columns.items() if cells.ndim == 1}
+
+
+def _loosely(cells: np.ndarray) -> np.ndarray:
+    """The numbers in a column that nobody asked for, with NaN for anything else."""
+    return pd.to_numeric(pd.Series(cells).astype(str).str.replace(",", "."), errors="coerce").to_numpy(float)
 
 
 def _checked(table: Table, route: dict[str, list[Column]], numbers: Numbers) -> list[np.ndarray]:
