@@ -1,12 +1,12 @@
 """Finds the parameters and data that a network's results do not depend on.
 
 Python can silently drop part of an equation, as when `x.a == 0` evaluates to False. Whatever the cause, something that
-was declared is then left unused, and this module detects that.
+was declared is then left unused, and this module detects that. It also finds spreads that a fit cannot determine.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import sympy as sp
 
@@ -14,7 +14,8 @@ from . import values
 from .callers import warn
 from .description import Description
 from .groups import Inputs, Variable
-from .measurements.continuous import Uniform
+from .measurements.continuous import Normal, Uniform
+from .measurements.priors import random_effects, read_by
 from .parameters import Parameter, default_init
 from .symbols import DataSymbol, ParameterSymbol, Quantity, Total
 
@@ -48,6 +49,37 @@ def warn_of_unused(network: Description) -> None:
             f"In {network.name!r}, these inputs or data reach nothing, so their values are ignored: "
             f"{values.shown(unread)}. Connect or use each, or remove it. {_HINT}"
         )
+
+
+def warn_of_spreads(network: Description, fixed: Collection[str]) -> None:
+    """Warn of a spread between values that are not integrated out, since the best fit then says nothing about it."""
+    own, effects = network.parameters, random_effects(network.parameters)
+    trained = [name for name, each in own.items() if each.trainable and name not in (*fixed, *effects)]
+    if trained and (held := [name for name in effects if name in fixed]):
+        warn(
+            f"The random effect {held[0]!r} is held, so it is not integrated out, and {trained[0]!r} is fitted as if "
+            "each subject's effect were known. To integrate it out, add it to only=, or take it out of fixed=."
+        )
+    if not (priors := {name: prior for name in trained if (prior := own[name].prior)}):
+        return
+    free = [name for name in trained if name not in priors]
+    products = [node.args for node in _reached([network.error], _sources(network)) if isinstance(node, sp.Mul)]
+    for name, prior in priors.items():
+        for spread in read_by(prior._spread()):
+            if spread in free and not (own[spread].range()[0] > 0).all():
+                warn(
+                    f"The spread {spread!r} is trained together with {name!r}, which is not a random effect, so the "
+                    "loss falls without end as both shrink. Hold the spread, give it a dm.LogNormal prior, or draw "
+                    "from the posterior with dm.sample."
+                )
+        if own[name].by and isinstance(prior, Normal) and prior._arguments[0].is_zero:
+            for spread in free:
+                if any({ParameterSymbol(name), ParameterSymbol(spread)} <= set(factors) for factors in products):
+                    warn(
+                        f"{spread!r} multiplies {name!r}, whose prior has nothing trained, so the loss falls as the "
+                        f"one grows and the other shrinks. For a random effect, write {name!r} alone, with the prior "
+                        f"dm.Normal(0, {spread}). The product suits only dm.sample."
+                    )
 
 
 def data_by_sum(expr: sp.Basic) -> list[set[str]]:

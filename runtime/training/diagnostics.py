@@ -14,7 +14,6 @@ from ...dsl.description import Description
 from ...dsl.exceptions import DataError, DeclarationError
 from ...dsl.expressions import nodes
 from ...dsl.measurements.continuous import Normal, Uniform
-from ...dsl.measurements.priors import read_by
 from ...dsl.parameters import Parameter
 from ...dsl.symbols import ParameterSymbol
 from ..data.targets import has_goal, has_targets
@@ -76,22 +75,6 @@ def require_search_for_effects(network: Description, settings: Settings, monitor
         )
     if monitor.until is not None and not (callable(monitor.until) or monitor.seeking):
         raise DataError("With random effects, until= cannot be a loss. Pass a function that reads fit.losses.")
-
-
-def check_spreads(network: Description, settings: Settings) -> None:
-    """Warn of a spread that is trained together with the values that it spreads, since no spread fits those best."""
-    own, effects = network.parameters, integrated(network, settings.fixed)
-    trained = {name for name, each in own.items() if each.trainable and name not in settings.fixed}
-    for name, prior in ((name, own[name].prior) for name in own if name in trained and name not in effects):
-        spreads = read_by(prior._spread()) if prior else []
-        if free := [
-            each for each in spreads if each in trained and not own[each].prior and not (own[each].range()[0] > 0).all()
-        ]:
-            warn(
-                f"The spread {free[0]!r} is trained together with {name!r}, which is not a random effect, so the "
-                "loss falls without end as both shrink. Hold the spread, give it a dm.LogNormal prior, or draw from "
-                "the posterior with dm.sample."
-            )
 
 
 def check_starts(network: Description, settings: Settings, starts: Sequence[Mapping[str, Any]]) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 
 from ...dsl import values
 from ...dsl.callers import warn
+from ...dsl.dependencies import warn_of_spreads
 from ...dsl.exceptions import DataError
 from .. import resources
 from ..arguments import listed
@@ -235,7 +236,7 @@ def _train(
         diagnostics.refuse_fitted_noise(network, settings)
         new = [start for start, fit in zip(loop.starts, earlier[own], strict=True) if not fit]
         if new:
-            diagnostics.check_spreads(network, settings)
+            warn_of_spreads(network, settings.fixed)
             diagnostics.check_starts(network, settings, new)
         starts.extend(new)
         return loop

@@ -111,6 +111,13 @@ def test_a_new_subject_is_fitted_with_the_population_held(model, fit):
     assert_allclose(dm.analysis.uncertainty(own).errors["level"], [precisions.sum() ** -0.5])
 
 
+def test_only_integrates_out_the_effects_that_it_names(model, fit):
+    start = fit.params | {"mean": 0.0}
+    assert dm.train(model, fit.trials, params=start, only=["mean", "level"]).losses[-1] == pytest.approx(fit.losses[-1])
+    with pytest.warns(dm.DynamoldWarning, match="'level' is held, so it is not integrated out"):
+        dm.train(model, fit.trials, params=start, only=["mean"], epochs=0)
+
+
 def test_new_subjects_and_their_readings_are_drawn_from_the_population(fit):
     trials = dm.Trials(dt=1, samples=4, by={"subject": np.arange(4000)})
     seen, p = fit.replicate(trials, seed=1).data["y"][..., 0], fit.params

@@ -183,6 +183,14 @@ def test_a_spread_that_would_collapse_is_warned_of():
         dm.train(net.compile(), TRIALS, epochs=0)
 
 
+def test_a_spread_that_would_grow_is_warned_of():
+    net = dm.Network("growth")
+    effect = net.parameter("spread", 1.0, scale="log") * net.parameter("z", 0.0, by="trial", prior=dm.Normal(0, 1))
+    net.observe("y", dm.Normal(effect, 2))
+    with pytest.warns(dm.DynamoldWarning, match=r"'spread' multiplies 'z'.*dm.Normal\(0, spread\)"):
+        dm.train(net.compile(), TRIALS, epochs=0)
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
