@@ -44,6 +44,7 @@ from .solvers.sparse_lu import factors
 from .solvers.step import NEXT, add_state_vectors
 from .solvers.tableaux import Solver
 from .solvers.time_switches import move_switches_inside
+from .solvers.timers import stop_timers
 
 # What each variant of a kernel differentiates:
 #   adjoint  the loss, by the adjoint method
@@ -177,6 +178,8 @@ def add_solver(network: Description, system: System, solver: Solver) -> None:
         hold_modes(system)
     elif not network.discrete:
         move_switches_inside(system)
+    if not solver.controlled:
+        stop_timers(system)
     check_delays(system)
     choose_storage(system)
     add_state_vectors(system, solver)

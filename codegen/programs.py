@@ -138,7 +138,9 @@ def lag_programs(system: System, values: Programs, active: set[str]) -> Programs
 
 def moving_in_jumps(system: System) -> list[str]:
     """The differentiable inputs of a jump, apart from the state and the parameters."""
-    return [TIME, ELAPSED, SHIFT, NEXT_SHIFT, *(event.fired for event in system.events.values() if event.surrogate)]
+    spikes = [event.fired for event in system.events.values() if event.surrogate]
+    spikes += [arrived for arrived, route in system.routes.items() if system.events[route.event].surrogate]
+    return [TIME, ELAPSED, SHIFT, NEXT_SHIFT, *spikes]
 
 
 def _tangents(system: System, values: Programs, active: set[str], **outputs: list[str]) -> Programs:
@@ -151,7 +153,7 @@ def _tangents(system: System, values: Programs, active: set[str], **outputs: lis
 def _jumps(system: System, values: Programs, active: set[str]) -> Iterator[tuple[str, Program, set[str]]]:
     """Each jump's name, program and active arrays. Time is active only in resets and spikes, whose time can shift."""
     for name in JUMPS if "conditions" in values else ():
-        more = set(moving_in_jumps(system)) - (set() if name in ("reset", "spike") else {TIME, ELAPSED})
+        more = set(moving_in_jumps(system)) - (set() if name in ("reset", "spike", "deliver") else {TIME, ELAPSED})
         yield name, values[name], active_arrays(system, values[name], active | more)
 
 

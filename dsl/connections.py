@@ -46,6 +46,7 @@ class End(Part):
 
         Returns:
             An expression with one value per connection. At the source end, it includes the connection's delay.
+            A delayed spike, however, reads the value at its arrival.
 
         Raises:
             DeclarationError: If `expr` is not a valid expression, or this is `c.pre` of a sigma-pi connection.
@@ -55,7 +56,8 @@ class End(Part):
             raise DeclarationError(f"{name!r} has two sources, so c.pre is ambiguous. Use c.first or c.second.")
         expr = expression(expr, f"A quantity at an end of {name!r}")
         expr = expr if expr.is_number else AtEnd(expr, label(name), sp.Integer(self._axes[0]))
-        return delay(expr, lag) if self._axes[0] and isinstance(lag := self._connection._lag, sp.Expr) else expr
+        lag = None if self._connection._ends[1]._spikes else self._connection._lag
+        return delay(expr, lag) if self._axes[0] and isinstance(lag, sp.Expr) else expr
 
 
 class Connection(Part):
@@ -135,7 +137,7 @@ class Connection(Part):
         """The expression that each connection adds to its target's `net`. Assign to it to change the synapse model.
 
         The default is `c.w * c.pre.out`. If the source is an event, the default is `c.w`, and the term is added to the
-        target's activation when the event fires.
+        target's activation when the spike arrives.
 
         Raises:
             DeclarationError: If the assigned value is not a valid expression with one value per connection.

@@ -321,6 +321,7 @@ class Declaration(Part):
         when: Any,
         reset: Mapping[Variable, Any] | None = None,
         *,
+        refractory: Any = None,
         surrogate: float | None = None,
         delay: Any = None,
         priority: Any = None,
@@ -337,6 +338,8 @@ class Declaration(Part):
             name: A Python identifier that is not yet used in the network. It is the event's key in `run.events`.
             when: An inequality such as `v.a > 1`, or several joined with `&` and `|`.
             reset: A dict from state variables to their values after the event, such as `{v: 0}`.
+            refractory: A duration, or an expression for one, which is computed when a unit fires. For that long the
+                unit cannot fire, and the variables that the event both resets and tests are held.
             surrogate: The width of the surrogate gradient for fixed-step solvers. A spike is given the slope of
                 logistic(margin / surrogate), where the margin is the amount by which the condition holds. The solvers
                 "adaptive" and "stiff" ignore it, and "auto" refuses it.
@@ -353,7 +356,8 @@ class Declaration(Part):
         Raises:
             DeclarationError: If the name is invalid or taken; `when` is not an inequality, or reads a velocity,
                 `dm.over_time` or a quantity on connections; `reset` names anything but a state variable of matching
-                size; `surrogate` is not positive; or a scheduled event is not a scalar.
+                size; `refractory` is negative; `surrogate` is not positive; or a scheduled event is not a scalar, or
+                has `refractory`.
         """
         name, what = self._fresh_name(name, "an event"), f"The condition of {name!r}"
         schedule = Schedule(delay, priority, persistent, at_start, pending).checked(self, name)
@@ -368,8 +372,9 @@ class Declaration(Part):
                 f"{what} reads a velocity, or a quantity on connections. Use only quantities of units, and write "
                 "g.dynamics instead of g.d."
             )
-        self._events[name] = event = Event(self, name, when, extent.size if extent else 1, reset, surrogate, schedule)
-        self._groups.update((variable.name, variable) for variable in event._queue.values())
+        size = extent.size if extent else 1
+        self._events[name] = event = Event(self, name, when, size, reset, surrogate, schedule, refractory)
+        self._groups.update((variable.name, variable) for variable in event._variables)
         self._order.append(event)
         return event
 
@@ -411,8 +416,8 @@ class Declaration(Part):
                 no connection. `dm.ties` builds the common patterns.
             weights: Another connection `c`, or `c.T`, whose weights and mask this connection shares. It cannot be
                 combined with any of the options above.
-            delay: A conduction delay, by which `c.pre` lags the source. It is a number, an expression of scalar
-                parameters, or an array in the shape of the weights.
+            delay: A conduction delay, by which `c.pre` lags the source, or after which an event's spikes arrive. It
+                is a number, an expression of scalar parameters, or an array in the shape of the weights.
             prior: A distribution for each independent weight, whose arguments may read scalar parameters.
 
         Returns:
@@ -471,13 +476,12 @@ class Declaration(Part):
         what = f"delay= of {name!r}"
         if delay is None:
             return None
-        if isinstance(ends[1], Event):
-            raise DeclarationError(
-                f"{what} would delay spikes, which is not supported. Send them to a state variable, and delay a "
-                "connection from that variable."
-            )
-        if isinstance(delay, sp.Basic) or not (lags := values.real_array(delay, what)).ndim:
-            return self._checked(delay, what, None)
+        if isinstance(delay, sp.Basic | Group) or not (lags := values.real_array(delay, what)).ndim:
+            lag = self._checked(delay, what, None)
+            constant = all(isinstance(symbol, ParameterSymbol) for symbol in lag.free_symbols)
+            if isinstance(ends[1], Event) and (lag.is_negative or not constant):
+                raise DeclarationError(f"{what} is {lag}. Use a delay of 0 or more, which reads only parameters.")
+            return lag
         if lags.shape != structure.value_shape or not ((lags >= 0) & (lags < np.inf)).all():
             raise DeclarationError(
                 f"{what} is {values.shown(delay)}. Use one lag, or an array of shape {structure.value_shape}, "

@@ -110,6 +110,7 @@ def _sources(network: Description) -> dict[sp.Basic, list[sp.Basic]]:
     for name, connection in network.connections.items():
         if event := network.events.get(connection.sources[0].name):
             sources[connection.target.a] += [connection.term, *event._timing]
+            sources[connection.target.a] += [connection._lag] if isinstance(connection._lag, sp.Expr) else []
         else:
             sources[connection.target.net].append(connection.term)
         structure = network.structures[name]

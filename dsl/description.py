@@ -44,7 +44,9 @@ class Description:
         self.cubic = [name for name, how in inputs.items() if how == "cubic"]
         self.connections: Mapping[str, Connection] = dict(network.connections)
         self.structures: Mapping[str, Structure] = {name: c._structure for name, c in self.connections.items()}
-        self.lags = {name: c._lag for name, c in self.connections.items() if isinstance(c._lag, np.ndarray)}
+        lags = {name: c._lag for name, c in self.connections.items() if c._lag is not None}
+        self.spike_delays = {name: lags.pop(name) for name in list(lags) if self.connections[name].sources[0]._spikes}
+        self.lags = {name: lag for name, lag in lags.items() if isinstance(lag, np.ndarray)}
         # For each state variable on connections, the structure of those connections.
         self.synaptic: Mapping[str, Structure] = {
             v.name: v._connection._structure for v in self.variables if isinstance(v, SynapticState)
@@ -61,6 +63,7 @@ class Description:
         found = [self.error, self.goal, *self.outputs.values(), *(c.term for c in self.connections.values())]
         found += [expr for v in self.variables for expr in (v.dynamics, v.start, v.noise, v.impulse)]
         found += [expr for event in self.events.values() for expr in event._formulas]
+        found += [delay for delay in self.spike_delays.values() if isinstance(delay, sp.Expr)]
         return frozenset(nodes(sp.Tuple(*(expr for expr in found if expr is not None))))
 
     @functools.cached_property

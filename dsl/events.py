@@ -13,7 +13,7 @@ from .connections import SynapticState
 from .exceptions import DeclarationError
 from .expressions import nodes
 from .groups import Group, Owner, Variable
-from .symbols import AtTrigger
+from .symbols import AtTrigger, Choose
 
 
 class Schedule(NamedTuple):
@@ -65,6 +65,7 @@ class Event(Group):
         reset: Any,
         surrogate: Any,
         schedule: Schedule | None,
+        refractory: Any,
     ) -> None:
         self.name, self.size, self._network, self._when = name, size, network, when
         self._schedule = schedule
@@ -105,6 +106,25 @@ class Event(Group):
         for node in kept:
             network._checked(node, f"The argument of dm.at_trigger in {name!r}", None)
         self._queue = self._new_queue(schedule) if schedule else {}
+        self._refractory: sp.Expr = sp.S.Zero
+        self._timer = None if refractory is None else self._new_timer(refractory)
+
+    def _new_timer(self, refractory: Any) -> Variable | None:
+        """The state variable with what is left of each unit's refractory period."""
+        what = f"refractory= of {self.name!r}"
+        if self._schedule:
+            raise DeclarationError(f"{what} does not go with delay=, priority= or at_start=. Drop one of them.")
+        name = self._network._fresh_name(f"{self.name}__refractory", f"what has the name that {what} needs")
+        timer = Variable(self._network, name, self.size)
+        self._refractory = self._network._checked(refractory, what, timer)
+        if self._refractory.is_negative:
+            raise DeclarationError(f"{what} is {refractory}, which is negative. Use a duration of 0 or more.")
+        timer._dynamics = Choose(timer.a > 0, sp.S.NegativeOne, sp.S.Zero)
+        return None if self._refractory.is_zero else timer
+
+    @property
+    def _variables(self) -> list[Variable]:
+        return [*self._queue.values(), *filter(None, [self._timer])]
 
     def _new_queue(self, schedule: Schedule) -> dict[str, Variable]:
         """The state variables in which triggers wait."""
@@ -121,7 +141,7 @@ class Event(Group):
     def _timing(self) -> list[sp.Basic]:
         """The formulas that decide when it takes effect."""
         waiting = (self._schedule.delay, self._schedule.priority) if self._schedule else ()
-        return [self._when, *(expr for expr in waiting if expr is not None)]
+        return [self._when, self._refractory, *(expr for expr in waiting if expr is not None)]
 
     @property
     def _formulas(self) -> list[sp.Basic]:

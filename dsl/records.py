@@ -109,7 +109,7 @@ def to_record(network: Declaration) -> Record:
             variable.name: {role: tree(getattr(variable, role)) for role in ("dynamics", "start", "noise")}
             | _used(impulse=tree(variable.impulse) if variable.impulse != 0 else None)
             for variable in network._order
-            if isinstance(variable, Variable)  # an event declares its own queue again
+            if isinstance(variable, Variable)  # an event declares its own variables again
         },
         "terms": {name: tree(connection.term) for name, connection in network._connections.items()},
         "error": tree(network.error),
@@ -168,7 +168,10 @@ def _part(network: Declaration, part: Any, tree: Callable[[Any], Any]) -> Record
             "when": tree(part.when),
             "reset": reset,
             "surrogate": part.surrogate,
-        } | _used(schedule=part._schedule and _schedule(part._schedule._asdict(), tree))
+        } | _used(
+            schedule=part._schedule and _schedule(part._schedule._asdict(), tree),
+            refractory=part._timer and tree(part._refractory),
+        )
     if isinstance(part, Observation):
         own = _distribution(part._distribution, tree)
         return {"kind": "observation", "name": part.name} | ({"mean": own[1]} if part._std else {"distribution": own})
@@ -248,7 +251,8 @@ def _declare(
     elif kind == "event":
         reset: Any = {network._groups[variable]: read(value) for variable, value in settings["reset"].items()}
         schedule = _schedule(settings.get("schedule", {}), read)
-        network.event(name, read(settings["when"]), reset, surrogate=settings["surrogate"], **schedule)
+        firing = {"refractory": read(settings.get("refractory")), "surrogate": settings["surrogate"]}
+        network.event(name, read(settings["when"]), reset, **firing, **schedule)
     elif kind == "observation" and "mean" in settings:
         network.observe(name, read(settings["mean"]))
     elif kind == "observation":

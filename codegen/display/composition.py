@@ -75,6 +75,7 @@ class Composer:
             *system.states,
             *(d.past for d in system.delays),
             *(e.fired for e in system.events.values()),
+            *system.routes,
         ]
         self._active = active_arrays(system, system.program(system.definitions), sources)
         self._position = {name: position for position, name in enumerate(system.definitions)}

@@ -105,6 +105,7 @@ class Derivatives:
         noises, prior = system.noises, {"P": PRIOR} if PRIOR in system.arrays else {}
         results = [*system.velocities.values(), *system.starts.values(), *noises.values(), *error.values()]
         jumps = {name: name for name in (*system.impulses.values(), *system.resets.values(), *system.spikes.values())}
+        jumps |= {name: name for name in system.arrivals.values()}
         jumps |= {event.spike: event.spike for event in system.events.values() if event.surrogate}
         pasts = {delay.past: delay.past for delay in system.delays}
         results += [*jumps, *prior.values()]

@@ -99,6 +99,8 @@ class CythonWriter(LoopWriter):
             return self.entry(Ref(array.overwrites, ref.indices, ref.side, ref.stage))
         if array.shares and ref.side is Side.VALUE:
             return self.entry(Ref(array.shares, ref.indices))
+        if ref.array in self.system.routes:
+            return f"now.arrivals[n].{'amount' if ref.side is Side.VALUE else 'derivative'}"
         if self._visit and not self._needs.exported and (copy := self._visit.sorted(ref)):
             self._needs.sorted[copy.name] = copy
             return f"p.{copy.name}[{copy.index}]"
@@ -149,13 +151,14 @@ class CythonWriter(LoopWriter):
         ]
 
     def accumulates(self, array: Ref) -> bool:
-        return self._holder(array) == "g" or array.array in self._recalled
+        return self._holder(array) == "g" or array.array in self._recalled or array.array in self.system.routes
 
     def library_call(self, term: Term, group: list[Term]) -> Lines | None:
         if self._needs.exported or (product := as_product(self.system, term)) is None:
             return None
         # With surrogates the adjoint visits every connection anyway, and a tiled product does that faster.
-        if gate_of(self.system, term) and not (product.kind == "outer" and self.system.surrogates):
+        tiled = product.kind == "outer" and self.system.surrogates
+        if (gate := gate_of(self.system, term)) and (gate.array in self.system.routes or not tiled):
             return None
         if product.kind == "outer":
             # Shared weights may have a dense product too, whose queue must be kept.
@@ -180,7 +183,7 @@ class CythonWriter(LoopWriter):
                 continue
             self._visit = visit = Visit(self.system, gate, own[0])
             self._needs.fanouts |= visit.tables
-            self._locals |= dict.fromkeys("ijkc" if visit.tables else "ij", "long")
+            self._locals |= dict.fromkeys("ijkcn", "long")
             super()._loops(own, functools.partial(visit.around, address=self._address))
             self._visit = None
 

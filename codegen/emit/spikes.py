@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import sympy as sp
@@ -25,38 +25,47 @@ class Sorted:
     index: str
 
 
-@dataclass
 class Visit:
-    """The loops of some terms that add nothing where `gate` is 0. `i` is the target, and `j` the source."""
+    """The loops of a term that needs only the spikes in `gate`. `i` is the target, and `j` the source."""
 
-    system: System
-    gate: Ref
-    term: Term
-    tables: dict[str, np.ndarray] = field(default_factory=dict)
-    renamed: dict[Index, Index] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self._name, self._size = self.gate.array, self.system.arrays[self.gate.array].size
-        self._unit = "i" if self.gate.indices == ("i",) else "j"
-        if "c" in self.term.loops:
-            self._name, entries = next(p for p in self.system.entries.items() if p[1].axis is self.term.loops["c"])
-            self.renamed = {Lookup(t, "c"): "j" if Lookup(t, "c") in self.gate.indices else "i" for t in entries.tables}
+    def __init__(self, system: System, gate: Ref, term: Term) -> None:
+        self.system, self._gate, self._loops = system, gate, term.loops
+        self.renamed: dict[Index, Index] = {}  # the ends of a listed connection
+        self._name, self._size, self._route = gate.array, system.arrays[gate.array].size, system.routes.get(gate.array)
+        self._each, found = self._route and self._route.each, {}
+        if "c" in term.loops:
+            mask, entries = next(pair for pair in system.entries.items() if pair[1].axis is term.loops["c"])
+            letters = {table: "j" if Lookup(table, "c") in gate.indices else "i" for table in entries.tables}
+            self.renamed = {Lookup(table, "c"): letter for table, letter in letters.items()}
             ends = dict.fromkeys("ij", np.zeros(entries.axis.size, int))
-            ends |= {str(self.renamed[Lookup(name, "c")]): table for name, table in entries.tables.items()}
-            self._name += "_transposed" * any(old.table[-1] != new for old, new in self.renamed.items())
-            order = np.argsort(ends["j"], kind="stable")
-            starts = np.searchsorted(ends["j"][order], np.arange(self._size + 1))
-            found = {"starts": starts, "targets": ends["i"][order], "order": order}
-            self.tables = {f"{word}_{self._name}": table for word, table in found.items()}
+            ends |= {letters[name]: table for name, table in entries.tables.items()}
+            order = np.lexsort((ends["i"], ends["j"]))
+            if self._each:
+                order = order[np.argsort(np.lexsort((self._each.targets, self._each.sources)))]
+            else:
+                self._name = mask + "_transposed" * any(table[-1] != letter for table, letter in letters.items())
+            found = {"starts": ends["j"][order], "targets": ends["i"][order], "order": order}
+        elif self._each:
+            found = {"starts": self._each.sources, "targets": self._each.targets}
+        if found:
+            found["starts"] = np.searchsorted(found["starts"], np.arange(self._size + 1))
+        self.tables = {f"{word}_{self._name}": table for word, table in found.items()}
 
     def around(self, body: Lines, address: Callable[[Ref], str]) -> Lines:
-        name, unit, loops = self._name, self._unit, self.term.loops
+        name, unit = self._name, "i" if self._gate.indices == ("i",) else "j"
         if self.tables:
-            body = [f"i, c = p.targets_{name}[k], p.order_{name}[k]", *body]
-            body = [f"for k in range(p.starts_{name}[j], p.starts_{name}[j + 1]):", *indented(body)]
-        elif unit == "j" and "i" in loops:
-            body = [f"for i in range({loops['i'].size}):", *indented(body)]
-        find = f"{unit} = next_spike({address(self.gate)}, {{}}, {self._size})"
+            first, end = f"p.starts_{name}[j]", f"p.starts_{name}[j + 1]"
+            if self._each:
+                first, end = f"{first} + now.arrivals[n].first", f"{first} + now.arrivals[n].end"
+            body = [f"i = p.targets_{name}[k]", *[f"c = p.order_{name}[k]"] * ("c" in self._loops), *body]
+            body = [f"for k in range({first}, {end}):", *indented(body)]
+        elif unit == "j" and "i" in self._loops:
+            body = [f"for i in range({self._loops['i'].size}):", *indented(body)]
+        if self._route:
+            before = self.system.tables["route_senders"][list(self.system.routes).index(self._gate.array)]
+            body = [f"j = now.arrivals[n].sender - {before}", f"if 0 <= j < {self._size}:", *indented(body)]
+            return ["for n in range(now.arrival_count):", *indented(body)]
+        find = f"{unit} = next_spike({address(self._gate)}, {{}}, {self._size})"
         return [find.format(0), f"while {unit} < {self._size}:", *indented([*body, find.format(f"{unit} + 1")])]
 
     def sorted(self, ref: Ref) -> Sorted | None:
@@ -77,6 +86,9 @@ def gate_of(system: System, term: Term) -> Ref | None:
     """The spikes without which a term of a jump, or of its derivative, would change nothing."""
     if term.result.side is Side.VALUE and term.result.array in system.gates:
         return system.gates[term.result.array]
+    for ref in (term.result, *term.reads):
+        if ref.array in system.routes:
+            return ref.on(Side.VALUE)
     fired = {event.fired for event in system.events.values()}
     gate = next((ref for ref in term.reads if ref.array in fired and ref.side is Side.VALUE), None)
     return gate if gate is not None and term.loops and term.expr.xreplace({gate: sp.S.Zero}) == 0 else None

@@ -85,7 +85,7 @@ class Structs:
         singles = [name for name, array in system.arrays.items() if array.role is Role.SUPPLIED and array.parts is None]
         singles += [name for name in system.with_role(Role.VALUE) if name in needs.members]
         unused = (name for name in singles if system.arrays[name].shares and name not in needs.members)
-        elsewhere = in_vectors.union(system.recalled, unused)
+        elsewhere = in_vectors.union(system.recalled, system.routes, unused)
         blocks = [*vectors, *((name,) for name in singles if name not in elsewhere)]
         kept, late, early = (
             {part for name in names for part in system.parts(name)} for names in (kept, in_steps, outside_steps)

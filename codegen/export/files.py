@@ -82,6 +82,7 @@ def write_c(
         "controlled": controlled,
         "locates": controlled and bool(system.switches or system.events),
         "delays": bool(system.delays),
+        "flights": bool(system.routes),
         "impulses": bool(system.impulses),
         "events": _events(system)[: len(network.events)] if kernel.logged else [],
         "data": [arrays[array] for array in system.data.values() if array in read],
@@ -149,7 +150,7 @@ def _weight(system: System, name: str, values: np.ndarray, kind: str, literal: C
     """A member of the weights' struct: a parameter, or a table of indices."""
     if array := system.arrays.get(name):
         note = f"{array.label}, for each connection in the list" if array.mask else array.label
-    elif name == "tap_fixed_lags":
+    elif name in ("tap_fixed_lags", "sender_delays"):
         note, kind, values, literal = "a constant that is added to each lag", "double", values.view(float), str
     else:
         kind = "short" if abs(values).max(initial=0) < 2**15 else "long"

@@ -91,6 +91,24 @@ class EventArrays:
 
 
 @dataclass(frozen=True)
+class Delayed:
+    """Connections that each have their own delay, in the order of their sources and then of their delays."""
+
+    targets: np.ndarray
+    sources: np.ndarray
+    delays: np.ndarray
+
+
+@dataclass(frozen=True)
+class Route:
+    """A connection that delays an event's spikes. Its term reads an array of the spikes that arrive, by source."""
+
+    event: str
+    lag: str  # the array with the delay that all its connections share
+    each: Delayed | None
+
+
+@dataclass(frozen=True)
 class Landmarks:
     """The arguments of the forcing's nonlinear functions, by kind, and the state variables that count as time."""
 
@@ -148,6 +166,9 @@ class System:
     impulses: dict[str, str] = field(default_factory=dict)
     resets: dict[str, str] = field(default_factory=dict)
     spikes: dict[str, str] = field(default_factory=dict)
+    arrivals: dict[str, str] = field(default_factory=dict)  # of delayed spikes
+    routes: dict[str, Route] = field(default_factory=dict)  # by the array of the spikes that arrive
+    timers: dict[str, str] = field(default_factory=dict)  # the variables that count refractory periods, to events
     gates: dict[str, Ref] = field(default_factory=dict)  # arrays that are computed only for the units that fire
     delays: list[DelayArrays] = field(default_factory=list)
     switches: list[HeldSwitch] = field(default_factory=list)
@@ -263,7 +284,12 @@ class System:
     def jumps(self) -> list[str]:
         """The results of impulses and events."""
         events = (array for event in self.events.values() for array in event.results)
-        return [*events, *self.impulses.values(), *self.resets.values(), *self.spikes.values()]
+        tables = (self.impulses, self.resets, self.spikes, self.arrivals)
+        return [*events, *(array for table in tables for array in table.values()), *self.spike_lags]
+
+    @property
+    def spike_lags(self) -> list[str]:
+        return [route.lag for route in self.routes.values()]
 
     @property
     def continuous(self) -> set[str]:

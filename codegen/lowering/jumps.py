@@ -6,22 +6,25 @@ import itertools
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import sympy as sp
 
+from ...dsl.connections import Connection
 from ...dsl.events import Event, Schedule
 from ...dsl.expressions import nodes
+from ...dsl.groups import Variable
 from ...dsl.symbols import INFINITY, Frozen, Named, logistic
 from ..autodiff.finiteness import may_overflow
 from ..ir.arrays import Loops, Ref, Role, loops_over, refs
 from ..ir.functions import Choose, Floor, Larger, Smaller, Times
 from ..ir.program import Term
-from ..ir.system import ELAPSED, TIME, EventArrays, Order
+from ..ir.system import ELAPSED, TIME, Delayed, EventArrays, Order, Route
 from .queues import Queue
 from .translation import Translator, units
 
 
 def lower_jumps(translate: Translator, located: bool) -> None:
-    """Fill the system's `impulses`, `resets` and `spikes`, which map a variable to its activations after that jump."""
+    """Fill the system's `impulses`, `resets`, `spikes` and `arrivals` with the activations after that jump."""
     network, builder, system = translate.network, translate.builder, translate.system
 
     def after(word: str, name: str, expr: sp.Expr) -> str:
@@ -30,9 +33,8 @@ def lower_jumps(translate: Translator, located: bool) -> None:
 
     for variable in network.variables:
         if variable.impulse != 0:
-            system.impulses[variable.name] = after(
-                "pushed", variable.name, translate(variable.a) + translate(variable.impulse)
-            )
+            impulse = held(translate, variable.name, translate(variable.impulse))
+            system.impulses[variable.name] = after("pushed", variable.name, translate(variable.a) + impulse)
 
     blended: dict[str, sp.Expr] = {}
     for name, event in network.events.items():
@@ -40,9 +42,14 @@ def lower_jumps(translate: Translator, located: bool) -> None:
             continue
         condition, holds, wraps = _condition(translate, event)
         soft = logistic(_margin(condition) / event.surrogate) if event.surrogate is not None and not located else None
+        resets = dict(event.reset)
+        if event._timer:
+            resets[event._timer.name], system.timers[event._timer.name] = event._refractory, name
+            resting = translate(event._timer.a) > 0
+            holds, soft = Choose(resting, 0, holds), None if soft is None else Choose(resting, 0, soft)
         arrays = _event_arrays(translate, name, loops_over(units(event)), holds, soft)
         spike, earlier = system.arrays[arrays.spike].ref, dict(blended) if network.events_in_order else {}
-        for target, value in event.reset.items():
+        for target, value in resets.items():
             arrays.resets[target] = after("reset", target, translate(value))
             before = blended.get(target, translate(network.groups[target].a))
             read = system.sources([arrays.resets[target]])
@@ -71,20 +78,60 @@ def lower_jumps(translate: Translator, located: bool) -> None:
     system.events = {name: system.events[name] for name in network.events} | system.events
     system.resets = {name: after("jumped", name, expr) for name, expr in blended.items()}
 
+    spiking = [c for c in network.connections.values() if c.sources[0].name in network.events]
     for variable in network.variables:
-        incoming = [
-            c for c in network.connections.values() if c.target is variable and c.sources[0].name in network.events
-        ]
-        if incoming:
-            a, loops = translate(variable.a), loops_over(units(variable))
-            result = builder.array(f"spiked_{variable.name}", f"{variable.name}.spiked", Role.VALUE, loops)
-            terms = [Term(result, a, loops)]
-            for connection in incoming:
-                fired = system.arrays[system.events[connection.sources[0].name].fired].ref.renamed({"i": "j"})
-                term = translate(connection.term)  # it need not be finite where no spike is sent
-                sent = term * fired if isinstance(term, Ref) and not may_overflow(system, term) else Times(term, fired)
-                terms.append(Term(result, sent, *translate.connections(connection)))
-            system.spikes[variable.name] = builder.define(result, terms).array
+        for word, table, delayed in (("spiked", system.spikes, False), ("reached", system.arrivals, True)):
+            incoming = [c for c in spiking if c.target is variable and (c.name in network.spike_delays) == delayed]
+            if incoming:
+                table[variable.name] = _after_spikes(translate, word, variable, incoming)
+
+
+def held(translate: Translator, name: str, change: sp.Expr, otherwise: sp.Expr = sp.S.Zero) -> sp.Expr:
+    """`change`, except while the variable is held by the refractory period of an event that resets and tests it."""
+    system = translate.system
+    for event in translate.network.events.values():
+        if event._timer and name in event.reset:
+            tested = system.sources((ref.array for ref in refs(translate(event.when))), through_delays=False)
+            if system.activations[name] in tested:
+                change = Choose(translate(event._timer.a) > 0, otherwise, change)
+    return change
+
+
+def _after_spikes(translate: Translator, word: str, variable: Variable, incoming: list[Connection]) -> str:
+    builder, system, name = translate.builder, translate.system, variable.name
+    a, loops = translate(variable.a), loops_over(units(variable))
+    is_held = held(translate, name, a) != a
+    own = f"{word}_if_free" if is_held else word
+    result = builder.array(f"{own}_{name}", f"{name}.{own}", Role.VALUE, loops)
+    terms = [Term(result, a, loops)]
+    for connection in incoming:
+        term, spikes = translate(connection.term), _spikes(translate, connection).renamed({"i": "j"})
+        # A term need not be finite where no spike is sent.
+        sent = term * spikes if isinstance(term, Ref) and not may_overflow(system, term) else Times(term, spikes)
+        terms.append(Term(result, sent, *translate.connections(connection)))
+    builder.define(result, terms)
+    if is_held:
+        result = builder.value(f"{word}_{name}", f"{name}.{word}", held(translate, name, result, a), loops, hoist=False)
+    return result.array
+
+
+def _spikes(translate: Translator, connection: Connection) -> Ref:
+    """The spikes that reach a connection, by source."""
+    builder, system, name, event = translate.builder, translate.system, connection.name, connection.sources[0]
+    if (delay := translate.network.spike_delays.get(name)) is None:
+        return system.arrays[system.events[event.name].fired].ref
+    shared, each = sp.S.Zero, None
+    if isinstance(delay, np.ndarray):
+        structure = translate.network.structures[name]
+        (targets, sources), delays = structure.coordinates, structure.listed(delay)
+        order = np.lexsort((delays, sources))
+        each = Delayed(targets[order], sources[order], delays[order])
+    else:
+        shared = translate(delay)
+    arrived = builder.array(f"arrived_{name}", f"{name}.arrived", Role.SUPPLIED, loops_over(units(event)))
+    lag = builder.value(f"delay_{name}", f"{name}.delay", shared, {}, hoist=False)
+    system.routes[arrived.array] = Route(event.name, lag.array, each)
+    return arrived
 
 
 def _condition(translate: Translator, event: Event) -> tuple[Any, sp.Expr, dict[str, str]]:

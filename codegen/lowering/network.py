@@ -16,7 +16,7 @@ from ..ir.program import Term
 from ..ir.system import ELAPSED, GAP, INTERVAL, MARGIN, STEP, SWITCH_TIME, TIME, WEIGHT, System
 from .builder import Builder
 from .derivatives import own_slope
-from .jumps import lower_jumps
+from .jumps import held, lower_jumps
 from .starts import resolve_starts
 from .translation import Translator
 
@@ -143,14 +143,14 @@ def _lower_dynamics(translate: Translator, rates: bool) -> None:
         system.outputs[name] = translate.on_units(group.out, group).array
     for variable in network.variables:
         name, where = variable.name, translate.range(variable.a)
-        velocity = builder.value(f"d_{name}", f"{name}.d", translate(variable.dynamics), *where, hoist=False)
+        dynamics = held(translate, name, translate(variable.dynamics))
+        velocity = builder.value(f"d_{name}", f"{name}.d", dynamics, *where, hoist=False)
         translate.known[variable.d], system.velocities[name] = velocity, velocity.array
         start = builder.value(f"start_{name}", f"{name}.start", translate(variable.start), *where, hoist=False)
         system.starts[name] = start.array
         if variable.noise != 0:
-            system.noises[name] = builder.value(
-                f"noise_{name}", f"{name}.noise", translate(variable.noise), *where
-            ).array
+            noise = held(translate, name, translate(variable.noise))
+            system.noises[name] = builder.value(f"noise_{name}", f"{name}.noise", noise, *where).array
         if rates and (rate := own_slope(builder, velocity, translate(variable.a))):
             system.rates[name] = rate.array
 

@@ -27,6 +27,12 @@ def objection(system: System, active: Container[str], located: bool) -> str | No
                 "solver='auto', which locates it, or give it a surrogate gradient with net.event(..., "
                 "surrogate=width)."
             )
+    durations = [*system.spike_lags, *(system.events[event].resets[name] for name, event in system.timers.items())]
+    for name in () if located else filter(active.__contains__, durations):
+        return (
+            f"With fixed steps, a gradient cannot see the duration {system.arrays[name].label!r}, which is counted in "
+            "whole steps. Compile with solver='auto', or let it read only parameters with trainable=False."
+        )
     for delay in system.delays:
         if delay.trained and not located and _can_jump(system, delay):
             return (
@@ -46,10 +52,11 @@ def objection(system: System, active: Container[str], located: bool) -> str | No
 
 def state_threshold(system: System, active: Container[str]) -> str | None:
     """Return the label of a quantity in the dynamics that jumps at a threshold on the state, or None."""
+    timers = {system.activations[name] for name in system.timers}
     for name in system.needed(system.velocities.values()):
         for expr in _whole_formulas(system, name, active):
             for switch in _switches(expr):
-                moves = any(array in active for array in _live(switch.boundary))
+                moves = any(array in active and array not in timers for array in _live(switch.boundary))
                 if moves and not continuous(expr, switch, system.positive):
                     return system.arrays[name].label
     return None
@@ -79,7 +86,7 @@ def _can_jump(system: System, delay: DelayArrays) -> bool:
     ramps = [system.activations[name] for name in system.ahead]
     terms = system.program(system.needed([delay.present], ramps)).terms
     switched = any(isinstance(node, Choose | Floor | Sign) for term in terms for node in nodes(term.expr))
-    fired = any(system.activations[name] in sources for name in (*system.resets, *system.spikes))
+    fired = any(system.activations[name] in sources for name in (*system.resets, *system.spikes, *system.arrivals))
     held = [array for name, array in system.data.items() if name not in system.ahead]
     stepped = not sources.isdisjoint([*held, *(system.activations[name] for name in system.impulses)])
     return switched or fired or stepped
@@ -100,7 +107,7 @@ def _live(expr: sp.Basic) -> list[str]:
 
 def _updates(system: System, variable: str) -> list[str]:
     tables = (system.velocities, system.starts, system.noises, system.impulses, system.resets, system.spikes)
-    return [table[variable] for table in tables if variable in table]
+    return [table[variable] for table in (*tables, system.arrivals) if variable in table]
 
 
 def _moving_a_switch(system: System, located: bool) -> Iterator[str]:
@@ -160,8 +167,9 @@ def _acting_only_by_jumps(system: System, active: Container[str], located: bool)
     variables = {system.activations[name]: name for name in system.velocities}
     causes = {event.fired: event.spike for event in system.events.values()} | system.sums
     causes |= {event.firing: event.holds for event in system.events.values()}
+    causes |= {arrived: system.events[route.event].spike for arrived, route in system.routes.items()}
     timed = system.continuous | {event.spike for event in system.events.values()} if located else set()
-    timed |= {*system.resets.values(), *system.spikes.values()}
+    timed |= {*system.resets.values(), *system.spikes.values(), *system.arrivals.values()}
     spikes = {event.spike for event in system.events.values()}  # a reset that a later one reads has an array of its own
     timed |= {name for name, terms in system.definitions.items() for t in terms if spikes.intersection(_live(t.expr))}
 

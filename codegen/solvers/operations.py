@@ -16,6 +16,7 @@ from ..ir.arrays import Axis, Ref, Role, refs
 from ..ir.functions import Times
 from ..ir.program import Evaluation, Program, Statement, Term, whole
 from ..ir.system import ACTIVATIONS, ELAPSED, NEXT_SHIFT, SHIFT, STEP, TIME, VELOCITIES, System
+from .flights import flight_tables
 from .in_place import gate_resets, share_if_safe
 from .landmarks import find_landmarks
 from .schedule import FAULTS, RANKS, add_schedule
@@ -23,14 +24,16 @@ from .singularities import MAGNIFIED, add_magnified
 from .step import NEXT, combination, stages, update
 from .tableaux import Solver
 from .taps import tap_tables
+from .timers import ticks
 
 MARGINS, MODES, PULLS, HOLDS = "MARGINS", "MODES", "PULLS", "HOLDS"
 FIRING, ARMED, FIRED, NEXT_FIRED, DENSE, ESTIMATE = "FIRING", "ARMED", "FIRED", "NEXT_FIRED", "DENSE", "ESTIMATE"
 PRESENT, LAGS, WRAPS, LAST_WRAPS, ARGUMENTS = "PRESENT", "LAGS", "WRAPS", "LAST_WRAPS", "ARGUMENTS"
+SHARES = "SHARES"  # each route's part in the spikes that arrive
 ROUNDS = "rounds"  # how often the probe iterated at an implicit stage
 INTO_STEP = "into_step"  # how far a frame's time lies past the last step that delays can read
 STEPS = ("step", "implicit_step")
-JUMPS = ("impulse", "enter", "reset", "spike", "leave", "remember")
+JUMPS = ("impulse", "enter", "reset", "spike", "deliver", "leave", "remember")
 _READS = whole([ACTIVATIONS, FIRED, SHIFT, TIME, ELAPSED])
 
 
@@ -72,12 +75,13 @@ def add_operation_vectors(system: System, solver: Solver) -> None:
     system.concatenate(WRAPS, "wraps", Role.VALUE, (name for event in events for name in event.wraps))
     system.concatenate(LAST_WRAPS, "last", Role.SUPPLIED, (name for event in events for name in event.wraps.values()))
     present = [delay.present for delay in system.delays]
-    if present and system.switches:  # the jump that a switch makes arrives later by the same shift
+    if present and _shifts(system, solver):  # the jump that a switch makes arrives later by the same shift
         present.append(system.add("shift_present", "shift.present", Role.VALUE).name)
         system.definitions[present[-1]] = [Term(Ref(present[-1]), Ref(SHIFT), {})]
     system.concatenate(PRESENT, "present", Role.VALUE, present)
-    system.concatenate(LAGS, "lag", Role.VALUE, (delay.lag for delay in system.delays))
-    system.tables |= tap_tables(system)
+    system.concatenate(LAGS, "lag", Role.VALUE, [*(delay.lag for delay in system.delays), *system.spike_lags])
+    vector(SHARES, "share", Role.SUPPLIED, system.spike_lags)
+    system.tables |= tap_tables(system) | (flight_tables(system) if system.routes else {})
     state = [Axis("A", arrays[ACTIVATIONS].size)]
     powers = range(1, len(solver.dense) + 1)
     system.concatenate(
@@ -90,6 +94,11 @@ def add_operation_vectors(system: System, solver: Solver) -> None:
     for new, old in [(NEXT, ACTIVATIONS), (NEXT_FIRED, FIRED)] * _is_in_place(system, solver):
         for one, other in zip([new, *system.parts(new)], [old, *system.parts(old)], strict=True):
             arrays[one].shares = other
+
+
+def _shifts(system: System, solver: Solver) -> bool:
+    """Whether the solver locates times that a parameter may shift."""
+    return bool(system.switches or (system.routes and solver.controlled))
 
 
 def _carried_spikes(system: System) -> list[str]:
@@ -128,12 +137,15 @@ def operation_programs(system: System, solver: Solver, fixed: list[str], dynamic
         rows = [*method.dense, *([method.estimate] if method.controlled else [])]
         for name, row in zip([*system.parts(DENSE), *system.parts(ESTIMATE)], rows, strict=True):
             statements.append(Term(arrays[name].ref, combination(system, row), loops))
+        statements += [] if method.controlled else ticks(system)
         return statements, [NEXT, DENSE, ESTIMATE]
 
     margins, pulls, shift = arrays[MARGINS].ref, arrays[PULLS].ref, Ref(NEXT_SHIFT)
+    arriving = zip(system.parts(SHARES), map(Ref, system.spike_lags), strict=True)
     entering = (
-        *computing(system.parts(MARGINS)),
-        Term(shift, -Times(pulls, margins - Frozen(margins)), arrays[MARGINS].loops),
+        *computing([*system.parts(MARGINS), *system.spike_lags]),
+        *[Term(shift, -Times(pulls, margins - Frozen(margins)), arrays[MARGINS].loops)] * bool(system.switches),
+        *(Term(shift, Times(Ref(share), Ref(SHIFT) + lag - Frozen(lag)), {}) for share, lag in arriving),
         Term(following, a + Times(Frozen(d), shift), loops),
     )
     leaving = (Term(following, a - Times(Frozen(d), Ref(SHIFT)), loops),)
@@ -144,10 +156,11 @@ def operation_programs(system: System, solver: Solver, fixed: list[str], dynamic
         "step": ((), []) if solver.diagonal else stepping(solver),
         "implicit_step": stepping(solver.implicit) if solver.implicit else ((), []),
         "impulse": (jump(system.impulses), [NEXT]) if system.impulses else ((), []),
-        "enter": (entering, [NEXT, NEXT_SHIFT]) if system.switches else ((), []),
+        "enter": (entering, [NEXT, NEXT_SHIFT]) if _shifts(system, solver) else ((), []),
         "reset": (jump(system.resets, fired), [NEXT, NEXT_FIRED]) if events else ((), []),
         "spike": (jump(system.spikes), [NEXT]) if system.spikes else ((), []),
-        "leave": (leaving, [NEXT]) if system.switches else ((), []),
+        "deliver": (jump(system.arrivals), [NEXT]) if system.arrivals else ((), []),
+        "leave": (leaving, [NEXT]) if _shifts(system, solver) else ((), []),
         "remember": (computing(system.parts(PRESENT)), [PRESENT]),
         "observe": (system.program(name for name in dynamics if name in observed).statements, []),
         "lags": (computing(system.parts(LAGS)), [LAGS]),
@@ -196,6 +209,11 @@ def operation_facts(system: System, solver: Solver) -> dict[str, int]:
         "IMPULSES": int(bool(system.impulses)),
         "SURROGATES": int(system.surrogates),
         "SPIKES": int(bool(system.spikes)),
+        "ROUTES": len(system.routes),
+        "ROUTE_LAGS": arrays[LAGS].size - len(system.routes),
+        "FLIGHT_ROOM": (int(tables["route_senders"][-1]) // 16 + 1) * 16 if system.routes else 0,
+        "TIMERS": len(system.timers) * (not solver.controlled),
+        "CONTROLLED": int(solver.controlled),
         "REPEATING": int(all(event.repeats for event in system.events.values()) and not solver.controlled),
         "IN_PLACE": int(_is_in_place(system, solver)),
         "TIMED": int(bool(system.delays or {TIME, ELAPSED} & system.sources(system.parts(MARGINS)))),
@@ -223,7 +241,7 @@ def nodes_a_step(solver: Solver) -> int:
 
 def _order_matters(system: System) -> bool:
     """Whether simultaneous events could give a different result if they fired one at a time."""
-    spiked = {system.activations[name] for name in system.spikes}
+    spiked = {system.activations[name] for name in (*system.spikes, *system.arrivals)}
     events = system.events.values()
     changed = [{system.activations[name] for name in event.resets} for event in events]
 
@@ -237,6 +255,6 @@ def _order_matters(system: System) -> bool:
         return touched
 
     used = [system.sources([event.holds, event.rank]) | effects(event.resets) for event in events]
-    return bool(spiked & effects(system.spikes).union(*used)) or any(
+    return bool(spiked & effects(system.spikes).union(effects(system.arrivals), *used)) or any(
         one & other for n, one in enumerate(changed) for m, other in enumerate(used) if n != m
     )

@@ -26,7 +26,7 @@ def require_support(trials: Trials, kernel: Kernel, solver: Solver) -> None:
             f"A steady state needs implicit steps, and the model's solver is {solver.name!r}. Compile with the default "
             "solver='auto'. For a map, or with fixed steps, give the trials enough samples to settle instead."
         )
-    if system.delays:
+    if system.delays or system.routes:
         raise DataError("Steady states do not go with delays. Give the trials enough time to settle instead.")
     if (system.nesting or system.integrate not in ("mean", "samples", "sum", "final")) and np.isinf(trials.times).any():
         raise DataError(

@@ -25,6 +25,7 @@ from .packing import Packing, Params
 _STEPS_RESOLVED = 16  # float32 must resolve this many distinct times within a step
 _TRIAL_RESOLVED = 100_000  # and this many within a trial, if error control must find kinks and pulses in time
 _MOST_REMEMBERED = 2**16  # with more samples than this, checking their times is a small part of a run
+_FLIGHTS_EACH = 4  # the room for delayed spikes at first. A run that needs more is repeated.
 _CONTROLLED_HISTORY = 1000  # steps kept for the longest lag under error control, plus four per sample that it spans
 
 
@@ -97,6 +98,10 @@ class Inputs:
             else None
         )
         self._lag, self._controlled = network.longest_lag if system.delays else None, solver.controlled
+        self._flights = _FLIGHTS_EACH * bool(system.routes)
+        if system.routes and system.surrogates:  # every unit then sends something in every step
+            known = (x for x in network.spike_delays.values() if isinstance(x, np.ndarray) or x.is_number)
+            self._lag = max([self._lag or 0, *(np.asarray(x, float).max(initial=0) for x in known)])
         lagged = system.sources(delay.present for delay in system.delays if delay.trained and not solver.controlled)
         # The variables that a trained lag reads with fixed steps, and whether it also reads that they are clamped.
         self._lagged = {
@@ -252,9 +257,9 @@ class Inputs:
         return {"breaks": breaks, "breaks_step": samples * (len(breaks) > 1)}
 
     def _history(self, times: np.ndarray) -> int:
-        """How many steps the longest lag can span."""
+        """How many steps the longest lag can span, or how many spikes of each unit may be on their way."""
         if self._lag is None:
-            return 0
+            return self._flights
         rows = np.fmax.accumulate(times, axis=1)  # past a trial's end, times may be anything
         gaps = max(int((np.arange(len(row)) - np.searchsorted(row, row - self._lag)).max()) for row in rows) + 2
         return _CONTROLLED_HISTORY + 4 * gaps if self._controlled else gaps * self._substeps + 3

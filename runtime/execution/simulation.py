@@ -31,13 +31,14 @@ _FAILURES = {
     "switch, as with tanh(v / width) for sign(v) or with dm.logistic, or end the trial earlier.",
     Failure.CASCADE: "Events trigger each other without end {where}. Let each reset end its own condition, or send the "
     "spikes to a state that takes time to act.",
-    Failure.NEGATIVE_LAG: "A lag is negative {where}, or an event's delay. Give its parameter bounds=(0, longest).",
+    Failure.NEGATIVE_LAG: "A lag is negative {where}, or an event's or a spike's delay. Give its parameter "
+    "bounds=(0, longest).",
     Failure.QUEUE_FULL: "More triggers of one event wait to take effect than its queue holds, {where}. Raise "
     "pending= of net.event or dm.read_sbml.",
     Failure.TIED: "Events with the same priority are due together {where}, and their order matters. A random order, as "
     "in SBML, is not supported. Give them different priorities.",
-    Failure.FORGOTTEN: "The steps that a delay looks back over do not fit in memory, {where}. Use fewer threads, a "
-    "shorter lag or longer steps.",
+    Failure.FORGOTTEN: "The steps that a delay looks back over, or the spikes on their way, do not fit in memory, "
+    "{where}. Use fewer threads, a shorter lag or longer steps.",
     Failure.UNSETTLED: "There is no steady state {where}: the state, or its slope by a trained parameter, went on "
     "oscillating, growing or drifting. Check the equations and the parameters, or use only finite times.",
     Failure.OUT_OF_MEMORY: "The solver's factors do not fit in memory, {where}. Use fewer threads, or another solver.",

@@ -86,6 +86,8 @@ cdef void attempt(Work* w, mask lanes, bint implicit, vec attempts) noexcept nog
         h = vmin(h, to_switch + pad)
         if SCHEDULED > 0:  # the switch may lie at a sample, and must then be crossed before it
             h = choose(less_equal(to_switch, h + pad), vmin(h, to_sample), h)
+    if ROUTES > 0:
+        h = vmin(h, next_arrival(w) - c.reach)
     h = vmin(h, left)
     if REMEMBERED > 0:
         h = to_delayed_knot(w, h)
@@ -131,8 +133,7 @@ cdef vec take_steps(Work* w, mask fresh) noexcept nogil:
     """Step until every lane reaches or passes the next sample. Return that sample's fraction θ of the last step."""
     cdef Control* c = &w.stepper.c
     cdef const Clock* clock = w.now.clock
-    cdef vec attempts = wide(0), theta
-    cdef vec before_sample = clock.h - vmin(sample_blur(w), clock.h / 4)  # a later switch waits until after the sample
+    cdef vec attempts = wide(0), rounds = wide(0), latest = before_sample(w), theta
     cdef mask lanes, stiff
     c.at_horizon = c.at_horizon & ~fresh
     c.reach = choose(c.at_horizon, clock.horizon, vmin(c.reach, clock.horizon))
@@ -142,10 +143,17 @@ cdef vec take_steps(Work* w, mask fresh) noexcept nogil:
         c.age = choose(fresh, 0, c.age)
         settle_at_sample(w, fresh)
     while not is_stopped(w):
-        lanes = onward(w) & c.pending & less(c.reach, before_sample)
+        lanes = onward(w) & c.pending & less(c.reach, latest)
         if SWITCHES > 0 and any_lane(lanes):
             cross(w, lanes, False)
             continue
+        if ROUTES > 0:
+            lanes = receive(w)
+            rounds += choose(lanes, 1, 0)
+            fail(w, less(<real>MOST_ROUNDS + <real>(4 * FLIGHT_ROOM), rounds), CASCADE)
+            if any_lane(lanes):
+                continue
+            rounds = wide(0)
         lanes = onward(w) & ~c.pending & less(c.reach, clock.h)
         if not any_lane(lanes):
             break

@@ -6,6 +6,7 @@ ctypedef char Probe  # only error control needs a probe
 cdef vec take_steps(Work* w, mask lanes) noexcept nogil:
     cdef Control* c = &w.stepper.c
     cdef mask moving = lanes & less(0, w.now.clock.h)
+    cdef vec until
     cdef long n
     for n in range(SUBSTEPS):
         if is_stopped(w):
@@ -25,6 +26,11 @@ cdef vec take_steps(Work* w, mask lanes) noexcept nogil:
             # With a surrogate gradient, units that do not fire have a nonzero derivative too.
             if any_lane(note_firing(w, lanes)) or SURROGATES:
                 fire(w, lanes)
+        if ROUTES > 0:  # a delay is rounded to the nearest step
+            until = c.reach + <real>0.499 * w.now.clock.h
+            if any_lane(lanes & less_equal(c.next_due, until)):
+                land(w, lanes & onward(w), until)
+                jump(w, DELIVER, lanes)
     c.reach = wide(0)
     return wide(1)
 

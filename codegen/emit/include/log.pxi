@@ -12,7 +12,8 @@ cdef struct Entry:  # the header of a log entry, which its frames follow
     int64_t operation
     int64_t previous
     int64_t size
-    int64_t tap  # of an ARRIVAL, whose `theta` holds the tap's places
+    int64_t place  # an ARRIVAL's tap, whose places are in `theta`; a flight's slot; or the length of a DELIVER's list
+    int64_t unit  # that sends a flight
 
 
 cdef inline void log_operation(Work* w, long operation, mask lanes, vec theta) noexcept nogil:
@@ -23,6 +24,7 @@ cdef inline void log_operation(Work* w, long operation, mask lanes, vec theta) n
 cdef void log_frames(Work* w, long operation, mask lanes) noexcept nogil:
     """Log an operation with its frames. The other lanes are logged as taking a step of size 0."""
     cdef vec* kept
+    cdef Entry* entry
     cdef long n, i, stages = IMPLICIT_STAGES if operation == IMPLICIT_STEP else STAGES
     if w.context.tape != NULL:
         kept = log_entry(w, operation, lanes, wide(0))
@@ -35,6 +37,10 @@ cdef void log_frames(Work* w, long operation, mask lanes) noexcept nogil:
                     kept[n * LOGGED + i] = choose(lanes, flat(w.v + n)[FIRST_LOGGED + i], flat(w.v)[FIRST_LOGGED + i])
             for i in range(w.stepper.factor_count if operation == IMPLICIT_STEP else 0):
                 kept[stages * LOGGED + i] = choose(lanes, w.stepper.factors[i], 0)
+        if ROUTES > 0 and operation == DELIVER and kept != NULL:
+            entry = <Entry*>kept - 1
+            entry.place = w.now.arrival_count
+            memmove(<char*>entry + entry_size(DELIVER), w.now.arrivals, entry.place * sizeof(Arrival))
         if IN_PLACE and kept != NULL:
             log_overwritten(w, kept, FIRST_LOGGED * is_step(operation), KEPT if is_step(operation) else KEPT_OUTSIDE_STEPS)
 
@@ -57,7 +63,7 @@ cdef inline const vec* logged_factors(const Values* v) noexcept nogil:
 cdef void log_arrival(Work* w, long tap, mask lanes, const vec* change) noexcept nogil:
     cdef vec* kept = log_entry(w, ARRIVAL, lanes, w.now.taps.places[tap]) if w.context.tape != NULL else NULL
     if kept != NULL:
-        (<Entry*>kept - 1).tap = tap
+        (<Entry*>kept - 1).place = tap
         copy(kept, change, STATE)
 
 
@@ -72,7 +78,7 @@ cdef void log_node(Work* w, mask lanes, vec theta) noexcept nogil:
 
 
 cdef inline int64_t entry_size(long operation) noexcept nogil:
-    """The size of an entry in bytes, without the factors of an implicit step."""
+    """The size of an entry in bytes, without the factors of an implicit step or a list of arrivals."""
     cdef int64_t vectors = (STAGES if operation == TAKE_STEP else IMPLICIT_STAGES) * LOGGED
     if not is_step(operation):
         vectors = STATE if operation == ARRIVAL else KEPT_OUTSIDE_STEPS * (operation >= IMPULSE)
@@ -86,6 +92,8 @@ cdef vec* log_entry(Work* w, long operation, mask lanes, vec theta) noexcept nog
     cdef Entry* entry
     if operation == IMPLICIT_STEP:
         size += (s.factor_count * sizeof(vec) + 63) // 64 * 64
+    if ROUTES > 0 and operation == DELIVER:
+        size += (w.now.arrival_count * sizeof(Arrival) + 63) // 64 * 64
     if s.end + size > w.context.log_size and not grow_log(w, 2 * (s.end + size)):
         fail(w, ~no_lanes(), OUT_OF_MEMORY)
         return NULL

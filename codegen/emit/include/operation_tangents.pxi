@@ -53,5 +53,7 @@ cdef void operation_tangent(Work* w, long operation, const Values* v, const Carr
         reset_tangent(&w.p, &w.now, v, p_dot, dot)
     elif operation == SPIKE:
         spike_tangent(&w.p, &w.now, v, p_dot, dot)
+    elif ROUTES > 0 and operation == DELIVER:
+        deliver_tangent(&w.p, &w.now, v, p_dot, dot)
     else:
         leave_tangent(&w.p, &w.now, v, p_dot, dot)

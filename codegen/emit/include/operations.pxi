@@ -13,12 +13,15 @@ cdef enum Operation:
     MARK  # marks the start of a sample's entries in the log
     RESTART  # copy the sample's activations into the solver
     INTERPOLATE  # interpolate the sample's activations from the solver's last step
+    SEND  # a delayed spike sets out
+    INHERIT  # its arrival takes over the shift in its time
     IMPULSE
     TAKE_STEP
     IMPLICIT_STEP
     ENTER  # advance the state by the shift (the perturbation) in the time of a located switch
     RESET
     SPIKE
+    DELIVER  # delayed spikes
     LEAVE  # move the state back by the same shift, with the new velocity
     REMEMBER  # store the delayed quantities at one node of a step
     ARRIVAL  # a jump arrives through a delay, which changes only the derivatives
@@ -47,6 +50,14 @@ cdef struct Node:  # the delayed quantities at one time. In the log, it sits bet
     double ends[LANES]  # the time at which the step ends
     int64_t number
     int64_t ends_step
+
+cdef struct Flight:  # a delayed spike on its way. Times are relative to the current sample.
+    vec begun  # when it was sent, plus the route's lag
+    vec due  # when it reaches its next connection, or infinity
+    vec passed  # how many of the sender's delays have passed
+    vec amount
+    int32_t route
+    int32_t sender
 
 cdef struct Control:  # everything that a checkpoint must hold, apart from the activations
     vec steps  # the driver reads these four
@@ -86,6 +97,7 @@ cdef struct Control:  # everything that a checkpoint must hold, apart from the a
     vec turns[SCHEDULED]  # how often each scheduled event is still to take effect at this instant
     vec wraps[WRAPPING]  # how often each Mod in a condition had wrapped round by then
     vec slots  # the slot of the ring that will receive each lane's next step
+    vec next_due  # the earliest of all flights
     mask at_horizon
     mask restarting
     mask retrying  # the last attempt was rejected
@@ -97,6 +109,8 @@ cdef struct Control:  # everything that a checkpoint must hold, apart from the a
     mask pending  # a switch lies at `reach`
     int64_t opened  # the events of the start have fired
     int64_t started
+    int64_t oldest_flight
+    int64_t flying
     int64_t stored[LANES]  # the number of steps stored for delays
     int64_t shared_steps  # how many of those steps were identical in all lanes, before the lanes parted
     int64_t parted
@@ -137,10 +151,14 @@ cdef struct Stepper:
     const vec* factors
     int64_t factor_count
     real implicit_cost  # of one step, in explicit steps; 0 until the method is opened, and -1 if it cannot be
-    # The history of the delayed quantities, which follows Control in memory so that a checkpoint holds it too
+    # The flights and the history of the delayed quantities follow Control in memory, so a checkpoint holds them too.
+    Flight* flights
+    vec* probe_sent
     double* ends
     vec* knots  # 1 where a step begins at a knot
     vec* rings
+    vec* sent_adjoints
+    Arrival* arrivals
     # The log
     void* memory  # allocated if the log outgrows the buffer that the driver supplied
     int64_t top
@@ -151,6 +169,7 @@ cdef struct Stepper:
 include "sample.pxi"
 include "log.pxi"
 include "delays.pxi"
+include "flights.pxi"
 
 
 cdef inline real rounding() noexcept nogil:
@@ -195,6 +214,8 @@ cdef inline bint only_observes(int32_t requests) noexcept nogil:
 
 cdef inline void velocity(Work* w, Values* frame) noexcept nogil:
     frame.into_step = frame.elapsed - w.stepper.c.reach
+    if TIMERS > 0:
+        frame.h = w.now.clock.h
     recall(w, frame, True)
     dynamics(&w.p, &w.now, frame)
     hold(w, flat(frame) + VELOCITIES)
@@ -278,6 +299,8 @@ cdef void jump(Work* w, long operation, mask lanes) noexcept nogil:
         reset(&w.p, &w.now, w.v)
     elif operation == SPIKE:
         spike(&w.p, &w.now, w.v)
+    elif ROUTES > 0 and operation == DELIVER:
+        deliver(&w.p, &w.now, w.v)
     else:
         leave(&w.p, &w.now, w.v)
     if w.context.probing:
@@ -342,6 +365,8 @@ cdef void advance(Work* w, int32_t requests) noexcept nogil:
         come_to_rest(w, fresh & less(0, w.now.clock.resting))
         fresh = fresh & equal(w.now.clock.resting, 0)
     theta = take_steps(w, fresh)
+    if ROUTES > 0:
+        age_flights(w)
     log_operation(w, INTERPOLATE, lanes, theta)
     if not IN_PLACE:
         copy(flat(w.v) + ACTIVATIONS, w.stepper.scratch + 2 * STATE, STATE)
@@ -389,6 +414,8 @@ cdef inline void report(Work* w, const vec* firing) noexcept nogil:
 cdef void fire(Work* w, mask lanes) noexcept nogil:
     """Reset the units that `note_firing` has found, and send their spikes."""
     jump(w, RESET, lanes)
+    if ROUTES > 0:
+        send(w, lanes)
     if not REPEATING or WRAPPING > 0:
         test_afresh(w, lanes)
         rearm(w, lanes)
@@ -405,7 +432,7 @@ cdef void rearm(Work* w, mask lanes) noexcept nogil:
 
 cdef void begin_stepping(Work* w) noexcept nogil:
     memset(&w.stepper.c, 0, sizeof(Control))
-    w.stepper.c.restarting = ~no_lanes()
+    w.stepper.c.restarting, w.stepper.c.next_due = ~no_lanes(), wide(REAL_INFINITY)
     w.stepper.end, w.stepper.late = 0, wide(0)
     lags(&w.p, &w.now, w.v + STAGES)  # the lags stay in this spare frame for the whole run
     begin_control(w)
@@ -413,15 +440,21 @@ cdef void begin_stepping(Work* w) noexcept nogil:
 
 cdef inline void describe_stepping(Kernel* kernel, Work* w) noexcept nogil:
     cdef int64_t a_ring = kernel.history * NODES * REMEMBERED
-    kernel.size += (3 * kernel.history + 3 * a_ring) * sizeof(vec)
-    kernel.control_size = sizeof(Control) + (3 * kernel.history + 2 * a_ring) * sizeof(vec)
-    kernel.clock_fields, kernel.carried, kernel.release = CLOCK_FIELDS, CARRIED + a_ring, release
+    cdef int64_t slots = kernel.history * FLIGHT_ROOM, queue = slots * (sizeof(Flight) + sizeof(vec))
+    kernel.size += (queue + (3 * kernel.history + 3 * a_ring) * sizeof(vec) + 63) // 64 * 64
+    kernel.size += slots * (sizeof(vec) + sizeof(Arrival))
+    kernel.control_size = sizeof(Control) + queue + (3 * kernel.history + 2 * a_ring) * sizeof(vec)
+    kernel.clock_fields, kernel.carried, kernel.release = CLOCK_FIELDS, CARRIED + a_ring + slots, release
     kernel.give_credit, kernel.review = give_credit, review
     kernel.logged = entry_size(TAKE_STEP) + NODES * entry_size(REMEMBER) * (TAPS > 0)
     kernel.logged += 2 * entry_size(RESET) * SURROGATES
     kernel.logged = SUBSTEPS * kernel.logged + 3 * entry_size(MARK) + entry_size(IMPULSE) * IMPULSES
     if w != NULL:
         kernel.control = <char*>&w.stepper.c
-        w.stepper.ends = <double*>(&w.stepper.c + 1)
+        w.stepper.flights = <Flight*>(&w.stepper.c + 1)
+        w.stepper.arrivals = <Arrival*>(<char*>w + kernel.size) - slots
+        w.stepper.sent_adjoints = flat(w.stepper.arrivals) - slots
+        w.stepper.probe_sent = flat(w.stepper.flights + slots)
+        w.stepper.ends = <double*>(w.stepper.probe_sent + slots)
         w.stepper.knots = flat(w.stepper.ends) + 2 * kernel.history
         w.stepper.rings = w.stepper.knots + kernel.history

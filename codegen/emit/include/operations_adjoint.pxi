@@ -69,17 +69,23 @@ cdef void operation_adjoint(Work* w, const Entry* entry) noexcept nogil:
     elif operation == ENTER:
         take(&bar.next_shift, &carried.shift, 1, entry.lanes)
         enter_adjoint(&w.p, &w.now, v, bar, &w.g)
+        if ROUTES > 0:
+            carried.shift += bar.shift
     elif operation == RESET:
         take(flat(bar) + NEXT_FIRED, carried.fired, EVENTS * SURROGATES, entry.lanes)
         reset_adjoint(&w.p, &w.now, v, bar, &w.g)
     elif operation == SPIKE:
         spike_adjoint(&w.p, &w.now, v, bar, &w.g)
         add_to(carried.fired, flat(bar) + FIRED, EVENTS * SURROGATES)
+    elif ROUTES > 0 and operation == DELIVER:
+        recall_arrivals(w, entry, NULL)
+        deliver_adjoint(&w.p, &w.now, v, bar, &w.g)
+        arrivals_adjoint(w)
     else:
         leave_adjoint(&w.p, &w.now, v, bar, &w.g)
         carried.shift += bar.shift
     add_to(carried.y, flat(bar) + ACTIVATIONS, STATE)
-    if operation == RESET or operation == SPIKE:  # these happen at the shifted time
+    if operation == RESET or operation == SPIKE or operation == DELIVER:  # these happen at the shifted time
         carried.shift += bar.t + bar.elapsed
 
 
@@ -90,7 +96,7 @@ cdef void arrival_adjoint(Work* w, const Entry* entry) noexcept nogil:
         shift += choose(entry.lanes, flat(entry + 1)[i] * w.stepper.derivative.y[i], 0)
     move_shift(w, entry.lanes, entry.theta, ring(w, OF_ADJOINTS), &shift, True)
     clear(flat(w.tangents), VALUES)
-    flat(w.tangents)[LAGS + w.p.tap_lags[entry.tap]] = shift
+    flat(w.tangents)[LAGS + w.p.tap_lags[entry.place]] = shift
     lags_adjoint(&w.p, &w.now, w.v + STAGES, w.tangents, &w.g)
 
 
@@ -131,6 +137,8 @@ cdef void advance_adjoint(Work* w, const Values* v) noexcept nogil:
             s.derivative.shift += w.derivatives.shift
         elif entry.operation == ARRIVAL:
             arrival_adjoint(w, entry)
+        elif ROUTES > 0 and (entry.operation == SEND or entry.operation == INHERIT):
+            flight_adjoint(w, entry)
         else:
             operation_adjoint(w, entry)
     clear(flat(w.derivatives), VALUES)
@@ -146,4 +154,5 @@ cdef inline void opening_adjoint(Work* w, const Values* v) noexcept nogil:
 cdef inline void begin_sweep_back(Work* w) noexcept nogil:
     clear(flat(&w.stepper.derivative), CARRIED)
     clear(w.now.taps.derivatives, WINDOW)
+    clear(w.stepper.sent_adjoints, flight_slots(w))
     clear(ring(w, OF_ADJOINTS), w.context.history * NODES * REMEMBERED)

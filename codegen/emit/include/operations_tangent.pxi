@@ -35,6 +35,7 @@ cdef void replay(Work* w, vec* vectors, int64_t at, int64_t end) noexcept nogil:
     cdef vec* activations = flat(w.derivatives) + ACTIVATIONS
     cdef const Entry* entry
     cdef Node* node
+    cdef vec* sent = vectors + CARRIED + w.context.history * NODES * REMEMBERED
     s.direction, s.stride, s.remembered, s.replaying = &w.p_dot, LOGGED, vectors + CARRIED, True
     while at < end and not is_stopped(w):
         entry = <const Entry*>(w.context.log + at)
@@ -47,8 +48,12 @@ cdef void replay(Work* w, vec* vectors, int64_t at, int64_t end) noexcept nogil:
             node_tangent(w, entry.lanes, node.number, entry.theta, <const Values*>(node + 1), carried)
             wind(w, entry.lanes, node, False)
         elif entry.operation == ARRIVAL:
-            arrival_tangent(w, entry.tap, entry.lanes, entry.theta, flat(entry + 1), carried)
+            arrival_tangent(w, entry.place, entry.lanes, entry.theta, flat(entry + 1), carried)
+        elif ROUTES > 0 and (entry.operation == SEND or entry.operation == INHERIT):
+            flight_tangent(entry.operation, entry.lanes, entry.theta, sent + entry.place, entry.unit, carried)
         elif entry.operation != MARK:
+            if ROUTES > 0 and entry.operation == DELIVER:
+                recall_arrivals(w, entry, sent)
             operation_tangent(w, entry.operation, logged_frame(entry), carried)
             store_outputs(w, entry.operation, w.tangents, carried, entry.lanes, False)
         at += entry.size

@@ -174,6 +174,32 @@ cdef void cross(Work* w, mask lanes, bint only_prompt) noexcept nogil:
     c.pending, c.age = c.pending & ~lanes | left, choose(lanes, 0, c.age)
 
 
+cdef inline vec next_arrival(Work* w) noexcept nogil:
+    """When a delayed spike next arrives. One that is due at the next sample waits until after it."""
+    cdef vec due = w.stepper.c.next_due
+    return choose(less(due, before_sample(w)), due, vmax(due, w.now.clock.h))
+
+
+cdef mask receive(Work* w) noexcept nogil:
+    """Deliver delayed spikes that are due, at a time that shifts as a switch's does. Return the lanes that had any."""
+    cdef Control* c = &w.stepper.c
+    cdef vec until = c.reach + sample_blur(w)
+    cdef mask lanes = onward(w) & ~c.pending & less(c.next_due, before_sample(w)) & less_equal(c.next_due, until)
+    if not any_lane(lanes):
+        return lanes
+    land(w, lanes, until)
+    clear(flat(w.v) + PULLS, SWITCHES)
+    jump(w, ENTER, lanes)
+    clear(flat(w.v) + SHARES, ROUTES)
+    jump(w, DELIVER, lanes)
+    settle(w, lanes)
+    jump(w, LEAVE, lanes)
+    if DELAYS_FORCING:
+        c.at_knot = c.at_knot | lanes
+    c.age = choose(lanes, 0, c.age)
+    return lanes
+
+
 cdef void note_turn(Work* w, long n, mask switched) noexcept nogil:
     """Detect chattering: a margin that crosses back and forth in almost no time would keep the run from ending."""
     cdef Control* c = &w.stepper.c
@@ -225,6 +251,11 @@ cdef void settle(Work* w, mask lanes) noexcept nogil:
 cdef inline vec sample_blur(Work* w) noexcept nogil:
     """How far rounding may part a sample from a switch that has the same time."""
     return <real>(4 * rounding()) * (vabs(w.now.clock.t) + w.now.clock.h if TIMED else w.now.clock.h)
+
+
+cdef inline vec before_sample(Work* w) noexcept nogil:
+    """A switch that comes later than this waits until after the next sample."""
+    return w.now.clock.h - vmin(sample_blur(w), w.now.clock.h / 4)
 
 
 cdef void settle_at_sample(Work* w, mask lanes) noexcept nogil:

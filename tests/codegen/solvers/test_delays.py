@@ -294,7 +294,6 @@ def test_the_printed_derivatives_show_the_lag():
         (lambda net, x: setattr(x, "dynamics", dm.delay(x.a, x.a)), "A lag reads x.a"),
         (lambda net, x: setattr(x, "dynamics", dm.delay(dm.delay(x.a, 1), 1)), "A delayed quantity reads a delay"),
         (lambda net, x: net.event("e", dm.delay(x.a, 1) > 1), "An event"),
-        (lambda net, x: net.connect("w", net.event("e", x.a > 1), x, delay=1), "would delay spikes"),
         (lambda net, x: net.connect("w", x, x, delay=[1, 2]), r"shape \(1, 1\)"),
     ],
 )

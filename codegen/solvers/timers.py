@@ -1,0 +1,41 @@
+"""Counts refractory periods in whole steps, for the solvers with fixed steps.
+
+As in Brian2, a period begins with the step in which the unit fired, and a step that does not fit into what is left of
+it is free. A timer stands still within a step, so that all the stages agree on whether the unit is held.
+"""
+
+from __future__ import annotations
+
+import sympy as sp
+
+from ...dsl.expressions import nodes
+from ..ir.arrays import Ref
+from ..ir.functions import Choose
+from ..ir.program import Term
+from ..ir.system import STEP, System
+from .step import NEXT
+
+_TWO_STEPS = 1.999 * Ref(STEP)  # a period of whole steps may be a little short by rounding
+
+
+def stop_timers(system: System) -> None:
+    timers = {system.activations[name] for name in system.timers}
+    for name in system.needed([*system.velocities.values(), *system.noises.values(), *system.rates.values()]):
+        terms = system.definitions[name]
+        for at, term in enumerate(terms):
+            tests = (node for node in nodes(term.expr) if isinstance(node, sp.Gt) and node.rhs == 0)
+            if held := {test: test.lhs > _TWO_STEPS for test in tests if getattr(test.lhs, "array", None) in timers}:
+                terms[at] = Term(term.result, term.expr.xreplace(held), term.loops, term.mask)
+    for name in system.timers:
+        velocity = system.arrays[system.velocities[name]]
+        system.definitions[velocity.name] = [Term(velocity.ref, sp.S.Zero, velocity.loops)]
+
+
+def ticks(system: System) -> list[Term]:
+    """The terms that end a step. A timer is then above 0 if the step was held."""
+    following = dict(zip(system.velocities, system.parts(NEXT), strict=True))
+    timers = {following[name]: system.arrays[system.activations[name]] for name in system.timers}
+    return [
+        Term(Ref(result, left.loops), -Choose(left.ref > _TWO_STEPS, Ref(STEP), left.ref), left.loops)
+        for result, left in timers.items()
+    ]
