@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import abc
+import collections
 import itertools
 import textwrap
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import sympy as sp
 
-from ..ir.arrays import Index, Lookup, Ref, Side
+from ..ir.arrays import Index, Lookup, Ref, Side, refs
 from ..ir.functions import Times
 from ..ir.program import Evaluation, Hold, Program, Statement, Term
-from ..ir.system import System
+from ..ir.spelling import spelled
+from ..ir.system import System, ascii_name, unused
 from .printer import FormulaPrinter
 
 WIDTH = 108
@@ -26,6 +29,7 @@ class LoopWriter(abc.ABC):
         self.system = system
         self.lines: Lines = []
         self._written: set[tuple[str, Side, int]] = set()
+        self._temporaries: dict[str, Any] = {}
         self._formula = FormulaPrinter(self._label)
 
     def write(self, program: Program) -> None:
@@ -70,9 +74,11 @@ class LoopWriter(abc.ABC):
         """Faster code that adds the term to its result, or None. It is empty if another term in `group` does it."""
         return None
 
-    def local_names(self, prefix: str) -> Iterator[sp.Symbol]:
-        """Names for the temporaries of one loop."""
-        return sp.numbered_symbols(prefix)
+    def _temporary(self, name: str) -> sp.Symbol:
+        """A variable of one loop, whose name differs from the loop's others and from every array's."""
+        name = unused(ascii_name(name), "_", collections.ChainMap(self._temporaries, self.system.arrays))
+        self._temporaries[name] = None
+        return sp.Symbol(name)
 
     def _terms(self, terms: list[Term]) -> None:
         for term in terms:
@@ -103,12 +109,12 @@ class LoopWriter(abc.ABC):
 
     def _loops(self, terms: list[Term], around: Callable[[Lines], Lines] | None = None) -> None:
         """Write the terms in one nest of loops. `around` gives other loops, which visit only some of the entries."""
-        loops = terms[0].loops
+        loops, self._temporaries = terms[0].loops, {}
         temporaries, exprs = dict[sp.Symbol, sp.Basic](), [term.expr for term in terms]
         # A reaction network has thousands of scalar products. They gain nothing from this, which is slow.
         if loops or not all(map(_is_polynomial, exprs)):
             temporaries, exprs = self._common_subexpressions(exprs)
-        before, inner, after, totals = [], [], [], self.local_names("total")
+        before, inner, after = [], [], []
 
         def compute_first(expr: sp.Basic) -> None:
             for symbol in sorted(expr.free_symbols & temporaries.keys(), key=str):
@@ -128,7 +134,7 @@ class LoopWriter(abc.ABC):
             self._ensure([result])
             compute_first(expr)
             if in_register:
-                total = next(totals)
+                total = self._temporary("running_sum")
                 before += self.local(total.name, sp.S.Zero)
                 inner += self.assign(total.name, "+=", expr)
                 after += self.assign(self.entry(result), operator, total)
@@ -146,10 +152,14 @@ class LoopWriter(abc.ABC):
         self.lines += body
 
     def _common_subexpressions(self, exprs: list[sp.Expr]) -> tuple[dict[sp.Symbol, sp.Basic], list[sp.Expr]]:
-        temporaries, reduced = sp.cse(exprs, self.local_names("x"), order="none")
-        conditions = self.local_names("m")
-        names = {symbol: next(conditions) for symbol, value in temporaries if not isinstance(value, sp.Expr)}
-        renamed = {names.get(symbol, symbol): value.xreplace(names) for symbol, value in temporaries}
+        temporaries, reduced = sp.cse(exprs, order="none")
+        names: dict[sp.Symbol, sp.Symbol] = {}
+        renamed, reads = {}, dict[sp.Basic, set[Ref]]()
+        for symbol, value in temporaries:
+            reads[symbol] = set(refs(value)).union(*(reads.get(other, ()) for other in value.free_symbols))
+            named = value.xreplace(names)
+            names[symbol] = self._temporary(spelled(self.system, named, reads=reads[symbol]))
+            renamed[names[symbol]] = named
         return renamed, [expr.xreplace(names) for expr in reduced]
 
     def _keys(self, ref: Ref) -> list[tuple[str, Side, int]]:

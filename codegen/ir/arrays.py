@@ -115,6 +115,7 @@ class Array:
     overwrites: str | None = None  # it reuses the storage of this array, which is not read again
     shares: str | None = None  # its values are stored in this array, though its derivatives have their own storage
     derivative: tuple[str, str] | None = None  # it holds ∂first/∂second, for dm.grad
+    is_unnamed: bool = False  # its name is made from its formula, which may be shown in its place
     is_part: bool = False  # it holds a part of a long formula
     is_sum: bool = False  # it holds a dm.sum
     other_units: bool = False  # it holds a connection's source, even if that is the target itself

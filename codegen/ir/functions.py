@@ -250,6 +250,11 @@ _ORIGINALS: dict[type, Any] = {
 }
 
 
+def exact(number: sp.Expr) -> sp.Expr:
+    """Convert a float with an integer value, such as 2.0, to an integer."""
+    return sp.Integer(int(number)) if number.is_Float and float(number).is_integer() else number
+
+
 def twin(kind: type) -> Any:
     """The constructor of the lowered form of this kind of node."""
     return _TWINS.get(kind, kind)

@@ -189,19 +189,20 @@ class System:
     positive: set[str] = field(default_factory=set)  # parameters that start above 0 or are bounded below by it
     reads: dict[str, set[str]] = field(default_factory=dict)  # in an outline, what each definition read
     _labels: set[str] = field(default_factory=set)
-    _numbers: dict[str, itertools.count[int]] = field(default_factory=dict)
+    _repeats: dict[str, int] = field(default_factory=dict)
 
     def add(self, name: str, label: str, role: Role, axes: Iterable[Axis] = (), **more: Any) -> Array:
         """Add an array, adjusting its name and label if they are already taken."""
-        name, label = _unused(ascii_name(name), "_", self.arrays), _unused(label, "#", self._labels)
+        name, label = unused(ascii_name(name), "_", self.arrays), unused(label, "#", self._labels)
         self._labels.add(label)
         self.arrays[name] = Array(name, label, role, tuple(axes), **more)
         return self.arrays[name]
 
-    def numbered(self, word: str) -> tuple[str, str]:
-        """A name and a label for an array that the user did not name."""
-        number = next(self._numbers.setdefault(word, itertools.count(1)))
-        return f"{word}_{number}", f"{word}{number}"
+    def add_unnamed(self, name: str, role: Role, axes: Iterable[Axis] = (), **more: Any) -> Array:
+        """Add an array that the user did not name. `name` says what it holds, and is also its label."""
+        count = self._repeats[name] = self._repeats.get(name, 0) + 1
+        name += f"_{count}" * (count > 1)
+        return self.add(name, name, role, axes, is_unnamed=True, **more)
 
     def concatenate(self, name: str, label: str, role: Role, parts: Iterable[str]) -> Array:
         parts = tuple(parts)
@@ -257,7 +258,7 @@ class System:
     def outline(self) -> System:
         """The arrays and what each depends on, without formulas. The runtime needs no more."""
         reads = {name: self._read_by(name) for name in self.definitions}
-        dropped: Any = {name: {} for name in ("definitions", "declared", "entries", "masks", "dense_masks", "_numbers")}
+        dropped: Any = {name: {} for name in ("definitions", "declared", "entries", "masks", "dense_masks", "_repeats")}
         return dataclasses.replace(self, reads=reads, gates={}, **dropped)
 
     def _read_by(self, name: str) -> set[str]:
@@ -319,6 +320,6 @@ def ascii_name(name: str) -> str:
     return "".join(map(spelled, name))
 
 
-def _unused(name: str, joint: str, taken: Container[str]) -> str:
+def unused(name: str, joint: str, taken: Container[str]) -> str:
     candidates = itertools.chain([name], (f"{name}{joint}{number}" for number in itertools.count(2)))
     return next(candidate for candidate in candidates if candidate not in taken)

@@ -13,6 +13,7 @@ from typing import Any
 import sympy as sp
 
 from ...dsl.symbols import AtEnd, Named, exprel
+from ..ir.functions import exact
 
 Polynomial = dict[sp.Expr, Any]  # the coefficient of each monomial; its integer exponents may be negative
 Exponentials = dict[sp.Expr, sp.Expr]  # Σ c·exp(z), as a mapping from z to c
@@ -55,11 +56,6 @@ def reads(expr: sp.Basic) -> frozenset[tuple[sp.Symbol, tuple[sp.Basic, ...]]]:
 
 def related(one: sp.Basic, other: sp.Basic) -> bool:
     return not reads(one).isdisjoint(reads(other))
-
-
-def exact(number: sp.Expr) -> sp.Expr:
-    """Convert a float with an integer value, such as 2.0, to an integer."""
-    return sp.Integer(int(number)) if number.is_Float and float(number).is_integer() else number
 
 
 def factors(expr: sp.Expr, exponent: sp.Expr = ONE) -> Iterator[tuple[Any, sp.Expr]]:
@@ -117,17 +113,17 @@ def constant(expr: sp.Expr) -> sp.Expr | None:
     return value if value.is_number else None
 
 
-def _degrees(monomial: sp.Expr) -> dict[sp.Expr, int]:
+def degrees(monomial: sp.Expr) -> dict[sp.Expr, int]:
     pairs = (f.args if f.is_Pow and f.exp.is_Integer else (f, 1) for f in sp.Mul.make_args(monomial) if f != 1)
     return {base: int(degree) for base, degree in pairs}
 
 
 def quotient(above: Polynomial, below: Polynomial) -> Polynomial | None:
     """Return `above` / `below` by long division, or None if the remainder is more than rounding error."""
-    bases = list(dict.fromkeys(base for monomial in (*below, *above) for base in _degrees(monomial)))
+    bases = list(dict.fromkeys(base for monomial in (*below, *above) for base in degrees(monomial)))
 
     def leading(terms: Polynomial) -> sp.Expr:
-        return max(terms, key=lambda monomial: [_degrees(monomial).get(base, 0) for base in bases])
+        return max(terms, key=lambda monomial: [degrees(monomial).get(base, 0) for base in bases])
 
     result: Polynomial = {}
     for _ in range(len(above) if below else 0):
@@ -142,8 +138,8 @@ def quotient(above: Polynomial, below: Polynomial) -> Polynomial | None:
 
 def _zeros(terms: Polynomial) -> list[Polynomial]:
     """Return the factors that can be zero: the bases common to all terms, and the sum left after dividing them out."""
-    degrees = [_degrees(monomial) for monomial in terms]
-    least = {base: min(own.get(base, 0) for own in degrees) for one in degrees for base in one}
+    each = [degrees(monomial) for monomial in terms]
+    least = {base: min(own.get(base, 0) for own in each) for one in each for base in one}
     found = [polynomial(base) for base, degree in least.items() if degree > 0 and not base.is_number]
     if len(terms) > 1:
         found.append(_times(terms, {sp.Mul(*(base**-degree for base, degree in least.items())): ONE}))

@@ -11,6 +11,8 @@ from ..autodiff.finiteness import may_overflow
 from ..ir.arrays import Loops, Ref, Role, Side, refs
 from ..ir.functions import Given
 from ..ir.program import Term
+from ..ir.reuse import Quantities, is_costly
+from ..ir.spelling import spelled
 from ..ir.system import System
 from .splitting import gather_constants, split
 
@@ -18,25 +20,34 @@ from .splitting import gather_constants, split
 class Builder:
     def __init__(self, system: System, gathers: bool = False) -> None:
         self.system, self._gathers = system, gathers
+        self.quantities = Quantities()
         self._missing: dict[str, list[Ref]] = {}  # for each array, the data from which it would inherit a NaN
         self._parts: dict[tuple[sp.Basic, Ref | None], Ref] = {}  # of long formulas
 
-    def array(self, name: str, label: str, role: Role, loops: Loops, mask: Ref | None = None, **more: Any) -> Ref:
-        """Add an array. `name` starts with a fixed prefix, so that it cannot clash with a keyword or macro."""
-        return Ref(self.system.add(name, label, role, loops.values(), mask=mask and mask.array, **more).name, loops)
+    def array(
+        self, name: str, label: str | None, role: Role, loops: Loops, mask: Ref | None = None, **more: Any
+    ) -> Ref:
+        """Add an array. `name` has a fixed prefix, so that it cannot clash with a keyword or macro.
+
+        An array that the user did not name has no label, and a `name` that is spelled from its formula.
+        """
+        more["mask"] = mask and mask.array
+        if label is None:
+            return Ref(self.system.add_unnamed(name, role, loops.values(), **more).name, loops)
+        return Ref(self.system.add(name, label, role, loops.values(), **more).name, loops)
 
     def define(self, result: Ref, terms: Sequence[Term], hoist: bool = False) -> Ref:
         """Define `result` by its terms. With `hoist`, it is computed only once if it reads only parameters."""
         array = self.system.arrays[result.array]
         terms = list(terms) or [Term(result, sp.S.Zero, dict(zip(map(str, result.indices), array.axes, strict=True)))]
         self.system.declared[array.name] = terms
-        terms = [split(term, self._part) for term in terms]
+        terms = [split(self.quantities.in_term(term), self._part) for term in terms]
         terms = [gather_constants(term, self._is_constant, self._part) for term in terms] if self._gathers else terms
         self._store(result, terms, hoist)
         return result
 
     def value(
-        self, name: str, label: str, expr: sp.Expr, loops: Loops, mask: Ref | None = None, hoist: bool = True
+        self, name: str, label: str | None, expr: sp.Expr, loops: Loops, mask: Ref | None = None, hoist: bool = True
     ) -> Ref:
         """Define an array whose entries are `expr`, over the loops' indices."""
         result = self.array(name, label, Role.VALUE, loops, mask)
@@ -45,7 +56,23 @@ class Builder:
         self.mark_missing(result, [data.renamed(own) for data in self.missing(expr)])
         return result
 
-    def total(self, name: str, label: str, expr: sp.Expr, loops: Loops, mask: Ref | None, hoist: bool = True) -> Ref:
+    def spelled(self, expr: sp.Expr, kind: str = "") -> str:
+        return spelled(self.system, self.quantities.within(expr), kind)
+
+    def quantity(self, name: str, label: str, expr: sp.Expr, loops: Loops, mask: Ref | None, sent: bool = False) -> Ref:
+        """Define a value that runs record. Later formulas read it, unless it is constant or is on connections.
+
+        For a cheap formula over many units, an array would only slow a kernel, unless it is `sent` to connections.
+        """
+        result = self.value(name, label, expr, loops, mask, hoist=False)
+        pays = sent or not (loops and self._gathers) or is_costly(expr)
+        if pays and len(loops) < 2 and mask is None and not all(map(self._is_constant, refs(expr))):
+            self.quantities.add(result, expr)
+        return result
+
+    def total(
+        self, name: str, label: str | None, expr: sp.Expr, loops: Loops, mask: Ref | None, hoist: bool = True
+    ) -> Ref:
         """Define the sum of `expr` over the loops, omitting any unit whose data is missing."""
         result = self.array(name, label, Role.VALUE, {}, is_sum=True)
         return self.define(result, [Term(result, Given(expr, *self.missing(expr)), loops, mask)], hoist)
@@ -95,7 +122,7 @@ class Builder:
         mask = term.mask if len(loops) == len(term.loops) else None
         if (expr, mask) not in self._parts:
             role = Role.TOTAL if self.system.arrays[term.result.array].role is Role.TOTAL else Role.VALUE
-            result = self.array(*self.system.numbered("part"), role, loops, mask, is_part=True)
+            result = self.array(spelled(self.system, expr, within=term.result), None, role, loops, mask, is_part=True)
             self._parts[expr, mask] = result
             self._store(result, [Term(result, expr, loops, mask)], hoist=True)
         return self._parts[expr, mask]

@@ -11,6 +11,7 @@ from ...dsl.exceptions import DeclarationError
 from ...dsl.symbols import Frozen
 from ..ir.arrays import Loops, Ref, Role, Side, refs
 from ..ir.functions import Times
+from ..ir.spelling import word
 from ..ir.system import DelayArrays, System
 from .builder import Builder
 
@@ -33,7 +34,8 @@ def delayed(
         axis = list(mask.indices if mask else loops).index(str(present.indices[0]))
         units = list(entries.tables.values())[axis] if entries else np.indices(shape, np.int32)[axis].ravel()
 
-    name, label = system.numbered("delay")
+    label = word(system, present)
+    name = f"delay_{label}"
     source = system.arrays[present.array]
     stored = builder.value(f"{name}_present", f"{label}.present", source.ref, source.loops, hoist=False)
     varies = any(ref.letters for ref in refs(lag))

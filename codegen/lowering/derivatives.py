@@ -17,7 +17,7 @@ from .builder import Builder
 
 def gradient(builder: Builder, scalar: Ref, activation: Ref) -> Ref:
     """Lower dm.grad to the adjoint program of the scalar, with an array for each adjoint."""
-    system, (prefix, _) = builder.system, builder.system.numbered("grad")
+    system = builder.system
     path = system.program(system.needed([scalar.array], known=system.sources([activation.array])))
     backward = adjoint(_scratch(system), path, active_arrays(system, path, [activation.array]), [scalar])
     terms: dict[str, list[Term]] = {scalar.array: [Term(scalar.on(Side.ADJOINT), sp.S.One, {})]}
@@ -35,7 +35,7 @@ def gradient(builder: Builder, scalar: Ref, activation: Ref) -> Ref:
         array = system.arrays[name]
         label = f"∂{system.arrays[scalar.array].label}/∂{array.label}"
         settings = {"mask": array.mask, "derivative": (scalar.array, name)}
-        names[name] = system.add(f"{prefix}_{name}", label, Role.VALUE, array.axes, **settings).name
+        names[name] = system.add(f"grad_{scalar.array}_by_{name}", label, Role.VALUE, array.axes, **settings).name
         own = [
             term.substituted(
                 {ref: numbers.get(ref, as_value(ref)) for ref in (term.result, *term.reads) if ref.side is Side.ADJOINT}

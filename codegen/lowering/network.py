@@ -158,17 +158,12 @@ def _lower_dynamics(translate: Translator, rates: bool) -> None:
 def _lower_readouts(translate: Translator) -> None:
     for name, expr in translate.network.outputs.items():
         label = f"{name}.predicted" if name in translate.network.data else name
-        value = translate.builder.value(f"output_{name}", label, translate(expr), *translate.range(expr), hoist=False)
+        value = translate.builder.quantity(f"output_{name}", label, translate(expr), *translate.range(expr))
         translate.system.readouts[name] = value.array
 
 
 def _lower_measures(translate: Translator) -> None:
     network, builder, system = translate.network, translate.builder, translate.system
-    # An output that the dynamics computes anyway is not computed again for the error.
-    computed = system.sources(system.velocities.values())
-    for name, group in network.groups.items():
-        if system.outputs[name] in computed and isinstance(group.out, sp.Function):
-            translate.known[group.out] = translate.on_units(group.out, group)
     if network.error is not None:
         error = translate(network.error)
         _set_error(translate, builder.value("error", "E", error, {}, hoist=False))

@@ -11,6 +11,7 @@ import sympy as sp
 from ...dsl.connections import Connection
 from ...dsl.description import Description
 from ...dsl.exceptions import DeclarationError
+from ...dsl.expressions import nodes
 from ...dsl.groups import Group, Layer
 from ...dsl.measurements.distributions import distribution_of
 from ...dsl.symbols import (
@@ -31,7 +32,8 @@ from ...dsl.symbols import (
 from ..ir.arrays import INDICES, Axis, Loops, Ref, Role, loops_over, refs
 from ..ir.functions import Given, twin
 from ..ir.program import Term
-from ..ir.system import Entries
+from ..ir.spelling import word
+from ..ir.system import Entries, unused
 from .builder import Builder
 from .delays import delayed
 from .derivatives import gradient
@@ -65,6 +67,8 @@ class Translator:
         self.known: dict[Hashable, Any] = {}
         self._mark_sources = mark_sources
         self._open: list[str] = []
+        self._scored: dict[str, str] = {}  # within a density, the data that each of its named parts belongs to
+        self._senders = {source.name for each in network.connections.values() for source in each.sources}
         self._incoming: dict[str, list[Connection]] = {}
         for connection in network.connections.values():
             if connection.sources[0].name not in network.events:  # a spike adds to the activation itself
@@ -82,8 +86,9 @@ class Translator:
 
         def make() -> Ref:
             if not is_event and stable_form(expr) == stable_form(group.out):
-                return self.builder.value(f"out_{group.name}", f"{group.name}.out", value, loops, mask, hoist=False)
-            return self.builder.value(*self.system.numbered("value"), value, loops, mask)
+                sent = group.name in self._senders
+                return self.builder.quantity(f"out_{group.name}", f"{group.name}.out", value, loops, mask, sent)
+            return self.builder.value(self.builder.spelled(value), None, value, loops, mask)
 
         return self._once((expr, group.name), make)
 
@@ -124,21 +129,24 @@ class Translator:
             case ParameterSymbol():
                 return self._low_rank_weights(self.network.connections[expr.name])
             case Total():
-                name, label = self.system.numbered("sum")
-                return self.builder.total(name, label, self(expr.args[0]), *self.range(expr.args[0]))
+                return self._total(expr.args[0])
             case Named() if isinstance(self.network.extent(expr), Connection):
                 return self(expr.args[1])  # storing a value for each connection would cost more than it saves
             case Named():
                 name, value = expr.args[0].name, expr.args[1]
-                return self.builder.value(f"let_{name}", name, self(value), *self.range(value))
+                label = f"{self._scored[name]}.{name}" if name in self._scored else name
+                result = self.builder.value(f"let_{label}", label, self(value), *self.range(value))
+                self.system.arrays[result.array].is_unnamed = label != name and isinstance(value, sp.log)
+                return result
             case OverTime():
-                (name, label), where = self.system.numbered("mean"), self.range(expr)
-                value = self.builder.value(f"{name}_of", f"{label}.sample", self(expr.args[0]), *where, hoist=False)
-                mean = self.averages.mean(name, label, value, *where)
+                sample, where = self(expr.args[0]), self.range(expr)
+                name = unused(self.builder.spelled(sample, "mean"), "_", self.system.arrays)
+                value = self.builder.value(self.builder.spelled(sample, "sample"), None, sample, *where, hoist=False)
+                mean = self.averages.mean(name, name, value, *where)
                 self.system.means[mean.array] = value.array
                 return mean
             case NegLogDensity():
-                return self(distribution_of(expr)._formula(expr.observed))
+                return self._density(expr)
             case AtTrigger():
                 raise DeclarationError(
                     f"{expr} is not in the reset of an event with delay= or priority=, so there is no trigger to take "
@@ -161,10 +169,27 @@ class Translator:
             case Gradient():
                 scalar = self(expr.args[0])
                 if not isinstance(scalar, Ref) or scalar.indices or scalar.array not in self.system.definitions:
-                    scalar = self.builder.value(*self.system.numbered("scalar"), scalar, {})
+                    scalar = self.builder.value(self.builder.spelled(scalar, "potential"), None, scalar, {})
                 return gradient(self.builder, scalar, self(expr.args[1]))
         assert not isinstance(expr, DataSymbol | Time), "these are known from the start"
         return twin(type(expr))(*map(self, expr.args)) if expr.args else expr
+
+    def _total(self, body: sp.Expr) -> Ref:
+        value, (loops, mask) = self(body), self.range(body)
+        if isinstance(body, NegLogDensity):
+            name = self.builder.spelled(self(body.observed), "surprise")
+        else:
+            name = self.builder.spelled(value, "sum" if loops else "")
+        return self.builder.total(name, None, value, loops, mask)
+
+    def _density(self, expr: NegLogDensity) -> sp.Expr:
+        """Every density calls its parts by the same names, so each also gets the name of its data: `cases.score`."""
+        formula, outer = distribution_of(expr)._formula(expr.observed), self._scored
+        ours, theirs = ({n.args[0].name for n in nodes(each) if isinstance(n, Named)} for each in (formula, expr))
+        if isinstance(observed := self(expr.observed), Ref):
+            self._scored = dict.fromkeys(ours - theirs, word(self.system, observed))
+        result, self._scored = self(formula), outer
+        return result
 
     def _delayed(self, expr: Delay) -> sp.Expr:
         quantity, lag = expr.args
@@ -175,9 +200,9 @@ class Translator:
                 f"dm.delay takes a quantity of units, but {quantity} is a quantity of connections. Delay each end "
                 "separately and only once, as in dm.delay(c.pre.out, lag)."
             )
-        present = self(quantity)
-        if not at_end:
-            present = self.builder.value(*self.system.numbered("value"), present, *self.range(quantity), hoist=False)
+        present, (loops, mask) = self.builder.quantities.within(self(quantity)), self.range(quantity)
+        if not (at_end or (isinstance(present, Ref) and present.indices == tuple(loops))):
+            present = self.builder.value(self.builder.spelled(present), None, present, loops, mask, hoist=False)
         return delayed(self.builder, present, self(lag), *self.range(expr))
 
     def _as_shared(self, connection: Connection, theirs: Callable[[Connection], Any]) -> Ref:
@@ -189,7 +214,7 @@ class Translator:
     def _at_end(self, expr: sp.Expr, connection: Connection, end: int) -> Ref:
         value = self.on_units(expr, ends(connection)[end])
         if self._mark_sources and end > 0 and not value.indices and value.array not in self.system.data.values():
-            value = self.builder.value(*self.system.numbered("source"), value, {})
+            value = self.builder.value(self.builder.spelled(value, "copy"), None, value, {})
             self.system.arrays[value.array].other_units = True
         return value.renamed({"i": INDICES[end]})
 

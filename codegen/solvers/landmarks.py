@@ -17,6 +17,7 @@ from ...dsl.symbols import Frozen
 from ..ir.arrays import Ref, Role, refs
 from ..ir.functions import Absolute, Choose, Floor, Formula, Given, Larger, Power, Rectified, Sign, Smaller, Times
 from ..ir.program import Term
+from ..ir.spelling import spelled
 from ..ir.system import ELAPSED, TIME, Landmarks, System
 
 _PERIODIC = (sp.sin, sp.cos, sp.tan)
@@ -83,7 +84,8 @@ def add_argument(system: System, argument: sp.Expr, term: Term) -> str | None:
     """Define an array for a part of the term's formula, and return its name unless it is empty."""
     letters = {letter for ref in refs(argument) for letter in ref.letters}
     loops = {index: axis for index, axis in term.loops.items() if index in letters}
-    if not (array := system.add(*system.numbered("argument"), Role.VALUE, loops.values())).size:
+    name = spelled(system, argument, "landmark", term.result)
+    if not (array := system.add_unnamed(name, Role.VALUE, loops.values())).size:
         return None
     system.definitions[array.name] = [Term(Ref(array.name, loops), argument, loops)]
     return array.name

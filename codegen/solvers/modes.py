@@ -17,6 +17,7 @@ from ..autodiff.finiteness import may_overflow
 from ..ir.arrays import Ref, Role, refs
 from ..ir.functions import Absolute, Choose, Floor, Sign
 from ..ir.program import Term
+from ..ir.spelling import spelled
 from ..ir.system import ELAPSED, TIME, HeldSwitch, System
 
 _COMPARISONS = (sp.Lt, sp.Le, sp.Gt, sp.Ge)
@@ -39,9 +40,11 @@ def hold_modes(system: System) -> None:
         loops = {index: axis for index, axis in term.loops.items() if index in letters}
         mask = term.mask if len(loops) == len(term.loops) else None
         if (function, margin, mask) not in modes:
+            name = spelled(system, margin, "margin", term.result)
             roles = {"margin": Role.VALUE, "held": Role.SUPPLIED, "mode": Role.VALUE}
             arrays = (
-                system.add(*system.numbered(w), r, loops.values(), mask=mask and mask.array) for w, r in roles.items()
+                system.add_unnamed(name.replace("margin", kind, 1), role, loops.values(), mask=mask and mask.array)
+                for kind, role in roles.items()
             )
             value, held, used = (Ref(array.name, loops) for array in arrays)
             definitions[value.array] = [Term(value, margin, loops, mask)]

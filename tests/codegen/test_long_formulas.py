@@ -71,8 +71,8 @@ def test_parts_change_no_value_and_no_gradient(monkeypatch):
     monkeypatch.setattr(splitting, "_REPEATED", np.inf)
     monkeypatch.setattr(splitting, "_SINGLE", np.inf)
     whole = long_network().compile("euler")
-    assert "part_" in model.source
-    assert "part_" not in whole.source
+    assert "sum_in_" in model.source
+    assert "sum_in_" not in whole.source
     assert whole.loss(params, trials) == pytest.approx(loss, rel=1e-12)
 
 

@@ -282,7 +282,7 @@ def test_neither_a_masked_source_nor_a_trial_of_one_sample_brings_in_the_log_of_
 def test_the_printed_derivatives_show_the_lag():
     derivatives = wired("rk4").network.derivatives()
     assert derivatives.dD_dw["h", "lag"] != 0
-    assert "past_delay1" in str(derivatives)
+    assert "past_" in str(derivatives)
     assert derivatives.latex()
 
 
