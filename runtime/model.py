@@ -52,18 +52,22 @@ class Network(Declaration):
         DeclarationError: If an argument is invalid.
     """
 
-    def derivatives(self) -> Derivatives:
+    def derivatives(self, *, adjoint: bool = False) -> Derivatives:
         """Derive ∂E/∂A, ∂E/∂D, ∂D/∂A and ∂D/∂w in index notation. This needs no compiler.
+
+        Args:
+            adjoint: Whether to add the adjoint equations, and the integral that gives the gradient.
 
         Returns:
             A `Derivatives`, which prints as text, renders as LaTeX in a notebook, and holds the SymPy expressions.
 
         Raises:
-            DeclarationError: If the declaration is incomplete or inconsistent.
+            DeclarationError: If the declaration is incomplete or inconsistent, or if the adjoint equations would need
+                terms for events, delays, impulses or noise.
         """
         from ..codegen.display.derivation import derive
 
-        return derive(self)
+        return derive(self, values.flag(adjoint, "adjoint"))
 
     def compile(
         self,

@@ -5,9 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import itertools
-import textwrap
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import sympy as sp
@@ -16,32 +14,22 @@ from ...dsl import values
 from ...dsl.declaration import Declaration
 from ...dsl.description import Description
 from ...dsl.exceptions import DataError
-from ..ir.arrays import Ref, refs
+from ..ir.arrays import refs
 from ..lowering.network import PRIOR
-from .composition import Composer, Equation, Sweep, leaves
-from .naming import Names, latex_prose
-from .notation import WIDTH, Latex, Text, wrapped
+from .composition import Composer, Equation, leaves, renamed
+from .costates import Costates
+from .naming import Names, is_formula
+from .pages import LATEX_WIDTH, Line, Page, Steps
 from .remarks import remarks
 from .symbolic import Converter, index
-
-_INDENT = "  "
-
-
-@dataclass(frozen=True)
-class Line:
-    """One equation or note of the printed derivatives.
-
-    Attributes:
-        text: The plain text, wrapped to the width of the page.
-        latex: The LaTeX source, for math mode.
-    """
-
-    text: str
-    latex: str
 
 
 class NoSuchPartial(DataError, KeyError):
     __str__ = Exception.__str__  # KeyError would put the message in quotes
+
+
+class NotDerived(DataError, AttributeError):
+    pass
 
 
 class Partials(Mapping[Any, sp.Expr]):
@@ -78,6 +66,15 @@ class Partials(Mapping[Any, sp.Expr]):
         return repr(dict(self))
 
 
+class _Symbols(dict[str, Any]):
+    """A group's name also finds its activation."""
+
+    def __missing__(self, name: str) -> Any:
+        if (found := self.get(f"{name}.a")) is None:
+            raise KeyError(name)
+        return found
+
+
 class Derivatives:
     """A network's equations and partial derivatives in index notation, as returned by `net.derivatives()`.
 
@@ -95,13 +92,13 @@ class Derivatives:
         dstart_dw: `dstart_dw["h", "w"]` is the partial of the initial state of "h" with respect to "w".
     """
 
-    def __init__(self, _network: Declaration) -> None:
+    def __init__(self, _network: Declaration, adjoint: bool = False) -> None:
         network = Description(_network)
         self._composer = composer = Composer(network)
         system, self._name = composer.system, _network.name
         states = {name: system.activations[name] for name in system.velocities}
         trained = {name: array for name, array in system.parameters.items() if system.arrays[array].trainable}
-        error = {"E": system.error} if system.error else {}
+        self._trained, error = trained, {"E": system.error} if system.error else {}
         noises, prior = system.noises, {"P": PRIOR} if PRIOR in system.arrays else {}
         results = [*system.velocities.values(), *system.starts.values(), *noises.values(), *error.values()]
         jumps = {name: name for name in (*system.impulses.values(), *system.resets.values(), *system.spikes.values())}
@@ -110,7 +107,6 @@ class Derivatives:
         pasts = {delay.past: delay.past for delay in system.delays}
         results += [*jumps, *prior.values()]
         sweeps = {result: composer.sweep(result) for result in results}
-        self._steps: dict[str, Equation] = {}
         listed: dict[str, list[Equation]] = {}
 
         def partials(heading: str, of: Mapping[str, str], by: Mapping[str, str]) -> Partials:
@@ -120,7 +116,7 @@ class Derivatives:
                 sweep = sweeps[result]
                 for array in sorted(sweep.by_source.keys() & ranks.keys(), key=ranks.__getitem__):
                     found[ranks[array][1] if scalar else (name, ranks[array][1])] = sweep.by_source[array]
-                    lines += [*self._new_steps(sweep, sweep.by_source[array]), sweep.by_source[array]]
+                    lines.append(sweep.by_source[array])
             return Partials(found, self._right_side, *([by] if scalar else [of, by]))
 
         self.dE_dA = partials("∂E/∂A", error, states)
@@ -139,26 +135,45 @@ class Derivatives:
 
         needed = composer.needed([*results, *system.quantities.values(), *system.jumps, *self._delayed()])
         definitions = {name: composer.definition(name) for name in needed}
-        quoted = [ref for quotient in composer.quotients.values() for ref in (quotient.of, quotient.by)]
-        quoted += [ref for lines in listed.values() for equation in lines for ref in refs(equation.right)]
-        self._definitions = _with_lone_sums_inlined(composer, definitions, set(quoted))
+        steps = [step for sweep in sweeps.values() for step in sweep.steps]
+        self._costates = costates = Costates(composer, sweeps, trained) if adjoint else None
+        if costates:
+            listed["Adjoint"] = [*costates.definitions, *costates.adjoint.values()]
+            listed["Gradient"] = costates.gradient
+            steps += [*sweeps[error["E"]].by_source.values(), *costates.definitions, *costates.steps]
+        named = Steps(steps)
+        shown = named.before(itertools.chain(*listed.values()), set())
+        self._inlined: dict[str, Equation] = {}
+        self._definitions = self._inline_unnamed(definitions, shown)
+        used = {equation.left for equation in shown}
+        self._steps = {step.left.array: self._opened(step) for step in steps if step.left in used}
         self._names = Names(composer)
         always = ["∂D/∂A", "∂D/∂w"] * bool(states) + ["∂E/∂A", "∂E/∂D"] * bool(error and states)
-        self._listed = self._equations(noises) | {h: lines for h, lines in listed.items() if lines or h in always}
-        self._remarks = remarks(network, composer, self._names, self._definitions)
+        listed = {h: list(map(self._opened, lines)) for h, lines in listed.items() if lines or h in always}
+        notes = remarks(network, composer, self._names, self._definitions, costates)
+        self._page = Page(composer, self._names, self._equations(noises) | listed, Steps(self._steps.values()), notes)
 
     def _delayed(self) -> list[str]:
         return [array for delay in self._composer.system.delays for array in (delay.present, delay.lag)]
 
-    def _new_steps(self, sweep: Sweep, equation: Equation) -> list[Equation]:
-        """Return the named intermediate partials that `equation` uses and that have not been listed yet."""
-        wanted, new = {ref.array for ref in refs(equation.right)}, []
-        for step in reversed(sweep.steps):
-            if step.left.array in wanted and step.left.array not in self._steps:
-                wanted.update(ref.array for ref in refs(step.right))
-                new.append(step)
-        self._steps |= {step.left.array: step for step in reversed(new)}
-        return new[::-1]
+    def _inline_unnamed(self, definitions: dict[str, Equation], partials: list[Equation]) -> dict[str, Equation]:
+        """Write out each value that nobody named, if it is short or is read only once. Return the other definitions."""
+        composer, kept = self._composer, dict[str, Equation]()
+        uses = collections.Counter(
+            ref.array for each in (*definitions.values(), *partials) for ref in leaves(each.right)
+        )
+        quotients = (composer.quotients.get(each.left.array) for each in (*definitions.values(), *partials))
+        quoted = {ref.array for quotient in quotients if quotient for ref in (quotient.of, quotient.by)}
+        for name, equation in definitions.items():
+            array = composer.arrays[name]
+            needless = composer.is_short(name) or (array.is_unnamed and not array.is_part and uses[name] == 1)
+            (self._inlined if needless and name not in quoted else kept)[name] = self._opened(equation)
+        return kept
+
+    def _opened(self, equation: Equation) -> Equation:
+        own = {ref: self._inlined[ref.array] for ref in refs(equation.right) if ref.array in self._inlined}
+        written = {ref: renamed(e.right, dict(zip(e.left.indices, ref.indices, strict=True))) for ref, e in own.items()}
+        return Equation(equation.left, equation.right.xreplace(written))
 
     def _equations(self, noises: Mapping[str, str]) -> dict[str, list[Equation]]:
         system, left = self._composer.system, dict(self._definitions)
@@ -182,42 +197,111 @@ class Derivatives:
     @functools.cached_property
     def sections(self) -> list[tuple[str, list[Line]]]:
         """The printed form, as a list of `(heading, lines)`. Each line has the attributes `text` and `latex`."""
-        text, latex = Text(self._composer, self._names), Latex(self._composer, self._names)
+        return self._page.sections()
 
-        def line(equation: Equation) -> Line:
-            return Line(wrapped(" = ".join(text.sides(equation)), WIDTH - 2), " = ".join(latex.sides(equation)))
+    def text(self, *, sections: str | Sequence[str] | None = None) -> str:
+        """Write the equations and partials as plain text, as `print` does.
 
-        sections = [
-            (heading, [line(equation) for equation in equations] or [Line(f"{heading} = 0", _zero(heading))])
-            for heading, equations in self._listed.items()
-        ]
-        rows = [row for remark in self._remarks for row in textwrap.wrap(remark, WIDTH - 2, subsequent_indent=_INDENT)]
-        return [*sections, ("Notes", [Line(row, latex_prose(row)) for row in rows])]
+        Args:
+            sections: The headings of the sections to write, in order. The default is all of them.
 
-    def latex(self) -> str:
+        Returns:
+            The text, wrapped at 100 columns.
+
+        Raises:
+            DataError: If the network has no such section.
+        """
+        return f"Network {self._name}\n\n" * (sections is None) + self._page.text(sections)
+
+    def latex(
+        self,
+        symbols: Mapping[str, str] | None = None,
+        sections: str | Sequence[str] | None = None,
+        width: int = LATEX_WIDTH,
+    ) -> str:
         """Typeset the equations and partials.
+
+        Args:
+            symbols: Your own LaTeX for some names, such as `{"blood": "C", "absorption": "k_a"}`. The names are those
+                of groups and the keys of `symbols`.
+            sections: The headings of the sections to typeset, in order, such as `["Dynamics", "∂D/∂A"]`. A "d" may
+                stand for "∂". The default is all of them. A single section gets no heading.
+            width: About how many letters fit in a line. Longer equations are broken. The default suits LaTeX's
+                article class, and 45 suits one of two columns.
 
         Returns:
             The LaTeX source of an `align*` environment, which needs only the package amsmath.
-        """
-        return f"\\begin{{align*}}\n{self._latex_rows()}\n\\end{{align*}}"
 
-    def _latex_rows(self) -> str:
-        rows = []
-        for heading, lines in self.sections:
-            title = _quotient(heading) if heading.startswith("∂") else rf"\textbf{{{heading}}}"
-            rows += [rf"& \underline{{{title}}}", *(rf"& \quad {line.latex}" for line in lines)]
-        return " \\\\\n".join(rows)
+        Raises:
+            DataError: If a name or a section is unknown, a symbol is not a piece of a formula, or `width` is not from
+                30 to 10,000.
+        """
+        return self._page.latex(self._own_symbols(symbols), sections, values.whole(width, "width", 30, 10_000))
+
+    def _own_symbols(self, symbols: Any) -> dict[str, str]:
+        """Check the user's symbols, and return them by array."""
+        if not isinstance(symbols, Mapping | None):
+            raise DataError(
+                f"symbols is {values.shown(symbols)}. Give a dict from names to LaTeX, such as {{'tau': 'T'}}."
+            )
+        arrays, system = self._composer.arrays, self._composer.system
+        named = {name: array for array, name in self._names.of.items() if array not in self._composer.quotients}
+        named |= {arrays[array].label: array for array in named.values()} | system.activations
+        for name, symbol in (symbols or {}).items():
+            if name not in named:
+                raise DataError(
+                    f"symbols has the unknown name {values.shown(name)}. Use one of {values.listed(self.symbols)}."
+                )
+            if not (isinstance(symbol, str) and is_formula(symbol)):
+                raise DataError(
+                    f"The symbol for {name!r} is {values.shown(symbol)}. Give LaTeX for math mode, with balanced "
+                    r"braces and no $, %, &, # or line break, as a raw string such as r'\tau_m'."
+                )
+        return {named[name]: symbol.strip() for name, symbol in (symbols or {}).items()}
 
     def _repr_latex_(self) -> str:
-        return f"$$\\begin{{aligned}}\n{self._latex_rows()}\n\\end{{aligned}}$$"
+        return self._page.notebook()
 
     def __repr__(self) -> str:
-        blocks = [
-            heading + "\n" + textwrap.indent("\n".join(line.text for line in lines), _INDENT)
-            for heading, lines in self.sections
-        ]
-        return "\n\n".join([f"Network {self._name}", *blocks])
+        return self.text()
+
+    def jacobian(self) -> sp.Matrix:
+        """Assemble ∂D/∂A, for a network whose state variables are single units.
+
+        Returns:
+            A SymPy matrix in closed form, over `symbols`. Its rows and columns are the state variables, in the order
+            of their declaration.
+
+        Raises:
+            DataError: If a state variable has several units, or an entry would have more than 20,000 symbols.
+        """
+        system = self._composer.system
+        places = {name: place for place, name in enumerate(system.velocities)}
+        for name in places:
+            if (size := system.arrays[system.activations[name]].size) != 1:
+                raise DataError(
+                    f"jacobian() needs state variables of one unit each, but {name!r} has {size:,}. Use .dD_dA for the "
+                    "formula of each block, or model.jacobian for the numbers."
+                )
+        matrix = sp.zeros(len(places))
+        for (of, by), slope in self.dD_dA.items():
+            matrix[places[of], places[by]] = self.closed_form(slope)
+        return matrix
+
+    @property
+    def adjoint(self) -> Partials:
+        """`adjoint["h"]` is dλ/dt for the adjoint λ of the group "h". It needs `net.derivatives(adjoint=True)`."""
+        return Partials(self._asked_for().adjoint, self._right_side, self._composer.system.velocities)
+
+    @property
+    def integrand(self) -> Partials:
+        """`integrand["w"]` is what the gradient by "w" integrates. It needs `net.derivatives(adjoint=True)`."""
+        return Partials(self._asked_for().integrands, self._right_side, self._trained)
+
+    def _asked_for(self) -> Costates:
+        if not self._costates:
+            raise NotDerived("The adjoint equations have not been derived. Call net.derivatives(adjoint=True).")
+        return self._costates
 
     @property
     def indices(self) -> tuple[sp.Symbol, ...]:
@@ -228,9 +312,10 @@ class Derivatives:
     def symbols(self) -> Mapping[str, Any]:
         """A dict from names such as "h.a", "h.out", "w" and "t" to their `IndexedBase`, or `Symbol` for a scalar."""
         system, arrays = self._composer.system, self._composer.arrays
-        read = (ref.array for equation in self._definitions.values() for ref in refs(equation.right))
+        equations = itertools.chain(self._definitions.values(), *self._page.listed.values())
+        read = (ref.array for equation in equations for ref in refs(equation.right))
         used = {*system.parameters.values(), *system.activations.values(), *self._definitions, *self._steps, *read}
-        return {arrays[name].label: self._converter.symbol(name) for name in arrays if name in used}
+        return _Symbols({arrays[name].label: self._converter.symbol(name) for name in arrays if name in used})
 
     @functools.cached_property
     def definitions(self) -> Mapping[sp.Expr, sp.Expr]:
@@ -258,33 +343,8 @@ class Derivatives:
         return Converter(self._composer, self._names, self._definitions | self._steps)
 
     def _right_side(self, equation: Equation) -> sp.Expr:
-        return self._converter.sides(equation)[1]
+        return self._converter.sides(self._opened(equation))[1]
 
 
-def derive(network: Declaration) -> Derivatives:
-    return Derivatives(network)
-
-
-def _with_lone_sums_inlined(
-    composer: Composer, definitions: dict[str, Equation], quoted: set[Ref]
-) -> dict[str, Equation]:
-    """Inline each dm.sum that is read only once and appears in no partial, since it needs no name."""
-    uses = collections.Counter(ref for equation in definitions.values() for ref in leaves(equation.right))
-    lone: dict[Ref, sp.Expr] = {}
-    kept = {}
-    for name, equation in definitions.items():
-        right = equation.right.xreplace(lone)
-        if composer.arrays[name].is_sum and uses[equation.left] == 1 and equation.left not in quoted:
-            lone[equation.left] = right
-        else:
-            kept[name] = Equation(equation.left, right)
-    return kept
-
-
-def _quotient(heading: str) -> str:
-    of, by = (name if len(name) == 1 else rf"\mathrm{{{name}}}" for name in heading[1:].split("/∂"))
-    return rf"\partial {of} / \partial {by}"
-
-
-def _zero(heading: str) -> str:
-    return f"{_quotient(heading)} = 0"
+def derive(network: Declaration, adjoint: bool = False) -> Derivatives:
+    return Derivatives(network, adjoint)

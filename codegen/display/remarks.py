@@ -6,8 +6,10 @@ from collections.abc import Mapping
 
 from ...dsl.description import Description
 from ...dsl.symbols import Frozen
-from ..ir.arrays import Role, refs
-from .composition import Composer, Equation
+from ..ir.arrays import refs
+from ..ir.functions import Exprel, Larger, ReciprocalExprel, Smaller, written_out
+from .composition import Composer, Equation, Kink
+from .costates import Costates
 from .naming import Names
 
 _LOSSES = {
@@ -21,24 +23,38 @@ _LOSSES = {
 }
 
 
-def remarks(network: Description, composer: Composer, names: Names, definitions: Mapping[str, Equation]) -> list[str]:
+def remarks(
+    network: Description,
+    composer: Composer,
+    names: Names,
+    definitions: Mapping[str, Equation],
+    costates: Costates | None,
+) -> list[str]:
     system = composer.system
     read = {ref.array for equation in definitions.values() for ref in refs(equation.right)}
-    found = ["Units: " + ", ".join(f"{name} has {size}" for name, size in network.sizes.items()) + "."]
+    sizes = ", ".join(f"{name} has {size}" for name, size in network.sizes.items() if size != 1)
+    found = [f"Units: {sizes}."] if sizes else []
     if system.velocities:
-        meaning = "its change in one step" if network.discrete else "its velocity da/dt"
-        found.append(f"a is an activation and d {meaning}. Partials that are not listed are 0.")
+        meaning = "changes Δ in one step" if network.discrete else "velocities"
+        found.append(
+            f"In the headings, A stands for the states, D for their {meaning}, and w for the trained parameters. "
+            "Partials that are not listed are 0."
+        )
+    if system.error and names.of[system.error] != "E":
+        found.append(f"In the headings and these notes, E is the {names.of[system.error]}.")
     if system.error:
         held = " Its partials treat A, D and w as independent." * bool(system.velocities)
         found.append(f"A trial's loss is {_LOSSES[system.integrate]}.{held}")
+    if costates:
+        found.append(_about_adjoint(composer, names, costates))
     if any(parameter.prior for parameter in network.parameters.values()):
         found.append(
             "P is the negative logarithm of the priors. The loss adds it once, with one term for each row and each "
             "independent value. The rescaling of a prior to its bounds is shown only where it is one moving term."
         )
     for array in names.changed:
-        kind = "parameter" if array.role is Role.PARAMETER else "data"
-        found.append(f"{names.of[array.name]} is the {kind} that was declared as {array.label.partition('#')[0]}.")
+        kind, label = array.role.name.lower(), array.label.partition("#")[0]
+        found.append(f"{names.of[array.name]} is the {kind} that was declared as {label.removesuffix('.a')}.")
     for name, structure in network.structures.items():
         if structure.tie is not None:
             found.append(f"Each entry of {name} is one of its tied values, whose gradient is the sum over its entries.")
@@ -57,12 +73,17 @@ def remarks(network: Description, composer: Composer, names: Names, definitions:
             found.append(
                 f"{name} is symmetric. If these partials give the gradient G, training uses G + Gᵀ off the diagonal."
             )
-    for name in system.data.values():
-        if name in system.has_missing and name in read:
-            found.append(f"Where {names.of[name]} is NaN, that unit drops out of the sum and of its partials.")
+    if missing := [names.of[name] for name in system.data.values() if name in system.has_missing and name in read]:
+        found.append(f"Where {' or '.join(missing)} is NaN, that unit drops out of the sum and of its partials.")
+    if any(equation.right.has(Larger, Smaller, Kink) for equation in definitions.values()):
+        found.append("step(z) is 1 above 0, 0 below it, and 1/2 at 0.")
+    if any(written_out(equation.right).has(Exprel, ReciprocalExprel) for equation in definitions.values()):
+        found.append("exprel(z) is (exp(z) − 1)/z, which is 1 at 0.")
     for name in system.clamps.values():
         if name in read:
-            found.append(f"{names.of[name]} is 1 where the trial clamps a unit. There d and its partials are 0.")
+            found.append(
+                f"{names.of[name]} is 1 where the trial clamps a unit. There the velocity and its partials are 0."
+            )
     if any(equation.right.has(Frozen) for equation in definitions.values()):
         found.append("frozen(x) has the value of x, and counts as a constant in every partial.")
     if system.noises:
@@ -72,7 +93,7 @@ def remarks(network: Description, composer: Composer, names: Names, definitions:
     if system.ahead:
         found.append(
             "elapsed is the time since the last sample, interval is the time between that sample and the next, and "
-            "next is the data at the next sample."
+            "last and next are the data at those two samples."
             + " A curvature is the second derivative of the spline through the samples."
             * bool(system.curvatures)
         )
@@ -97,3 +118,21 @@ def remarks(network: Description, composer: Composer, names: Names, definitions:
             "triggers from its own on. due is when it takes effect, and kept holds a value from the trigger."
         )
     return found
+
+
+def _about_adjoint(composer: Composer, names: Names, costates: Costates) -> str:
+    loss, weight = names.of[costates.loss.array], names.of[costates.weight.array]
+    if composer.discrete:
+        meaning = (
+            f"{weight} is each sample's weight in it. λ is its slope by the next sample's state, Δλ is λ less its "
+            "value one sample earlier, and λ(0) is its slope by the start"
+        )
+    else:
+        meaning = (
+            f"{weight} is an impulse at each sample, whose area is that sample's weight in it. λ is its slope by a "
+            "state, and λ(0) includes the first sample's impulse"
+        )
+    return (
+        f"{loss} is a trial's loss, and {meaning}. λ is solved backwards from 0 after the last sample. The trials' "
+        "gradients are combined as their losses are, and any priors add their own."
+    )

@@ -105,6 +105,12 @@ def test_derive_takes_a_model_file_or_a_fit_and_needs_no_compiler(run, fit, monk
     derivatives = xor_network().derivatives()
     assert run("derive xor.py").out == run("derive saved.dynamold").out == f"{derivatives}\n"
     assert run("derive xor.py --latex").out == f"{derivatives.latex()}\n"
+    chosen = derivatives.latex({"h": "x", "w": "W"}, ["Dynamics", "∂D/∂w"], 40)
+    assert (
+        run("derive xor.py --symbol h=x --symbol w=W --section Dynamics --section dD/dw --width 40").out
+        == f"{chosen}\n"
+    )
+    assert run("derive xor.py --adjoint --section Gradient").out.startswith("Gradient\n  ∂L/∂")
 
 
 def test_emit_writes_a_folder_that_builds(run, xor_model, monkeypatch):
@@ -322,6 +328,7 @@ def test_report_and_export_write_their_files(run, fit):
 @pytest.mark.parametrize(
     ("command", "told"),
     [
+        ("derive xor.py --symbol q=x", "unknown name 'q'"),
         ("derive absent.py", "Cannot read absent.py"),
         ("simulate absent", "no file absent"),
         ("simulate runs", "no file runs/fit.dynamold"),

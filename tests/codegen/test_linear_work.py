@@ -3,6 +3,7 @@
 import cProfile
 import itertools
 import pstats
+import re
 
 import pytest
 import sympy as sp
@@ -65,7 +66,7 @@ def cost(produce, declare, size):
     clear_cache()
     with cProfile.Profile() as profile:
         text = produce(net)
-    return pstats.Stats(profile).total_calls, len(text)
+    return pstats.Stats(profile).total_calls, len(re.findall(r"\w+|\S", text))
 
 
 PRODUCTS = {
@@ -91,4 +92,4 @@ def test_twice_the_size_costs_about_twice_as_much(product, declare):
     cost(PRODUCTS[product], declare, 2)  # SymPy imports much at its first use
     small, large = (cost(PRODUCTS[product], declare, factor * SIZES[declare]) for factor in (1, 2))
     assert large[0] < 2.8 * small[0], "calls"
-    assert large[1] < 2.8 * small[1], "characters"
+    assert large[1] < 2.8 * small[1], "symbols"

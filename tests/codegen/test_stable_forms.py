@@ -145,8 +145,8 @@ def test_the_derivation_keeps_every_sign_of_a_negative_sum():
     g, p = net.units("g", 1, bias=False), net.parameter("p", 1.0)
     g.dynamics = exp(-g.a - p) + sp.sin(p) * exp(-1.0 * g.a - 1.0 * p**2)
     text = str(net.derivatives())
-    assert "exp(−a_g − p)" in text
-    assert "−a_g + p" not in text
+    assert "exp(−g − p)" in text
+    assert "−g + p" not in text
 
 
 def test_exponential_euler_differentiates_the_forms_twice():

@@ -130,7 +130,7 @@ def test_the_derivatives_print_and_say_what_is_tied():
     text = str(model().network.derivatives())
     assert "over_time(" in text
     assert "tied values" in text
-    assert "∂d_trace[i,j]/∂a_trace[k,l]" in text
+    assert "∂(dtrace[i,j]/dt)/∂trace[k,l]" in text
 
 
 def test_a_fit_saves_and_resumes(tmp_path):

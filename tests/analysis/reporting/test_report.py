@@ -202,6 +202,12 @@ def test_long_decimals_are_rounded_in_equations():
     assert re.findall("<mn>(.*?)</mn>", markup) == ["0.0141421", "1234567", "0.5"]
 
 
+def test_a_long_bracket_is_broken_in_equations():
+    parts = mathml(r"\dot{x} = k \, \left(" + " - ".join([r"\mathrm{leak}"] * 30) + r"\right)")
+    counts = [part.count(">leak<") for part in parts]
+    assert sum(counts) == 30 and max(counts) < 15 and "<mover" in parts[0]
+
+
 def test_an_excerpt_spans_trials_that_are_sorted_by_condition(xor, xor_trials):
     trials, phrase = excerpt(dataclasses.replace(xor, trials=xor_trials[np.repeat(range(4), 100)]), 4, 10)
     np.testing.assert_array_equal(trials.data["x"], xor_trials.data["x"][:, :10])

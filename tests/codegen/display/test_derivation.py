@@ -178,15 +178,17 @@ def test_the_jacobian_with_ties_a_sparse_mask_rows_and_states_on_connections():
 def test_a_rate_network_reads_like_a_textbook():
     d = rate_network().derivatives()
     lines = {line.text: line.latex for _, section in d.sections for line in section}
-    assert lines["∂d_h[i]/∂a_h[j] = (w[i,j]·(1 − out_h[j]²) − δ_ij)/τ[i]"] == (
-        r"\frac{\partial d_{\mathrm{h},i}}{\partial a_{\mathrm{h},j}} = "
-        r"\frac{w_{ij} \, \left(1 - \mathrm{out}_{\mathrm{h},j}^{2}\right) - \delta_{ij}}{\tau_{i}}"
+    assert lines["∂(dh[i]/dt)/∂h[j] = (w[i,j]·(1 − out_h[j]²) − δ_ij)/τ[i]"] == (
+        r"\frac{\partial \dot{h}_{i}}{\partial h_{j}} = "
+        r"\frac{w_{ij} \, \left(1 - \mathrm{out}_{h,j}^{2}\right) - \delta_{ij}}{\tau_{i}}"
     )
-    assert "∂d_h[i]/∂w[j,k] = δ_ij·out_h[k]/τ[i]" in lines
-    assert "E = ½·Σ_i (a_y[i] − target[i])²" in lines
-    assert "∂E/∂a_h[i] = (1 − out_h[i]²)·Σ_j v[j,i]·(a_y[j] − target[j])" in lines
+    assert "∂(dh[i]/dt)/∂w[j,k] = δ_ij·out_h[k]/τ[i]" in lines
+    assert "E = ½·Σ_i (y[i] − target[i])²" in lines
+    assert "∂E/∂h[i] = (1 − out_h[i]²)·Σ_j v[j,i]·(y[j] − target[j])" in lines
     assert str(d) == repr(d)
-    assert all(text in str(d) and latex in d.latex() and latex in d._repr_latex_() for text, latex in lines.items())
+    assert all(text in str(d) for text in lines)
+    for line in dict(d.sections)["∂D/∂w"]:
+        assert line.latex in d.latex().replace("&=", "=") and line.latex in d._repr_latex_().replace("&=", "=")
 
     (i, j), w, out, tau = d.indices[:2], d.symbols["w"], d.symbols["h.out"], d.symbols["tau"]
     assert d.dD_dA["h", "h"] == (w[i, j] * (1 - out[j] ** 2) - sp.KroneckerDelta(i, j)) / tau[i]
