@@ -8,12 +8,12 @@
 include "lanes.pxi"
 
 cdef enum:
-    STAGES = 1, SUBSTEPS = 1, KEPT = 98, VALUES = 296
-    FIRST_LOGGED = 0, LOGGED = 98  # the kept values that a step's derivatives read
+    STAGES = 1, SUBSTEPS = 1, KEPT = 66, VALUES = 264
+    FIRST_LOGGED = 0, LOGGED = 66  # the kept values that a step's derivatives read
     STATE = 32, VARIABLES = 1, NOISES = 32, SUMS = 2, TOTALS = 3
     LENDS = 0  # the library only lends its implicit method to another
     # The offsets of vectors, first in Values, and then in Parameters and Gradient
-    ACTIVATIONS = 98, VELOCITIES = 130, STARTS = 162, INCREMENTS = 226, DRAWS = 194, TERMS = 258
+    ACTIVATIONS = 66, VELOCITIES = 98, STARTS = 130, INCREMENTS = 194, DRAWS = 162, TERMS = 226
     FIRST_SUM = 0, LOSS = 2
 
 cdef struct Parameters:
@@ -21,7 +21,7 @@ cdef struct Parameters:
     vec total_weight  # weight.total
     vec loss
     vec noise_h[32]  # h.noise
-    vec sum_3  # sum3
+    vec sum_of_square_of_w
     weight bias_h[32]  # h.bias
     weight bias_choice[2]  # choice.bias
     weight weight_w[32][32]  # w
@@ -43,10 +43,9 @@ cdef struct Sample:
 
 cdef struct Values:
     # The derivatives read these, so the tape keeps them.
-    vec kept_1[32]  # kept1
+    vec tanh_of_h[32]
     vec out_h[32]  # h.out
     vec a_choice[2]  # choice.a
-    vec kept_2[32]  # kept2
     # Temporaries: not kept on the tape.
     vec a_h[32]  # h.a
     vec d_h[32]  # h.d
@@ -66,7 +65,7 @@ cdef struct Gradient:
     vec total_weight  # weight.total
     vec loss
     vec noise_h[32]  # h.noise
-    vec sum_3  # sum3
+    vec sum_of_square_of_w
     vec bias_h[32]  # h.bias
     vec bias_choice[2]  # choice.bias
     vec weight_w[32][32]  # w
@@ -90,17 +89,17 @@ cdef inline void prepare(Parameters* p, const int32_t** tables) noexcept nogil:
     pack(p.columns_weight_w_out, &p.weight_w_out[0][0], 32, 2, 1, 32)
     pack(p.columns_weight_w, &p.weight_w[0][0], 32, 32, 1, 32)
     cdef long i, j
-    cdef vec total0
+    cdef vec running_sum
     # h.noise[i] = 0.0141421356237
     for i in range(32):
         p.noise_h[i] = wide(0.01414213562373095)
-    # sum3 = Σ_ij w[i,j]^2
-    clear(&p.sum_3, 1)
+    # sum_of_square_of_w = Σ_ij w[i,j]^2
+    clear(&p.sum_of_square_of_w, 1)
     for i in range(32):
-        total0 = wide(0.0)
+        running_sum = wide(0.0)
         for j in range(32):
-            total0 += square(p.weight_w[i][j])
-        p.sum_3 += total0
+            running_sum += square(p.weight_w[i][j])
+        p.sum_of_square_of_w += running_sum
 
 cdef inline void start(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The initial activations."""
@@ -112,12 +111,12 @@ cdef inline void start(const Parameters* p, const Sample* now, Values* v) noexce
 cdef inline void dynamics(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The velocity D."""
     cdef long i
-    # kept1[i] = tanh(h.a[i])
-    # h.out[i] = 1/2 + (1/2) * kept1[i]
+    # tanh_of_h[i] = tanh(h.a[i])
+    # h.out[i] = 1/2 + (1/2) * tanh_of_h[i]
     # h.net[i] = h.bias[i]
     for i in range(32):
-        v.kept_1[i] = vtanh(v.a_h[i])
-        v.out_h[i] = 0.5 + 0.5 * v.kept_1[i]
+        v.tanh_of_h[i] = vtanh(v.a_h[i])
+        v.out_h[i] = 0.5 + 0.5 * v.tanh_of_h[i]
         v.net_h[i] = wide(p.bias_h[i])
     # h.net[i] += Σ_j h.out[j] * w[i,j]
     add_product(v.net_h, p.rows_weight_w, v.out_h, 32, 32, p.used_lanes)
@@ -153,27 +152,28 @@ cdef inline void readout(const Parameters* p, const Sample* now, Values* v) noex
 cdef inline void error(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The error E, and what this sample adds to each running sum."""
     cdef long i
-    cdef vec total0, sum_1, sum_2
+    cdef vec running_sum, sum_of_square_of_choice_minus_target, sum_of_square_of_out_h
     # choice.a[i] = choice.bias[i]
     for i in range(2):
         v.a_choice[i] = wide(p.bias_choice[i])
     # choice.a[i] += Σ_j h.out[j] * w_out[i,j]
     add_product(v.a_choice, p.rows_weight_w_out, v.out_h, 2, 32, p.used_lanes)
-    # sum1 = Σ_i ((choice.a[i] - target[i])^2 if target[i] given else 0)
-    total0 = wide(0.0)
+    # sum_of_square_of_choice_minus_target = Σ_i ((choice.a[i] - target[i])^2 if target[i] given else 0)
+    running_sum = wide(0.0)
     for i in range(2):
-        total0 += choose(is_number(now.data_target[i]), square(v.a_choice[i] - now.data_target[i]), 0)
-    sum_1 = total0
-    # kept2[i] = tanh(h.a[i])
+        running_sum += choose(is_number(now.data_target[i]), square(v.a_choice[i] - now.data_target[i]), 0)
+    sum_of_square_of_choice_minus_target = running_sum
+    # sum_of_square_of_out_h = Σ_i h.out[i]^2
+    running_sum = wide(0.0)
     for i in range(32):
-        v.kept_2[i] = vtanh(v.a_h[i])
-    # sum2 = Σ_i (1/2 + (1/2) * kept2[i])^2
-    total0 = wide(0.0)
-    for i in range(32):
-        total0 += square(0.5 + 0.5 * v.kept_2[i])
-    sum_2 = total0
-    # E = (1/2) * sum1 + 0.001 * sum2 + 0.0001 * sum3
-    v.error = 0.5 * sum_1 + 0.001 * sum_2 + 0.0001 * p.sum_3
+        running_sum += square(v.out_h[i])
+    sum_of_square_of_out_h = running_sum
+    # E = (1/2) * sum_of_square_of_choice_minus_target + 0.001 * sum_of_square_of_out_h + 0.0001 *
+    #     sum_of_square_of_w
+    v.error = (
+        0.5 * sum_of_square_of_choice_minus_target + 0.001 * sum_of_square_of_out_h + 0.0001 *
+        p.sum_of_square_of_w
+    )
     # loss.term = sample.weight * E
     v.term_loss = times(now.clock.weight, v.error)
     # weight.term = sample.weight
@@ -187,12 +187,12 @@ cdef inline void averages(Parameters* p) noexcept nogil:
 cdef inline void ending(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The speed |D| and the goal, which end trials and training."""
     cdef long i
-    cdef vec total0, speed_squared
+    cdef vec running_sum, speed_squared
     # |D|² = Σ_i h.d[i]^2
-    total0 = wide(0.0)
+    running_sum = wide(0.0)
     for i in range(32):
-        total0 += square(v.d_h[i])
-    speed_squared = total0
+        running_sum += square(v.d_h[i])
+    speed_squared = running_sum
     # |D| = sqrt(base(|D|²))
     v.speed = vsqrt(vbase(speed_squared))
 
@@ -217,24 +217,25 @@ cdef inline void step_adjoint(Work* w, const Parameters* p, const Sample* now, c
 cdef inline void error_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """∂E/∂A, ∂E/∂D and ∂E/∂w."""
     cdef long i
-    cdef vec bar_error, bar_sum_1, bar_sum_2
+    cdef vec bar_error, bar_sum_of_square_of_choice_minus_target, bar_sum_of_square_of_out_h
     cdef vec[2] bar_a_choice
     # ∂loss.term/∂E = sample.weight
     bar_error = bar.term_loss * now.clock.weight
-    # ∂E/∂sum1 = 1/2
-    # ∂E/∂sum2 = 0.001
-    # ∂E/∂sum3 = 0.0001
-    bar_sum_1 = 0.5 * bar_error
-    bar_sum_2 = 0.001 * bar_error
-    g.sum_3 += 0.0001 * bar_error
-    # ∂sum2/∂h.a[i] = (1 - kept2[i]^2) * (1/2 + (1/2) * kept2[i])
+    # ∂E/∂sum_of_square_of_choice_minus_target = 1/2
+    # ∂E/∂sum_of_square_of_out_h = 0.001
+    # ∂E/∂sum_of_square_of_w = 0.0001
+    bar_sum_of_square_of_choice_minus_target = 0.5 * bar_error
+    bar_sum_of_square_of_out_h = 0.001 * bar_error
+    g.sum_of_square_of_w += 0.0001 * bar_error
+    # ∂sum_of_square_of_out_h/∂h.out[i] = 2 * h.out[i]
     for i in range(32):
-        bar.a_h[i] += (1.0 - square(v.kept_2[i])) * (0.5 + 0.5 * v.kept_2[i]) * bar_sum_2
-    # ∂sum1/∂choice.a[i] = (2 * choice.a[i] - 2 * target[i] if target[i] given else 0)
+        bar.out_h[i] += 2.0 * bar_sum_of_square_of_out_h * v.out_h[i]
+    # ∂sum_of_square_of_choice_minus_target/∂choice.a[i] = (2 * choice.a[i] - 2 * target[i] if target[i] given
+    #     else 0)
     for i in range(2):
         bar_a_choice[i] = (
             times(choose(is_number(now.data_target[i]), 2.0 * v.a_choice[i] - 2.0 * now.data_target[i], 0),
-            bar_sum_1)
+            bar_sum_of_square_of_choice_minus_target)
         )
     # ∂choice.a[i]/∂h.out[j] = w_out[i,j]
     # ∂choice.a[i]/∂w_out[i,j] = h.out[j]
@@ -247,13 +248,13 @@ cdef inline void error_adjoint(const Parameters* p, const Sample* now, const Val
 cdef inline void dynamics_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """∂D/∂A and ∂D/∂w."""
     cdef long i
-    cdef vec x0
+    cdef vec multiple_of_bar_d_h
     # ∂h.d[i]/∂h.a[i] = -0.01
     # ∂h.d[i]/∂h.net[i] = 0.01
     for i in range(32):
-        x0 = 0.01 * bar.d_h[i]
-        bar.a_h[i] += -x0
-        bar.net_h[i] = x0
+        multiple_of_bar_d_h = 0.01 * bar.d_h[i]
+        bar.a_h[i] += -multiple_of_bar_d_h
+        bar.net_h[i] = multiple_of_bar_d_h
     # ∂h.net[i]/∂w_in[i,j] = evidence[j]
     add_outer(g.sum_weight_w_in, g.queue_weight_w_in, &g.queued_weight_w_in, bar.net_h, now.data_evidence, 32, 2, p.used_lanes)
     # ∂h.net[i]/∂h.out[j] = w[i,j]
@@ -261,22 +262,22 @@ cdef inline void dynamics_adjoint(const Parameters* p, const Sample* now, const 
     add_product(bar.out_h, p.columns_weight_w, bar.net_h, 32, 32, p.used_lanes)
     add_outer(g.sum_weight_w, g.queue_weight_w, &g.queued_weight_w, bar.net_h, v.out_h, 32, 32, p.used_lanes)
     # ∂h.net[i]/∂h.bias[i] = 1
-    # ∂h.out[i]/∂h.a[i] = 1/2 - (1/2) * kept1[i]^2
+    # ∂h.out[i]/∂h.a[i] = 1/2 - (1/2) * tanh_of_h[i]^2
     for i in range(32):
         g.bias_h[i] += bar.net_h[i]
-        bar.a_h[i] += times(0.5 - 0.5 * square(v.kept_1[i]), bar.out_h[i])
+        bar.a_h[i] += times(0.5 - 0.5 * square(v.tanh_of_h[i]), bar.out_h[i])
 
 cdef inline void start_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil: pass
 
 cdef inline void prepare_adjoint(const Parameters* p, Gradient* g) noexcept nogil:
     """Complete the gradient of the parameters."""
     cdef long j, i
-    # ∂sum3/∂w[i,j] = 2 * w[i,j]
+    # ∂sum_of_square_of_w/∂w[i,j] = 2 * w[i,j]
     for i in range(32):
         for j in range(32):
-            g.weight_w[i][j] += 2.0 * g.sum_3 * p.weight_w[i][j]
+            g.weight_w[i][j] += 2.0 * g.sum_of_square_of_w * p.weight_w[i][j]
     clear(<vec*>&g.noise_h, 32)
-    clear(<vec*>&g.sum_3, 1)
+    clear(<vec*>&g.sum_of_square_of_w, 1)
     flush_outer(g.sum_weight_w_out, g.queue_weight_w_out, &g.queued_weight_w_out, 2, 32, p.used_lanes)
     flush_outer(g.sum_weight_w_in, g.queue_weight_w_in, &g.queued_weight_w_in, 32, 2, p.used_lanes)
     flush_outer(g.sum_weight_w, g.queue_weight_w, &g.queued_weight_w, 32, 32, p.used_lanes)

@@ -8,19 +8,19 @@
 include "lanes.pxi"
 
 cdef enum:
-    STAGES = 1, SUBSTEPS = 1, KEPT = 62, VALUES = 2022
+    STAGES = 1, SUBSTEPS = 1, KEPT = 62, VALUES = 2024
     FIRST_LOGGED = 0, LOGGED = 62  # the kept values that a step's derivatives read
     STATE = 30, VARIABLES = 1, NOISES = 0, SUMS = 902, TOTALS = 1803
     LENDS = 0  # the library only lends its implicit method to another
     # The offsets of vectors, first in Values, and then in Parameters and Gradient
-    ACTIVATIONS = 0, VELOCITIES = 62, STARTS = 92, INCREMENTS = 0, DRAWS = 0, TERMS = 153
+    ACTIVATIONS = 0, VELOCITIES = 64, STARTS = 94, INCREMENTS = 0, DRAWS = 0, TERMS = 155
     FIRST_SUM = 0, LOSS = 1802
 
 cdef struct Parameters:
-    vec total_mean_1[30][30]  # mean_1.total
+    vec total_mean_of_cos_of_phase_minus_phase[30][30]  # mean_of_cos_of_phase_minus_phase.total
     vec total_weight  # weight.total
     vec total_loss  # loss.total
-    vec mean_1[30][30]  # mean1
+    vec mean_of_cos_of_phase_minus_phase[30][30]
     vec loss
     weight weight_coupling[30][30]  # coupling
     weight param_frequency[30]  # frequency
@@ -53,15 +53,16 @@ cdef struct Sample:
 cdef struct Values:
     # The derivatives read these, so the tape keeps them.
     vec a_phase[30]  # phase.a
-    vec delay_1_present[30]  # delay1.present
+    vec delay_phase_present[30]  # phase.present
     vec h  # Δt
     vec into_step
     # Temporaries: not kept on the tape.
+    vec aligning[2]
     vec d_phase[30]  # phase.d
     vec start_phase[30]  # phase.start
     vec next_a_phase[30]  # phase.a.next
-    vec delay_1_lag  # delay1.lag
-    vec term_mean_1[30][30]  # mean_1.term
+    vec delay_phase_lag  # phase.lag
+    vec term_mean_of_cos_of_phase_minus_phase[30][30]  # mean_of_cos_of_phase_minus_phase.term
     vec term_weight  # weight.term
     vec term_loss  # loss.term
     vec t
@@ -72,14 +73,14 @@ cdef struct Values:
     vec out_phase[30]  # phase.out
     vec net_phase[30]  # phase.net
     vec speed  # |D|
-    vec mean_1_of[30][30]  # mean1.sample
+    vec sample_of_cos_of_phase_minus_phase[30][30]
     vec error  # E
 
 cdef struct Gradient:
-    vec total_mean_1[30][30]  # mean_1.total
+    vec total_mean_of_cos_of_phase_minus_phase[30][30]  # mean_of_cos_of_phase_minus_phase.total
     vec total_weight  # weight.total
     vec total_loss  # loss.total
-    vec mean_1[30][30]  # mean1
+    vec mean_of_cos_of_phase_minus_phase[30][30]
     vec loss
     vec weight_coupling[30][30]  # coupling
 
@@ -105,19 +106,19 @@ cdef inline void start(const Parameters* p, const Sample* now, Values* v) noexce
 cdef inline void dynamics(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The velocity D."""
     cdef long j, i
-    cdef vec total0
-    # phase.net[i] = Σ_j -coupling[i,j] * sin(phase.a[i] - delay1.past[i,j])
+    cdef vec running_sum
+    # phase.net[i] = Σ_j -coupling[i,j] * sin(phase.a[i] - phase.past[i,j])
     for i in range(30):
-        total0 = wide(0.0)
+        running_sum = wide(0.0)
         for j in range(30):
-            total0 += -p.weight_coupling[i][j] * vsin(v.a_phase[i] - now.taps.values[p.recalled_positions[30 * i + j]])
-        v.net_phase[i] = total0
+            running_sum += -p.weight_coupling[i][j] * vsin(v.a_phase[i] - now.taps.values[p.recalled_positions[30 * i + j]])
+        v.net_phase[i] = running_sum
     # phase.net[i] += Σ_j 0
     for i in range(30):
-        total0 = wide(0.0)
+        running_sum = wide(0.0)
         for j in range(30):
-            total0 += 0.0
-        v.net_phase[i] += total0
+            running_sum += 0.0
+        v.net_phase[i] += running_sum
     # phase.d[i] = phase.net[i] + frequency[i]
     for i in range(30):
         v.d_phase[i] = v.net_phase[i] + p.param_frequency[i]
@@ -140,48 +141,54 @@ cdef inline void readout(const Parameters* p, const Sample* now, Values* v) noex
 cdef inline void error(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The error E, and what this sample adds to each running sum."""
     cdef long j, i
-    cdef vec sum_1, total0
-    # mean1.sample[i,j] = cos(phase.a[i] - phase.a[j])
+    cdef vec sum_from_target, running_sum
+    # sample_of_cos_of_phase_minus_phase[i,j] = cos(phase.a[i] - phase.a[j])
     for i in range(30):
         for j in range(30):
-            v.mean_1_of[i][j] = vcos(v.a_phase[i] - v.a_phase[j])
-    # mean_1.term[i,j] = sample.weight * mean1.sample[i,j]
+            v.sample_of_cos_of_phase_minus_phase[i][j] = vcos(v.a_phase[i] - v.a_phase[j])
+    # mean_of_cos_of_phase_minus_phase.term[i,j] = sample.weight * sample_of_cos_of_phase_minus_phase[i,j]
     for i in range(30):
         for j in range(30):
-            v.term_mean_1[i][j] = times(now.clock.weight, v.mean_1_of[i][j])
+            v.term_mean_of_cos_of_phase_minus_phase[i][j] = (
+                times(now.clock.weight, v.sample_of_cos_of_phase_minus_phase[i][j])
+            )
     # weight.term = sample.weight
     v.term_weight = now.clock.weight
-    # sum1 = Σ_ij (mean1[i,j] - target[i,j])^2
-    clear(&sum_1, 1)
+    # sum_from_target = Σ_ij (mean_of_cos_of_phase_minus_phase[i,j] - target[i,j])^2
+    clear(&sum_from_target, 1)
     for i in range(30):
-        total0 = wide(0.0)
+        running_sum = wide(0.0)
         for j in range(30):
-            total0 += square(p.mean_1[i][j] - p.weight_target[i][j])
-        sum_1 += total0
-    # E = (1/900) * sum1
-    v.error = 0.0011111111111111111 * sum_1
+            running_sum += square(p.mean_of_cos_of_phase_minus_phase[i][j] - p.weight_target[i][j])
+        sum_from_target += running_sum
+    # E = (1/900) * sum_from_target
+    v.error = 0.0011111111111111111 * sum_from_target
     # loss.term = sample.weight * E
     v.term_loss = times(now.clock.weight, v.error)
 
 cdef inline void averages(Parameters* p) noexcept nogil:
     """The loss of a trial, from its running sums."""
     cdef long j, i
-    # mean1[i,j] = (0 if weight.total == 0 else mean_1.total[i,j] / weight.total)
+    # mean_of_cos_of_phase_minus_phase[i,j] = (0 if weight.total == 0 else
+    #     mean_of_cos_of_phase_minus_phase.total[i,j] / weight.total)
     for i in range(30):
         for j in range(30):
-            p.mean_1[i][j] = choose(equal(p.total_weight, 0.0), 0.0, divide(p.total_mean_1[i][j], p.total_weight))
+            p.mean_of_cos_of_phase_minus_phase[i][j] = (
+                choose(equal(p.total_weight, 0.0), 0.0, divide(p.total_mean_of_cos_of_phase_minus_phase[i][j],
+                p.total_weight))
+            )
     # loss = (0 if weight.total == 0 else loss.total / weight.total)
     p.loss = choose(equal(p.total_weight, 0.0), 0.0, divide(p.total_loss, p.total_weight))
 
 cdef inline void ending(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The speed |D| and the goal, which end trials and training."""
     cdef long i
-    cdef vec total0, speed_squared
+    cdef vec running_sum, speed_squared
     # |D|² = Σ_i phase.d[i]^2
-    total0 = wide(0.0)
+    running_sum = wide(0.0)
     for i in range(30):
-        total0 += square(v.d_phase[i])
-    speed_squared = total0
+        running_sum += square(v.d_phase[i])
+    speed_squared = running_sum
     # |D| = sqrt(base(|D|²))
     v.speed = vsqrt(vbase(speed_squared))
 
@@ -192,25 +199,30 @@ cdef inline void averages_adjoint(const Parameters* p, Gradient* g) noexcept nog
     cdef long j, i
     # ∂loss/∂loss.total = (0 if weight.total == 0 else 1 / weight.total)
     g.total_loss += times(choose(equal(p.total_weight, 0.0), 0.0, divide(1.0, p.total_weight)), g.loss)
-    # ∂mean1[i,j]/∂mean_1.total[i,j] = (0 if weight.total == 0 else 1 / weight.total)
+    # ∂mean_of_cos_of_phase_minus_phase[i,j]/∂mean_of_cos_of_phase_minus_phase.total[i,j] = (0 if weight.total
+    #     == 0 else 1 / weight.total)
     for i in range(30):
         for j in range(30):
-            g.total_mean_1[i][j] += (
-                times(choose(equal(p.total_weight, 0.0), 0.0, divide(1.0, p.total_weight)), g.mean_1[i][j])
+            g.total_mean_of_cos_of_phase_minus_phase[i][j] += (
+                times(choose(equal(p.total_weight, 0.0), 0.0, divide(1.0, p.total_weight)),
+                g.mean_of_cos_of_phase_minus_phase[i][j])
             )
 
 cdef inline void means_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """∂E/∂(each dm.over_time)."""
     cdef long j, i
-    cdef vec bar_error, bar_sum_1
+    cdef vec bar_error, bar_sum_from_target
     # ∂loss.term/∂E = sample.weight
     bar_error = bar.term_loss * now.clock.weight
-    # ∂E/∂sum1 = 1/900
-    bar_sum_1 = 0.0011111111111111111 * bar_error
-    # ∂sum1/∂mean1[i,j] = 2 * mean1[i,j] - 2 * target[i,j]
+    # ∂E/∂sum_from_target = 1/900
+    bar_sum_from_target = 0.0011111111111111111 * bar_error
+    # ∂sum_from_target/∂mean_of_cos_of_phase_minus_phase[i,j] = 2 * mean_of_cos_of_phase_minus_phase[i,j] - 2 *
+    #     target[i,j]
     for i in range(30):
         for j in range(30):
-            g.mean_1[i][j] += times(2.0 * p.mean_1[i][j] - 2.0 * p.weight_target[i][j], bar_sum_1)
+            g.mean_of_cos_of_phase_minus_phase[i][j] += (
+                times(2.0 * p.mean_of_cos_of_phase_minus_phase[i][j] - 2.0 * p.weight_target[i][j], bar_sum_from_target)
+            )
 
 cdef inline void step_adjoint(Work* w, const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """From the adjoint of the next activations to those of A and D."""
@@ -225,40 +237,46 @@ cdef inline void step_adjoint(Work* w, const Parameters* p, const Sample* now, c
 cdef inline void error_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """∂E/∂A, ∂E/∂D and ∂E/∂w."""
     cdef long j, i
-    cdef vec x0, total0
-    # ∂mean_1.term[i,j]/∂mean1.sample[i,j] = sample.weight
+    cdef vec product_from_bar_sample_of_cos_of_phase_minus_phase, running_sum
+    # ∂mean_of_cos_of_phase_minus_phase.term[i,j]/∂sample_of_cos_of_phase_minus_phase[i,j] = sample.weight
     for i in range(30):
         for j in range(30):
-            bar.mean_1_of[i][j] = bar.term_mean_1[i][j] * now.clock.weight
-    # ∂mean1.sample[i,j]/∂phase.a[i] = -sin(phase.a[i] - phase.a[j])
-    # ∂mean1.sample[i,j]/∂phase.a[j] = sin(phase.a[i] - phase.a[j])
+            bar.sample_of_cos_of_phase_minus_phase[i][j] = (
+                bar.term_mean_of_cos_of_phase_minus_phase[i][j] * now.clock.weight
+            )
+    # ∂sample_of_cos_of_phase_minus_phase[i,j]/∂phase.a[i] = -sin(phase.a[i] - phase.a[j])
+    # ∂sample_of_cos_of_phase_minus_phase[i,j]/∂phase.a[j] = sin(phase.a[i] - phase.a[j])
     for i in range(30):
-        total0 = wide(0.0)
+        running_sum = wide(0.0)
         for j in range(30):
-            x0 = bar.mean_1_of[i][j] * vsin(v.a_phase[i] - v.a_phase[j])
-            total0 += -x0
-            bar.a_phase[j] += x0
-        bar.a_phase[i] += total0
+            product_from_bar_sample_of_cos_of_phase_minus_phase = (
+                bar.sample_of_cos_of_phase_minus_phase[i][j] * vsin(v.a_phase[i] - v.a_phase[j])
+            )
+            running_sum += -product_from_bar_sample_of_cos_of_phase_minus_phase
+            bar.a_phase[j] += product_from_bar_sample_of_cos_of_phase_minus_phase
+        bar.a_phase[i] += running_sum
 
 cdef inline void dynamics_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """∂D/∂A and ∂D/∂w."""
     cdef long i, j
-    cdef vec x0, x1, total0
+    cdef vec phase_minus_past_phase, product_from_bar_net_phase_and_phase, running_sum
     # ∂phase.d[i]/∂phase.net[i] = 1
     for i in range(30):
         bar.net_phase[i] = bar.d_phase[i]
-    # ∂phase.net[i]/∂phase.a[i] = -coupling[i,j] * cos(phase.a[i] - delay1.past[i,j])
-    # ∂phase.net[i]/∂delay1.past[i,j] = coupling[i,j] * cos(phase.a[i] - delay1.past[i,j])
-    # ∂phase.net[i]/∂coupling[i,j] = -sin(phase.a[i] - delay1.past[i,j])
+    # ∂phase.net[i]/∂phase.a[i] = -coupling[i,j] * cos(phase.a[i] - phase.past[i,j])
+    # ∂phase.net[i]/∂phase.past[i,j] = coupling[i,j] * cos(phase.a[i] - phase.past[i,j])
+    # ∂phase.net[i]/∂coupling[i,j] = -sin(phase.a[i] - phase.past[i,j])
     for i in range(30):
-        total0 = wide(0.0)
+        running_sum = wide(0.0)
         for j in range(30):
-            x0 = v.a_phase[i] - now.taps.values[p.recalled_positions[30 * i + j]]
-            x1 = bar.net_phase[i] * p.weight_coupling[i][j] * vcos(x0)
-            total0 += -x1
-            flat(now.taps.derivatives)[p.recalled_positions[30 * i + j]] += x1
-            g.weight_coupling[i][j] += -bar.net_phase[i] * vsin(x0)
-        bar.a_phase[i] += total0
+            phase_minus_past_phase = v.a_phase[i] - now.taps.values[p.recalled_positions[30 * i + j]]
+            product_from_bar_net_phase_and_phase = (
+                bar.net_phase[i] * p.weight_coupling[i][j] * vcos(phase_minus_past_phase)
+            )
+            running_sum += -product_from_bar_net_phase_and_phase
+            flat(now.taps.derivatives)[p.recalled_positions[30 * i + j]] += product_from_bar_net_phase_and_phase
+            g.weight_coupling[i][j] += -bar.net_phase[i] * vsin(phase_minus_past_phase)
+        bar.a_phase[i] += running_sum
 
 cdef inline void start_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil: pass
 
@@ -314,16 +332,16 @@ cdef inline void leave_adjoint(const Parameters* p, const Sample* now, const Val
 cdef inline void remember(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The quantities that delays will read later."""
     cdef long i
-    # delay1.present[i] = phase.a[i]
+    # phase.present[i] = phase.a[i]
     for i in range(30):
-        v.delay_1_present[i] = v.a_phase[i]
+        v.delay_phase_present[i] = v.a_phase[i]
 
 cdef inline void remember_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """Its adjoint."""
     cdef long i
-    # ∂delay1.present[i]/∂phase.a[i] = 1
+    # ∂phase.present[i]/∂phase.a[i] = 1
     for i in range(30):
-        bar.a_phase[i] = bar.delay_1_present[i]
+        bar.a_phase[i] = bar.delay_phase_present[i]
     clear(&bar.shift, 1)
     clear(&bar.t, 1)
     clear(&bar.elapsed, 1)
@@ -334,17 +352,17 @@ cdef inline void observe_adjoint(const Parameters* p, const Sample* now, const V
 
 cdef inline void lags(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The lag of each delayed value."""
-    # delay1.lag = 0
-    v.delay_1_lag = wide(0.0)
+    # phase.lag = 0
+    v.delay_phase_lag = wide(0.0)
 
 cdef inline void conditions(const Parameters* p, const Sample* now, Values* v) noexcept nogil: pass
 
 cdef inline void present_rates(const Parameters* p, const Sample* now, const Values* v, Values* dot) noexcept nogil:
     """Each delayed quantity's rate of change."""
     cdef long i
-    # ∂delay1.present[i]/∂phase.a[i] = 1
+    # ∂phase.present[i]/∂phase.a[i] = 1
     for i in range(30):
-        dot.delay_1_present[i] = dot.a_phase[i]
+        dot.delay_phase_present[i] = dot.a_phase[i]
 
 cdef inline void lags_tangent(const Parameters* p, const Sample* now, const Values* v, const Parameters* p_dot, Values* dot) noexcept nogil:
     """The lags' tangent."""
@@ -383,13 +401,16 @@ cdef enum:
     WRAPPING = 0
     IMPULSES = 0
     SURROGATES = 0
+    SPIKES = 0
+    REPEATING = 1
+    IN_PLACE = 0
     TIMED = 1
     TOGETHER = 0
     RESTS = 0
     KEPT_OUTSIDE_STEPS = 30
     FORWARD = 0, ROWS = 0, FIRST_WEIGHT = 1803, SLOTS = 1830
     # The offsets of further vectors in Values
-    NEXT = 122
+    NEXT = 124
     DENSE = 0
     ESTIMATE = 0
     MARGINS = 0
@@ -403,7 +424,7 @@ cdef enum:
     WRAPS = 0
     LAST_WRAPS = 0
     PRESENT = 30
-    LAGS = 152
+    LAGS = 154
     ARGUMENTS = 0
     MAGNIFIED = 0
 

@@ -36,7 +36,7 @@ cdef struct Values:
     vec a_g[2]  # g.a
     vec d_g[2]  # g.d
     vec out_h[12]  # h.out
-    vec grad_1_a_g[2]  # ∂scalar1/∂g.a
+    vec grad_potential_from_g_by_a_g[2]  # ∂potential_from_g/∂g.a
     # Temporaries: not kept on the tape.
     vec start_g[2]  # g.start
     vec term_loss  # loss.term
@@ -70,17 +70,17 @@ cdef inline void start(const Parameters* p, const Sample* now, Values* v) noexce
 cdef inline void dynamics(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The velocity D."""
     cdef long i, j
-    cdef vec total0
+    cdef vec running_sum
     cdef vec[2] net_g
     # h.a[i] = h.bias[i]
     for i in range(12):
         v.a_h[i] = wide(p.bias_h[i])
     # h.a[i] += Σ_j g.a[j] * w[i,j]
     for i in range(12):
-        total0 = wide(0.0)
+        running_sum = wide(0.0)
         for j in range(2):
-            total0 += v.a_g[j] * p.weight_w[i][j]
-        v.a_h[i] += total0
+            running_sum += v.a_g[j] * p.weight_w[i][j]
+        v.a_h[i] += running_sum
     # h.out[i] = tanh(h.a[i])
     for i in range(12):
         v.out_h[i] = vtanh(v.a_h[i])
@@ -89,10 +89,10 @@ cdef inline void dynamics(const Parameters* p, const Sample* now, Values* v) noe
         net_g[i] = wide(p.bias_g[i])
     # g.net[i] += Σ_j h.out[j] * v[i,j]
     for i in range(2):
-        total0 = wide(0.0)
+        running_sum = wide(0.0)
         for j in range(12):
-            total0 += v.out_h[j] * p.weight_v[i][j]
-        net_g[i] += total0
+            running_sum += v.out_h[j] * p.weight_v[i][j]
+        net_g[i] += running_sum
     # g.d[i] = g.net[i] - g.a[i]
     for i in range(2):
         v.d_g[i] = net_g[i] - v.a_g[i]
@@ -110,20 +110,20 @@ cdef inline void readout(const Parameters* p, const Sample* now, Values* v) noex
 cdef inline void error(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The error E, and what this sample adds to each running sum."""
     cdef long i
-    cdef vec x0, total0, sum_1
-    # ∂scalar1/∂g.a[0] = (g.a[0]^2 - 1) * g.a[0] - (g.a[1] - (1/2) * g.a[0]^2) * g.a[0]
-    clear(v.grad_1_a_g, 2)
-    x0 = square(v.a_g[0])
-    v.grad_1_a_g[0] += (x0 - 1.0) * v.a_g[0] - (v.a_g[1] - 0.5 * x0) * v.a_g[0]
-    # ∂scalar1/∂g.a[1] += g.a[1] - (1/2) * g.a[0]^2
-    v.grad_1_a_g[1] += v.a_g[1] - 0.5 * square(v.a_g[0])
-    # sum1 = Σ_i (g.d[i] + ∂scalar1/∂g.a[i])^2
-    total0 = wide(0.0)
+    cdef vec square_of_g, running_sum, sum_from_d_g
+    # ∂potential_from_g/∂g.a[0] = (g.a[0]^2 - 1) * g.a[0] - (g.a[1] - (1/2) * g.a[0]^2) * g.a[0]
+    clear(v.grad_potential_from_g_by_a_g, 2)
+    square_of_g = square(v.a_g[0])
+    v.grad_potential_from_g_by_a_g[0] += (square_of_g - 1.0) * v.a_g[0] - (v.a_g[1] - 0.5 * square_of_g) * v.a_g[0]
+    # ∂potential_from_g/∂g.a[1] += g.a[1] - (1/2) * g.a[0]^2
+    v.grad_potential_from_g_by_a_g[1] += v.a_g[1] - 0.5 * square(v.a_g[0])
+    # sum_from_d_g = Σ_i (g.d[i] + ∂potential_from_g/∂g.a[i])^2
+    running_sum = wide(0.0)
     for i in range(2):
-        total0 += square(v.d_g[i] + v.grad_1_a_g[i])
-    sum_1 = total0
-    # E = (1/2) * sum1
-    v.error = 0.5 * sum_1
+        running_sum += square(v.d_g[i] + v.grad_potential_from_g_by_a_g[i])
+    sum_from_d_g = running_sum
+    # E = (1/2) * sum_from_d_g
+    v.error = 0.5 * sum_from_d_g
     # loss.term = sample.weight * E
     v.term_loss = times(now.clock.weight, v.error)
     # weight.term = sample.weight
@@ -137,12 +137,12 @@ cdef inline void averages(Parameters* p) noexcept nogil:
 cdef inline void ending(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The speed |D| and the goal, which end trials and training."""
     cdef long i
-    cdef vec total0, speed_squared
+    cdef vec running_sum, speed_squared
     # |D|² = Σ_i g.d[i]^2
-    total0 = wide(0.0)
+    running_sum = wide(0.0)
     for i in range(2):
-        total0 += square(v.d_g[i])
-    speed_squared = total0
+        running_sum += square(v.d_g[i])
+    speed_squared = running_sum
     # |D| = sqrt(base(|D|²))
     v.speed = vsqrt(vbase(speed_squared))
 
@@ -164,26 +164,28 @@ cdef inline void step_adjoint(Work* w, const Parameters* p, const Sample* now, c
 cdef inline void error_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """∂E/∂A, ∂E/∂D and ∂E/∂w."""
     cdef long i
-    cdef vec bar_error, bar_sum_1, x0
-    cdef vec[2] bar_grad_1_a_g
+    cdef vec bar_error, bar_sum_from_d_g, product_from_bar_sum_from_d_g_and_d_g
+    cdef vec[2] bar_grad_potential_from_g_by_a_g
     # ∂loss.term/∂E = sample.weight
     bar_error = bar.term_loss * now.clock.weight
-    # ∂E/∂sum1 = 1/2
-    bar_sum_1 = 0.5 * bar_error
-    # ∂sum1/∂g.d[i] = 2 * g.d[i] + 2 * ∂scalar1/∂g.a[i]
-    # ∂sum1/∂∂scalar1/∂g.a[i] = 2 * g.d[i] + 2 * ∂scalar1/∂g.a[i]
+    # ∂E/∂sum_from_d_g = 1/2
+    bar_sum_from_d_g = 0.5 * bar_error
+    # ∂sum_from_d_g/∂g.d[i] = 2 * g.d[i] + 2 * ∂potential_from_g/∂g.a[i]
+    # ∂sum_from_d_g/∂∂potential_from_g/∂g.a[i] = 2 * g.d[i] + 2 * ∂potential_from_g/∂g.a[i]
     for i in range(2):
-        x0 = (2.0 * v.d_g[i] + 2.0 * v.grad_1_a_g[i]) * bar_sum_1
-        bar.d_g[i] += x0
-        bar_grad_1_a_g[i] = x0
-    # ∂∂scalar1/∂g.a[1]/∂g.a[0] = -g.a[0]
-    # ∂∂scalar1/∂g.a[1]/∂g.a[1] = 1
-    bar.a_g[0] += -v.a_g[0] * bar_grad_1_a_g[1]
-    bar.a_g[1] += bar_grad_1_a_g[1]
-    # ∂∂scalar1/∂g.a[0]/∂g.a[0] = (9/2) * g.a[0]^2 - 1 - g.a[1]
-    # ∂∂scalar1/∂g.a[0]/∂g.a[1] = -g.a[0]
-    bar.a_g[0] += (4.5 * square(v.a_g[0]) - 1.0 - v.a_g[1]) * bar_grad_1_a_g[0]
-    bar.a_g[1] += -v.a_g[0] * bar_grad_1_a_g[0]
+        product_from_bar_sum_from_d_g_and_d_g = (
+            (2.0 * v.d_g[i] + 2.0 * v.grad_potential_from_g_by_a_g[i]) * bar_sum_from_d_g
+        )
+        bar.d_g[i] += product_from_bar_sum_from_d_g_and_d_g
+        bar_grad_potential_from_g_by_a_g[i] = product_from_bar_sum_from_d_g_and_d_g
+    # ∂∂potential_from_g/∂g.a[1]/∂g.a[0] = -g.a[0]
+    # ∂∂potential_from_g/∂g.a[1]/∂g.a[1] = 1
+    bar.a_g[0] += -v.a_g[0] * bar_grad_potential_from_g_by_a_g[1]
+    bar.a_g[1] += bar_grad_potential_from_g_by_a_g[1]
+    # ∂∂potential_from_g/∂g.a[0]/∂g.a[0] = (9/2) * g.a[0]^2 - 1 - g.a[1]
+    # ∂∂potential_from_g/∂g.a[0]/∂g.a[1] = -g.a[0]
+    bar.a_g[0] += (4.5 * square(v.a_g[0]) - 1.0 - v.a_g[1]) * bar_grad_potential_from_g_by_a_g[0]
+    bar.a_g[1] += -v.a_g[0] * bar_grad_potential_from_g_by_a_g[0]
 
 cdef inline void dynamics_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """∂D/∂A and ∂D/∂w."""

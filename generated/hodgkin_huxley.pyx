@@ -20,7 +20,7 @@ cdef struct Parameters:
     vec total_loss  # loss.total
     vec total_weight  # weight.total
     vec loss
-    vec part_1  # part1
+    vec inverse_of_capacitance
     weight param_g_na  # g_na
     weight param_g_k  # g_k
     weight param_g_leak  # g_leak
@@ -66,12 +66,12 @@ cdef struct Values:
     vec a_n  # n.a
     vec h  # Δt
     vec rounds
-    vec kept_1  # kept1
-    vec kept_2  # kept2
-    vec kept_3  # kept3
-    vec kept_4  # kept4
-    vec kept_5  # kept5
-    vec kept_6  # kept6
+    vec reciprocal_exprel_in_d_m
+    vec exp_in_d_m
+    vec reciprocal_sum_in_d_h
+    vec exp_in_d_h
+    vec reciprocal_exprel_in_d_n
+    vec exp_in_d_n
     # Temporaries: not kept on the tape.
     vec d_v  # v.d
     vec d_m  # m.d
@@ -105,7 +105,7 @@ cdef struct Gradient:
     vec total_loss  # loss.total
     vec total_weight  # weight.total
     vec loss
-    vec part_1  # part1
+    vec inverse_of_capacitance
     vec param_g_na  # g_na
     vec param_g_k  # g_k
     vec param_g_leak  # g_leak
@@ -125,8 +125,8 @@ cdef inline void prepare(Parameters* p, const int32_t** tables) noexcept nogil:
     p.own_dynamics = <void*>dynamics
     p.own_dynamics_tangent = <void*>dynamics_tangent
     p.own_dynamics_adjoint = <void*>dynamics_adjoint
-    # part1 = 1 / capacitance
-    p.part_1 = wide(divide(1.0, p.param_capacitance))
+    # inverse_of_capacitance = 1 / capacitance
+    p.inverse_of_capacitance = wide(divide(1.0, p.param_capacitance))
 
 cdef inline void start(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The initial activations."""
@@ -147,30 +147,30 @@ cdef inline void dynamics(const Parameters* p, const Sample* now, Values* v) noe
         now.clock.interval), 0.0) + now.data_trace[0]
     )
     # v.d = (trace.a - v.a) * pull + (current - (54.4 + v.a) * g_leak - n.a^4 * (77 + v.a) * g_k - m.a^3 * (v.a
-    #     - 50) * h.a * g_na) * part1
+    #     - 50) * h.a * g_na) * inverse_of_capacitance
     v.d_v = (
         (v.a_trace - v.a_v) * p.param_pull + (now.data_current[0] - (54.4 + v.a_v) * p.param_g_leak -
         whole_power(v.a_n, 4) * (77.0 + v.a_v) * p.param_g_k - whole_power(v.a_m, 3) * (v.a_v - 50.0) * v.a_h *
-        p.param_g_na) * p.part_1
+        p.param_g_na) * p.inverse_of_capacitance
     )
-    # kept1 = reciprocal_exprel(-4 - (1/10) * v.a)
-    v.kept_1 = vreciprocal_exprel(-4.0 - 0.1 * v.a_v)
-    # kept2 = exp(-65/18 - (1/18) * v.a)
-    v.kept_2 = vexp(-3.611111111111111 - 0.05555555555555555 * v.a_v)
-    # m.d = (1 - m.a) * kept1 - 4 * m.a * kept2
-    v.d_m = (1.0 - v.a_m) * v.kept_1 - 4.0 * v.a_m * v.kept_2
-    # kept3 = 1 / (1 + exp(-7/2 - (1/10) * v.a))
-    v.kept_3 = divide(1.0, (1.0 + vexp(-3.5 - 0.1 * v.a_v)))
-    # kept4 = exp(-13/4 - (1/20) * v.a)
-    v.kept_4 = vexp(-3.25 - 0.05 * v.a_v)
-    # h.d = 0.07 * (1 - h.a) * kept4 - h.a * kept3
-    v.d_h = 0.07 * (1.0 - v.a_h) * v.kept_4 - v.a_h * v.kept_3
-    # kept5 = reciprocal_exprel(-11/2 - (1/10) * v.a)
-    v.kept_5 = vreciprocal_exprel(-5.5 - 0.1 * v.a_v)
-    # kept6 = exp(-13/16 - (1/80) * v.a)
-    v.kept_6 = vexp(-0.8125 - 0.0125 * v.a_v)
-    # n.d = 0.1 * (1 - n.a) * kept5 - 0.125 * n.a * kept6
-    v.d_n = 0.09999999999999999 * (1.0 - v.a_n) * v.kept_5 - 0.125 * v.a_n * v.kept_6
+    # reciprocal_exprel_in_d_m = reciprocal_exprel(-4 - (1/10) * v.a)
+    v.reciprocal_exprel_in_d_m = vreciprocal_exprel(-4.0 - 0.1 * v.a_v)
+    # exp_in_d_m = exp(-65/18 - (1/18) * v.a)
+    v.exp_in_d_m = vexp(-3.611111111111111 - 0.05555555555555555 * v.a_v)
+    # m.d = (1 - m.a) * reciprocal_exprel_in_d_m - 4 * m.a * exp_in_d_m
+    v.d_m = (1.0 - v.a_m) * v.reciprocal_exprel_in_d_m - 4.0 * v.a_m * v.exp_in_d_m
+    # reciprocal_sum_in_d_h = 1 / (1 + exp(-7/2 - (1/10) * v.a))
+    v.reciprocal_sum_in_d_h = divide(1.0, (1.0 + vexp(-3.5 - 0.1 * v.a_v)))
+    # exp_in_d_h = exp(-13/4 - (1/20) * v.a)
+    v.exp_in_d_h = vexp(-3.25 - 0.05 * v.a_v)
+    # h.d = 0.07 * (1 - h.a) * exp_in_d_h - h.a * reciprocal_sum_in_d_h
+    v.d_h = 0.07 * (1.0 - v.a_h) * v.exp_in_d_h - v.a_h * v.reciprocal_sum_in_d_h
+    # reciprocal_exprel_in_d_n = reciprocal_exprel(-11/2 - (1/10) * v.a)
+    v.reciprocal_exprel_in_d_n = vreciprocal_exprel(-5.5 - 0.1 * v.a_v)
+    # exp_in_d_n = exp(-13/16 - (1/80) * v.a)
+    v.exp_in_d_n = vexp(-0.8125 - 0.0125 * v.a_v)
+    # n.d = 0.1 * (1 - n.a) * reciprocal_exprel_in_d_n - 0.125 * n.a * exp_in_d_n
+    v.d_n = 0.09999999999999999 * (1.0 - v.a_n) * v.reciprocal_exprel_in_d_n - 0.125 * v.a_n * v.exp_in_d_n
 
 cdef inline void step(Work* w, const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """One step of auto, after the dynamics has been evaluated."""
@@ -295,11 +295,11 @@ cdef inline void readout(const Parameters* p, const Sample* now, Values* v) noex
 
 cdef inline void error(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The error E, and what this sample adds to each running sum."""
-    cdef vec sum_1
-    # sum1 = (v.a - trace.a)^2
-    sum_1 = square(v.a_v - v.a_trace)
-    # E = (1/2) * sum1
-    v.error = 0.5 * sum_1
+    cdef vec square_of_v_minus_trace
+    # square_of_v_minus_trace = (v.a - trace.a)^2
+    square_of_v_minus_trace = square(v.a_v - v.a_trace)
+    # E = (1/2) * square_of_v_minus_trace
+    v.error = 0.5 * square_of_v_minus_trace
     # loss.term = sample.weight * E
     v.term_loss = times(now.clock.weight, v.error)
     # weight.term = sample.weight
@@ -336,7 +336,8 @@ cdef inline void means_adjoint(const Parameters* p, const Sample* now, const Val
 cdef inline void step_adjoint(Work* w, const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """From the adjoint of the next activations to those of A and D."""
     cdef long i
-    cdef vec x0, x1, x2, x3
+    cdef vec bar_dense4_times_deltat, bar_dense3_times_deltat, bar_dense2_times_deltat, bar_next_times_deltat
+    cdef vec bar_A_times_deltat
     # ∂dense4[i]/∂D[i] = -(1316360622161277/1250000000000000) * Δt
     # ∂dense4[i]/∂D⟨1⟩[i] = (1017/10000) * Δt
     # ∂dense4[i]/∂D⟨2⟩[i] = (2490627285651253/1000000000000000) * Δt
@@ -367,39 +368,39 @@ cdef inline void step_adjoint(Work* w, const Parameters* p, const Sample* now, c
     # ∂next[i]/∂D⟨4⟩[i] = -(3290069515436081/1000000000000000) * Δt
     # ∂next[i]/∂D⟨5⟩[i] = (1162355262049887/500000000000000) * Δt
     for i in range(4):
-        x0 = bar.dense_4[i] * v.h
-        flat(bar)[VELOCITIES + i] = -1.0530884977290216 * x0
-        flat(bar + 1)[VELOCITIES + i] = 0.1017 * x0
-        flat(bar + 2)[VELOCITIES + i] = 2.490627285651253 * x0
-        flat(bar + 3)[VELOCITIES + i] = -16.548102889244902 * x0
-        flat(bar + 4)[VELOCITIES + i] = 47.37952196281928 * x0
-        flat(bar + 5)[VELOCITIES + i] = -34.87065786149661 * x0
-        flat(bar + 6)[VELOCITIES + i] = 2.5 * x0
-        x1 = bar.dense_3[i] * v.h
-        flat(bar)[VELOCITIES + i] += 2.9132554618219126 * x1
-        flat(bar + 1)[VELOCITIES + i] += -0.2234 * x1
-        flat(bar + 2)[VELOCITIES + i] += -5.941033872131505 * x1
-        flat(bar + 3)[VELOCITIES + i] += 30.33818863028232 * x1
-        flat(bar + 4)[VELOCITIES + i] += -88.1789048947664 * x1
-        flat(bar + 5)[VELOCITIES + i] += 65.09189467479366 * x1
-        flat(bar + 6)[VELOCITIES + i] += -4.0 * x1
-        x2 = bar.dense_2[i] * v.h
-        flat(bar)[VELOCITIES + i] += -2.763706197274826 * x2
-        flat(bar + 1)[VELOCITIES + i] += 0.1317 * x2
-        flat(bar + 2)[VELOCITIES + i] += 3.9302962368947516 * x2
-        flat(bar + 3)[VELOCITIES + i] += -12.411077166933676 * x2
-        flat(bar + 4)[VELOCITIES + i] += 37.50931341651104 * x2
-        flat(bar + 5)[VELOCITIES + i] += -27.896526289197286 * x2
-        flat(bar + 6)[VELOCITIES + i] += 1.5 * x2
+        bar_dense4_times_deltat = bar.dense_4[i] * v.h
+        flat(bar)[VELOCITIES + i] = -1.0530884977290216 * bar_dense4_times_deltat
+        flat(bar + 1)[VELOCITIES + i] = 0.1017 * bar_dense4_times_deltat
+        flat(bar + 2)[VELOCITIES + i] = 2.490627285651253 * bar_dense4_times_deltat
+        flat(bar + 3)[VELOCITIES + i] = -16.548102889244902 * bar_dense4_times_deltat
+        flat(bar + 4)[VELOCITIES + i] = 47.37952196281928 * bar_dense4_times_deltat
+        flat(bar + 5)[VELOCITIES + i] = -34.87065786149661 * bar_dense4_times_deltat
+        flat(bar + 6)[VELOCITIES + i] = 2.5 * bar_dense4_times_deltat
+        bar_dense3_times_deltat = bar.dense_3[i] * v.h
+        flat(bar)[VELOCITIES + i] += 2.9132554618219126 * bar_dense3_times_deltat
+        flat(bar + 1)[VELOCITIES + i] += -0.2234 * bar_dense3_times_deltat
+        flat(bar + 2)[VELOCITIES + i] += -5.941033872131505 * bar_dense3_times_deltat
+        flat(bar + 3)[VELOCITIES + i] += 30.33818863028232 * bar_dense3_times_deltat
+        flat(bar + 4)[VELOCITIES + i] += -88.1789048947664 * bar_dense3_times_deltat
+        flat(bar + 5)[VELOCITIES + i] += 65.09189467479366 * bar_dense3_times_deltat
+        flat(bar + 6)[VELOCITIES + i] += -4.0 * bar_dense3_times_deltat
+        bar_dense2_times_deltat = bar.dense_2[i] * v.h
+        flat(bar)[VELOCITIES + i] += -2.763706197274826 * bar_dense2_times_deltat
+        flat(bar + 1)[VELOCITIES + i] += 0.1317 * bar_dense2_times_deltat
+        flat(bar + 2)[VELOCITIES + i] += 3.9302962368947516 * bar_dense2_times_deltat
+        flat(bar + 3)[VELOCITIES + i] += -12.411077166933676 * bar_dense2_times_deltat
+        flat(bar + 4)[VELOCITIES + i] += 37.50931341651104 * bar_dense2_times_deltat
+        flat(bar + 5)[VELOCITIES + i] += -27.896526289197286 * bar_dense2_times_deltat
+        flat(bar + 6)[VELOCITIES + i] += 1.5 * bar_dense2_times_deltat
         flat(bar)[VELOCITIES + i] += bar.dense_1[i] * v.h
         flat(bar)[ACTIVATIONS + i] = flat(bar)[NEXT + i]
-        x3 = flat(bar)[NEXT + i] * v.h
-        flat(bar)[VELOCITIES + i] += 0.09646076681806523 * x3
-        flat(bar + 1)[VELOCITIES + i] += 0.01 * x3
-        flat(bar + 2)[VELOCITIES + i] += 0.4798896504144996 * x3
-        flat(bar + 3)[VELOCITIES + i] += 1.379008574103742 * x3
-        flat(bar + 4)[VELOCITIES + i] += -3.290069515436081 * x3
-        flat(bar + 5)[VELOCITIES + i] += 2.324710524099774 * x3
+        bar_next_times_deltat = flat(bar)[NEXT + i] * v.h
+        flat(bar)[VELOCITIES + i] += 0.09646076681806523 * bar_next_times_deltat
+        flat(bar + 1)[VELOCITIES + i] += 0.01 * bar_next_times_deltat
+        flat(bar + 2)[VELOCITIES + i] += 0.4798896504144996 * bar_next_times_deltat
+        flat(bar + 3)[VELOCITIES + i] += 1.379008574103742 * bar_next_times_deltat
+        flat(bar + 4)[VELOCITIES + i] += -3.290069515436081 * bar_next_times_deltat
+        flat(bar + 5)[VELOCITIES + i] += 2.324710524099774 * bar_next_times_deltat
     clear(flat(bar + 6) + ACTIVATIONS, 4)
     evaluate_adjoint(w, v, 6)
     # ∂A⟨6⟩[i]/∂A[i] = 1
@@ -411,13 +412,13 @@ cdef inline void step_adjoint(Work* w, const Parameters* p, const Sample* now, c
     # ∂A⟨6⟩[i]/∂D⟨5⟩[i] = (1162355262049887/500000000000000) * Δt
     for i in range(4):
         flat(bar)[ACTIVATIONS + i] += flat(bar + 6)[ACTIVATIONS + i]
-        x0 = flat(bar + 6)[ACTIVATIONS + i] * v.h
-        flat(bar)[VELOCITIES + i] += 0.09646076681806523 * x0
-        flat(bar + 1)[VELOCITIES + i] += 0.01 * x0
-        flat(bar + 2)[VELOCITIES + i] += 0.4798896504144996 * x0
-        flat(bar + 3)[VELOCITIES + i] += 1.379008574103742 * x0
-        flat(bar + 4)[VELOCITIES + i] += -3.290069515436081 * x0
-        flat(bar + 5)[VELOCITIES + i] += 2.324710524099774 * x0
+        bar_A_times_deltat = flat(bar + 6)[ACTIVATIONS + i] * v.h
+        flat(bar)[VELOCITIES + i] += 0.09646076681806523 * bar_A_times_deltat
+        flat(bar + 1)[VELOCITIES + i] += 0.01 * bar_A_times_deltat
+        flat(bar + 2)[VELOCITIES + i] += 0.4798896504144996 * bar_A_times_deltat
+        flat(bar + 3)[VELOCITIES + i] += 1.379008574103742 * bar_A_times_deltat
+        flat(bar + 4)[VELOCITIES + i] += -3.290069515436081 * bar_A_times_deltat
+        flat(bar + 5)[VELOCITIES + i] += 2.324710524099774 * bar_A_times_deltat
     clear(flat(bar + 5) + ACTIVATIONS, 4)
     evaluate_adjoint(w, v, 5)
     # ∂A⟨5⟩[i]/∂A[i] = 1
@@ -428,12 +429,12 @@ cdef inline void step_adjoint(Work* w, const Parameters* p, const Sample* now, c
     # ∂A⟨5⟩[i]/∂D⟨4⟩[i] = -(28269050394068383/1000000000000000000) * Δt
     for i in range(4):
         flat(bar)[ACTIVATIONS + i] += flat(bar + 5)[ACTIVATIONS + i]
-        x0 = flat(bar + 5)[ACTIVATIONS + i] * v.h
-        flat(bar)[VELOCITIES + i] += 5.86145544294642 * x0
-        flat(bar + 1)[VELOCITIES + i] += -12.92096931784711 * x0
-        flat(bar + 2)[VELOCITIES + i] += 8.159367898576159 * x0
-        flat(bar + 3)[VELOCITIES + i] += -0.071584973281401 * x0
-        flat(bar + 4)[VELOCITIES + i] += -0.028269050394068383 * x0
+        bar_A_times_deltat = flat(bar + 5)[ACTIVATIONS + i] * v.h
+        flat(bar)[VELOCITIES + i] += 5.86145544294642 * bar_A_times_deltat
+        flat(bar + 1)[VELOCITIES + i] += -12.92096931784711 * bar_A_times_deltat
+        flat(bar + 2)[VELOCITIES + i] += 8.159367898576159 * bar_A_times_deltat
+        flat(bar + 3)[VELOCITIES + i] += -0.071584973281401 * bar_A_times_deltat
+        flat(bar + 4)[VELOCITIES + i] += -0.028269050394068383 * bar_A_times_deltat
     clear(flat(bar + 4) + ACTIVATIONS, 4)
     evaluate_adjoint(w, v, 4)
     # ∂A⟨4⟩[i]/∂A[i] = 1
@@ -443,11 +444,11 @@ cdef inline void step_adjoint(Work* w, const Parameters* p, const Sample* now, c
     # ∂A⟨4⟩[i]/∂D⟨3⟩[i] = -(369980265447021/4000000000000000) * Δt
     for i in range(4):
         flat(bar)[ACTIVATIONS + i] += flat(bar + 4)[ACTIVATIONS + i]
-        x0 = flat(bar + 4)[ACTIVATIONS + i] * v.h
-        flat(bar)[VELOCITIES + i] += 5.325864828439257 * x0
-        flat(bar + 1)[VELOCITIES + i] += -11.748883564062828 * x0
-        flat(bar + 2)[VELOCITIES + i] += 7.4955393428898365 * x0
-        flat(bar + 3)[VELOCITIES + i] += -0.09249506636175525 * x0
+        bar_A_times_deltat = flat(bar + 4)[ACTIVATIONS + i] * v.h
+        flat(bar)[VELOCITIES + i] += 5.325864828439257 * bar_A_times_deltat
+        flat(bar + 1)[VELOCITIES + i] += -11.748883564062828 * bar_A_times_deltat
+        flat(bar + 2)[VELOCITIES + i] += 7.4955393428898365 * bar_A_times_deltat
+        flat(bar + 3)[VELOCITIES + i] += -0.09249506636175525 * bar_A_times_deltat
     clear(flat(bar + 3) + ACTIVATIONS, 4)
     evaluate_adjoint(w, v, 3)
     # ∂A⟨3⟩[i]/∂A[i] = 1
@@ -456,10 +457,10 @@ cdef inline void step_adjoint(Work* w, const Parameters* p, const Sample* now, c
     # ∂A⟨3⟩[i]/∂D⟨2⟩[i] = (8724590865739163/2000000000000000) * Δt
     for i in range(4):
         flat(bar)[ACTIVATIONS + i] += flat(bar + 3)[ACTIVATIONS + i]
-        x0 = flat(bar + 3)[ACTIVATIONS + i] * v.h
-        flat(bar)[VELOCITIES + i] += 2.8971530571054935 * x0
-        flat(bar + 1)[VELOCITIES + i] += -6.359448489975075 * x0
-        flat(bar + 2)[VELOCITIES + i] += 4.3622954328695815 * x0
+        bar_A_times_deltat = flat(bar + 3)[ACTIVATIONS + i] * v.h
+        flat(bar)[VELOCITIES + i] += 2.8971530571054935 * bar_A_times_deltat
+        flat(bar + 1)[VELOCITIES + i] += -6.359448489975075 * bar_A_times_deltat
+        flat(bar + 2)[VELOCITIES + i] += 4.3622954328695815 * bar_A_times_deltat
     clear(flat(bar + 2) + ACTIVATIONS, 4)
     evaluate_adjoint(w, v, 2)
     # ∂A⟨2⟩[i]/∂A[i] = 1
@@ -467,9 +468,9 @@ cdef inline void step_adjoint(Work* w, const Parameters* p, const Sample* now, c
     # ∂A⟨2⟩[i]/∂D⟨1⟩[i] = (335480655492357/1000000000000000) * Δt
     for i in range(4):
         flat(bar)[ACTIVATIONS + i] += flat(bar + 2)[ACTIVATIONS + i]
-        x0 = flat(bar + 2)[ACTIVATIONS + i] * v.h
-        flat(bar)[VELOCITIES + i] += -0.008480655492356989 * x0
-        flat(bar + 1)[VELOCITIES + i] += 0.335480655492357 * x0
+        bar_A_times_deltat = flat(bar + 2)[ACTIVATIONS + i] * v.h
+        flat(bar)[VELOCITIES + i] += -0.008480655492356989 * bar_A_times_deltat
+        flat(bar + 1)[VELOCITIES + i] += 0.335480655492357 * bar_A_times_deltat
     clear(flat(bar + 1) + ACTIVATIONS, 4)
     evaluate_adjoint(w, v, 1)
     # ∂A⟨1⟩[i]/∂A[i] = 1
@@ -481,81 +482,93 @@ cdef inline void step_adjoint(Work* w, const Parameters* p, const Sample* now, c
 
 cdef inline void error_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """∂E/∂A, ∂E/∂D and ∂E/∂w."""
-    cdef vec bar_error, bar_sum_1
+    cdef vec bar_error, bar_square_of_v_minus_trace
     # ∂loss.term/∂E = sample.weight
     bar_error = bar.term_loss * now.clock.weight
-    # ∂E/∂sum1 = 1/2
-    bar_sum_1 = 0.5 * bar_error
-    # ∂sum1/∂v.a = 2 * v.a - 2 * trace.a
-    bar.a_v += times(2.0 * v.a_v - 2.0 * v.a_trace, bar_sum_1)
+    # ∂E/∂square_of_v_minus_trace = 1/2
+    bar_square_of_v_minus_trace = 0.5 * bar_error
+    # ∂square_of_v_minus_trace/∂v.a = 2 * v.a - 2 * trace.a
+    bar.a_v += times(2.0 * v.a_v - 2.0 * v.a_trace, bar_square_of_v_minus_trace)
 
 cdef inline void dynamics_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """∂D/∂A and ∂D/∂w."""
-    cdef vec x0, x1, x2, x3, x4, x5, x6, x7, x10, x8, x9, x11
-    # ∂n.d/∂n.a = -0.125 * kept6 - 0.1 * kept5
-    # ∂n.d/∂v.a = 0.0015625 * n.a * kept6 - 0.01 * (1 - n.a) * reciprocal_exprel_slope(-11/2 - (1/10) * v.a, 1)
-    bar.a_n += times(-0.125 * v.kept_6 - 0.09999999999999999 * v.kept_5, bar.d_n)
+    cdef vec cube_of_m, cube_of_m_times_g_na, bar_d_v_times_inverse_of_capacitance, v_minus_50
+    cdef vec product_from_bar_d_v_and_v, product_from_bar_d_v_and_v_times_h, v_plus_77
+    cdef vec product_from_bar_d_v_and_v_2, cube_of_m_times_g_na_times_h, power_from_n, power_from_n_times_g_k
+    cdef vec sum_from_v
+    # ∂n.d/∂n.a = -0.125 * exp_in_d_n - 0.1 * reciprocal_exprel_in_d_n
+    # ∂n.d/∂v.a = 0.0015625 * n.a * exp_in_d_n - 0.01 * (1 - n.a) * reciprocal_exprel_slope(-11/2 - (1/10) *
+    #     v.a, 1)
+    bar.a_n += times(-0.125 * v.exp_in_d_n - 0.09999999999999999 * v.reciprocal_exprel_in_d_n, bar.d_n)
     bar.a_v += (
-        times(0.0015625 * v.a_n * v.kept_6 - 0.01 * (1.0 - v.a_n) * vreciprocal_exprel_slope(-5.5 - 0.1 * v.a_v,
-        1.0), bar.d_n)
+        times(0.0015625 * v.a_n * v.exp_in_d_n - 0.01 * (1.0 - v.a_n) * vreciprocal_exprel_slope(-5.5 - 0.1 *
+        v.a_v, 1.0), bar.d_n)
     )
-    # ∂h.d/∂h.a = -kept3 - 0.07 * kept4
-    # ∂h.d/∂v.a = h.a * (kept3 * (-(1/10) * (1 / (1 + exp(7/2 + (1/10) * v.a))))) - 0.0035 * (1 - h.a) * kept4
-    bar.a_h += times(-v.kept_3 - 0.07 * v.kept_4, bar.d_h)
+    # ∂h.d/∂h.a = -reciprocal_sum_in_d_h - 0.07 * exp_in_d_h
+    # ∂h.d/∂v.a = h.a * (reciprocal_sum_in_d_h * (-(1/10) * (1 / (1 + exp(7/2 + (1/10) * v.a))))) - 0.0035 * (1
+    #     - h.a) * exp_in_d_h
+    bar.a_h += times(-v.reciprocal_sum_in_d_h - 0.07 * v.exp_in_d_h, bar.d_h)
     bar.a_v += (
-        times(v.a_h * times(v.kept_3, -0.1 * (divide(1.0, (1.0 + vexp(3.5 + 0.1 * v.a_v))))) -
-        0.0035000000000000005 * (1.0 - v.a_h) * v.kept_4, bar.d_h)
+        times(v.a_h * times(v.reciprocal_sum_in_d_h, -0.1 * (divide(1.0, (1.0 + vexp(3.5 + 0.1 * v.a_v))))) -
+        0.0035000000000000005 * (1.0 - v.a_h) * v.exp_in_d_h, bar.d_h)
     )
-    # ∂m.d/∂m.a = -kept1 - 4 * kept2
-    # ∂m.d/∂v.a = (2/9) * m.a * kept2 - (1/10) * (1 - m.a) * reciprocal_exprel_slope(-4 - (1/10) * v.a, 1)
-    bar.a_m += times(-v.kept_1 - 4.0 * v.kept_2, bar.d_m)
+    # ∂m.d/∂m.a = -reciprocal_exprel_in_d_m - 4 * exp_in_d_m
+    # ∂m.d/∂v.a = (2/9) * m.a * exp_in_d_m - (1/10) * (1 - m.a) * reciprocal_exprel_slope(-4 - (1/10) * v.a, 1)
+    bar.a_m += times(-v.reciprocal_exprel_in_d_m - 4.0 * v.exp_in_d_m, bar.d_m)
     bar.a_v += (
-        times(0.2222222222222222 * v.a_m * v.kept_2 - 0.1 * (1.0 - v.a_m) * vreciprocal_exprel_slope(-4.0 - 0.1
-        * v.a_v, 1.0), bar.d_m)
+        times(0.2222222222222222 * v.a_m * v.exp_in_d_m - 0.1 * (1.0 - v.a_m) * vreciprocal_exprel_slope(-4.0 -
+        0.1 * v.a_v, 1.0), bar.d_m)
     )
-    # ∂v.d/∂h.a = -m.a^3 * (v.a - 50) * g_na * part1
-    # ∂v.d/∂m.a = -3 * m.a^2 * (v.a - 50) * h.a * g_na * part1
-    # ∂v.d/∂n.a = -4 * n.a^3 * (77 + v.a) * g_k * part1
-    # ∂v.d/∂v.a = (-g_leak - n.a^4 * g_k - m.a^3 * h.a * g_na) * part1 - pull
-    # ∂v.d/∂g_k = -n.a^4 * (77 + v.a) * part1
-    # ∂v.d/∂g_leak = (-54.4 - v.a) * part1
-    # ∂v.d/∂g_na = -m.a^3 * (v.a - 50) * h.a * part1
-    # ∂v.d/∂part1 = current - (54.4 + v.a) * g_leak - n.a^4 * (77 + v.a) * g_k - m.a^3 * (v.a - 50) * h.a * g_na
-    x0 = whole_power(v.a_m, 3)
-    x1 = x0 * p.param_g_na
-    x2 = v.a_v - 50.0
-    x3 = bar.d_v * p.part_1
-    x4 = x2 * x3
-    bar.a_h += -x1 * x4
-    x5 = x4 * v.a_h
-    bar.a_m += -3.0 * x5 * square(v.a_m) * p.param_g_na
-    x6 = 77.0 + v.a_v
-    x7 = x3 * x6
-    bar.a_n += -4.0 * x7 * whole_power(v.a_n, 3) * p.param_g_k
-    x10 = x1 * v.a_h
-    x8 = whole_power(v.a_n, 4)
-    x9 = x8 * p.param_g_k
-    bar.a_v += ((-x10 - x9 - p.param_g_leak) * p.part_1 - p.param_pull) * bar.d_v
-    g.param_g_k += -x7 * x8
-    x11 = 54.4 + v.a_v
-    g.param_g_leak += -x11 * x3
-    g.param_g_na += -x0 * x5
-    g.part_1 += (now.data_current[0] - x10 * x2 - x11 * p.param_g_leak - x6 * x9) * bar.d_v
+    # ∂v.d/∂h.a = -m.a^3 * (v.a - 50) * inverse_of_capacitance * g_na
+    # ∂v.d/∂m.a = -3 * m.a^2 * (v.a - 50) * h.a * inverse_of_capacitance * g_na
+    # ∂v.d/∂n.a = -4 * n.a^3 * (77 + v.a) * inverse_of_capacitance * g_k
+    # ∂v.d/∂v.a = (-g_leak - n.a^4 * g_k - m.a^3 * h.a * g_na) * inverse_of_capacitance - pull
+    # ∂v.d/∂inverse_of_capacitance = current - (54.4 + v.a) * g_leak - n.a^4 * (77 + v.a) * g_k - m.a^3 * (v.a -
+    #     50) * h.a * g_na
+    # ∂v.d/∂g_k = -n.a^4 * (77 + v.a) * inverse_of_capacitance
+    # ∂v.d/∂g_leak = (-54.4 - v.a) * inverse_of_capacitance
+    # ∂v.d/∂g_na = -m.a^3 * (v.a - 50) * h.a * inverse_of_capacitance
+    cube_of_m = whole_power(v.a_m, 3)
+    cube_of_m_times_g_na = cube_of_m * p.param_g_na
+    bar_d_v_times_inverse_of_capacitance = bar.d_v * p.inverse_of_capacitance
+    v_minus_50 = v.a_v - 50.0
+    product_from_bar_d_v_and_v = bar_d_v_times_inverse_of_capacitance * v_minus_50
+    bar.a_h += -cube_of_m_times_g_na * product_from_bar_d_v_and_v
+    product_from_bar_d_v_and_v_times_h = product_from_bar_d_v_and_v * v.a_h
+    bar.a_m += -3.0 * product_from_bar_d_v_and_v_times_h * square(v.a_m) * p.param_g_na
+    v_plus_77 = 77.0 + v.a_v
+    product_from_bar_d_v_and_v_2 = bar_d_v_times_inverse_of_capacitance * v_plus_77
+    bar.a_n += -4.0 * product_from_bar_d_v_and_v_2 * whole_power(v.a_n, 3) * p.param_g_k
+    cube_of_m_times_g_na_times_h = cube_of_m_times_g_na * v.a_h
+    power_from_n = whole_power(v.a_n, 4)
+    power_from_n_times_g_k = power_from_n * p.param_g_k
+    bar.a_v += (
+        ((-cube_of_m_times_g_na_times_h - power_from_n_times_g_k - p.param_g_leak) * p.inverse_of_capacitance -
+        p.param_pull) * bar.d_v
+    )
+    sum_from_v = 54.4 + v.a_v
+    g.inverse_of_capacitance += (
+        (now.data_current[0] - cube_of_m_times_g_na_times_h * v_minus_50 - power_from_n_times_g_k * v_plus_77 -
+        sum_from_v * p.param_g_leak) * bar.d_v
+    )
+    g.param_g_k += -power_from_n * product_from_bar_d_v_and_v_2
+    g.param_g_leak += -bar_d_v_times_inverse_of_capacitance * sum_from_v
+    g.param_g_na += -cube_of_m * product_from_bar_d_v_and_v_times_h
 
 cdef inline void start_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil: pass
 
 cdef inline void prepare_adjoint(const Parameters* p, Gradient* g) noexcept nogil:
     """Complete the gradient of the parameters."""
-    # ∂part1/∂capacitance = -1 / capacitance^2
-    g.param_capacitance += -divide(g.part_1, square(p.param_capacitance))
-    clear(<vec*>&g.part_1, 1)
+    # ∂inverse_of_capacitance/∂capacitance = -1 / capacitance^2
+    g.param_capacitance += -divide(g.inverse_of_capacitance, square(p.param_capacitance))
+    clear(<vec*>&g.inverse_of_capacitance, 1)
 
 # ---- Tangents: each line sums partials times the sensitivities of what they read -------------------
 
 cdef inline void prepare_tangent(const Parameters* p, Parameters* p_dot) noexcept nogil:
     """The tangents of the values that `prepare` computes."""
-    # ∂part1/∂capacitance = -1 / capacitance^2
-    p_dot.part_1 = wide(-divide(p_dot.param_capacitance, square(p.param_capacitance)))
+    # ∂inverse_of_capacitance/∂capacitance = -1 / capacitance^2
+    p_dot.inverse_of_capacitance = wide(-divide(p_dot.param_capacitance, square(p.param_capacitance)))
 
 cdef inline void start_tangent(const Parameters* p, const Sample* now, const Values* v, const Parameters* p_dot, Values* dot) noexcept nogil:
     """S = ∂A/∂w at the first sample."""
@@ -563,55 +576,67 @@ cdef inline void start_tangent(const Parameters* p, const Sample* now, const Val
 
 cdef inline void dynamics_tangent(const Parameters* p, const Sample* now, const Values* v, const Parameters* p_dot, Values* dot) noexcept nogil:
     """dD/dw = ∂D/∂w + (∂D/∂A) S."""
-    cdef vec x0, x1, x7, x9, x10, x2, x3, x4, x5, x6, x8
-    # ∂v.d/∂h.a = -m.a^3 * (v.a - 50) * g_na * part1
-    # ∂v.d/∂m.a = -3 * m.a^2 * (v.a - 50) * h.a * g_na * part1
-    # ∂v.d/∂n.a = -4 * n.a^3 * (77 + v.a) * g_k * part1
-    # ∂v.d/∂v.a = (-g_leak - n.a^4 * g_k - m.a^3 * h.a * g_na) * part1 - pull
-    # ∂v.d/∂g_k = -n.a^4 * (77 + v.a) * part1
-    # ∂v.d/∂g_leak = (-54.4 - v.a) * part1
-    # ∂v.d/∂g_na = -m.a^3 * (v.a - 50) * h.a * part1
-    # ∂v.d/∂part1 = current - (54.4 + v.a) * g_leak - n.a^4 * (77 + v.a) * g_k - m.a^3 * (v.a - 50) * h.a * g_na
-    x0 = whole_power(v.a_n, 4)
-    x1 = x0 * p.param_g_k
-    x7 = v.a_v - 50.0
-    x9 = x7 * p.part_1
-    x10 = x9 * p.param_g_na
-    x2 = whole_power(v.a_m, 3)
-    x3 = x2 * v.a_h
-    x4 = x3 * p.param_g_na
-    x5 = 54.4 + v.a_v
-    x6 = 77.0 + v.a_v
-    x8 = x6 * p.part_1
+    cdef vec cube_of_m, cube_of_m_times_h, cube_of_m_times_h_times_g_na, power_from_n, power_from_n_times_g_k
+    cdef vec v_minus_50, v_minus_50_times_inverse_of_capacitance, product_from_v_and_g_na, sum_from_v
+    cdef vec v_plus_77, v_plus_77_times_inverse_of_capacitance
+    # ∂v.d/∂h.a = -m.a^3 * (v.a - 50) * inverse_of_capacitance * g_na
+    # ∂v.d/∂m.a = -3 * m.a^2 * (v.a - 50) * h.a * inverse_of_capacitance * g_na
+    # ∂v.d/∂n.a = -4 * n.a^3 * (77 + v.a) * inverse_of_capacitance * g_k
+    # ∂v.d/∂v.a = (-g_leak - n.a^4 * g_k - m.a^3 * h.a * g_na) * inverse_of_capacitance - pull
+    # ∂v.d/∂inverse_of_capacitance = current - (54.4 + v.a) * g_leak - n.a^4 * (77 + v.a) * g_k - m.a^3 * (v.a -
+    #     50) * h.a * g_na
+    # ∂v.d/∂g_k = -n.a^4 * (77 + v.a) * inverse_of_capacitance
+    # ∂v.d/∂g_leak = (-54.4 - v.a) * inverse_of_capacitance
+    # ∂v.d/∂g_na = -m.a^3 * (v.a - 50) * h.a * inverse_of_capacitance
+    cube_of_m = whole_power(v.a_m, 3)
+    cube_of_m_times_h = cube_of_m * v.a_h
+    cube_of_m_times_h_times_g_na = cube_of_m_times_h * p.param_g_na
+    power_from_n = whole_power(v.a_n, 4)
+    power_from_n_times_g_k = power_from_n * p.param_g_k
+    v_minus_50 = v.a_v - 50.0
+    v_minus_50_times_inverse_of_capacitance = v_minus_50 * p.inverse_of_capacitance
+    product_from_v_and_g_na = v_minus_50_times_inverse_of_capacitance * p.param_g_na
+    sum_from_v = 54.4 + v.a_v
+    v_plus_77 = 77.0 + v.a_v
+    v_plus_77_times_inverse_of_capacitance = v_plus_77 * p.inverse_of_capacitance
     dot.d_v = (
-        ((-x1 - x4 - p.param_g_leak) * p.part_1 - p.param_pull) * dot.a_v + (now.data_current[0] - x1 * x6 - x4
-        * x7 - x5 * p.param_g_leak) * p_dot.part_1 - x0 * x8 * p_dot.param_g_k - x10 * x2 * dot.a_h - x3 * x9 *
-        p_dot.param_g_na - x5 * p.part_1 * p_dot.param_g_leak - 4.0 * x8 * whole_power(v.a_n, 3) * p.param_g_k *
-        dot.a_n - 3.0 * x10 * square(v.a_m) * v.a_h * dot.a_m
+        ((-cube_of_m_times_h_times_g_na - power_from_n_times_g_k - p.param_g_leak) * p.inverse_of_capacitance -
+        p.param_pull) * dot.a_v + (now.data_current[0] - cube_of_m_times_h_times_g_na * v_minus_50 -
+        power_from_n_times_g_k * v_plus_77 - sum_from_v * p.param_g_leak) * p_dot.inverse_of_capacitance -
+        cube_of_m * product_from_v_and_g_na * dot.a_h - cube_of_m_times_h *
+        v_minus_50_times_inverse_of_capacitance * p_dot.param_g_na - power_from_n *
+        v_plus_77_times_inverse_of_capacitance * p_dot.param_g_k - sum_from_v * p.inverse_of_capacitance *
+        p_dot.param_g_leak - 4.0 * v_plus_77_times_inverse_of_capacitance * whole_power(v.a_n, 3) * p.param_g_k
+        * dot.a_n - 3.0 * product_from_v_and_g_na * square(v.a_m) * v.a_h * dot.a_m
     )
-    # ∂m.d/∂m.a = -kept1 - 4 * kept2
-    # ∂m.d/∂v.a = (2/9) * m.a * kept2 - (1/10) * (1 - m.a) * reciprocal_exprel_slope(-4 - (1/10) * v.a, 1)
+    # ∂m.d/∂m.a = -reciprocal_exprel_in_d_m - 4 * exp_in_d_m
+    # ∂m.d/∂v.a = (2/9) * m.a * exp_in_d_m - (1/10) * (1 - m.a) * reciprocal_exprel_slope(-4 - (1/10) * v.a, 1)
     dot.d_m = (
-        times(-v.kept_1 - 4.0 * v.kept_2, dot.a_m) + times(0.2222222222222222 * v.a_m * v.kept_2 - 0.1 * (1.0 -
-        v.a_m) * vreciprocal_exprel_slope(-4.0 - 0.1 * v.a_v, 1.0), dot.a_v)
+        times(-v.reciprocal_exprel_in_d_m - 4.0 * v.exp_in_d_m, dot.a_m) + times(0.2222222222222222 * v.a_m *
+        v.exp_in_d_m - 0.1 * (1.0 - v.a_m) * vreciprocal_exprel_slope(-4.0 - 0.1 * v.a_v, 1.0), dot.a_v)
     )
-    # ∂h.d/∂h.a = -kept3 - 0.07 * kept4
-    # ∂h.d/∂v.a = h.a * (kept3 * (-(1/10) * (1 / (1 + exp(7/2 + (1/10) * v.a))))) - 0.0035 * (1 - h.a) * kept4
+    # ∂h.d/∂h.a = -reciprocal_sum_in_d_h - 0.07 * exp_in_d_h
+    # ∂h.d/∂v.a = h.a * (reciprocal_sum_in_d_h * (-(1/10) * (1 / (1 + exp(7/2 + (1/10) * v.a))))) - 0.0035 * (1
+    #     - h.a) * exp_in_d_h
     dot.d_h = (
-        times(-v.kept_3 - 0.07 * v.kept_4, dot.a_h) + times(v.a_h * times(v.kept_3, -0.1 * (divide(1.0, (1.0 +
-        vexp(3.5 + 0.1 * v.a_v))))) - 0.0035000000000000005 * (1.0 - v.a_h) * v.kept_4, dot.a_v)
+        times(-v.reciprocal_sum_in_d_h - 0.07 * v.exp_in_d_h, dot.a_h) + times(v.a_h *
+        times(v.reciprocal_sum_in_d_h, -0.1 * (divide(1.0, (1.0 + vexp(3.5 + 0.1 * v.a_v))))) -
+        0.0035000000000000005 * (1.0 - v.a_h) * v.exp_in_d_h, dot.a_v)
     )
-    # ∂n.d/∂n.a = -0.125 * kept6 - 0.1 * kept5
-    # ∂n.d/∂v.a = 0.0015625 * n.a * kept6 - 0.01 * (1 - n.a) * reciprocal_exprel_slope(-11/2 - (1/10) * v.a, 1)
+    # ∂n.d/∂n.a = -0.125 * exp_in_d_n - 0.1 * reciprocal_exprel_in_d_n
+    # ∂n.d/∂v.a = 0.0015625 * n.a * exp_in_d_n - 0.01 * (1 - n.a) * reciprocal_exprel_slope(-11/2 - (1/10) *
+    #     v.a, 1)
     dot.d_n = (
-        times(-0.125 * v.kept_6 - 0.09999999999999999 * v.kept_5, dot.a_n) + times(0.0015625 * v.a_n * v.kept_6
-        - 0.01 * (1.0 - v.a_n) * vreciprocal_exprel_slope(-5.5 - 0.1 * v.a_v, 1.0), dot.a_v)
+        times(-0.125 * v.exp_in_d_n - 0.09999999999999999 * v.reciprocal_exprel_in_d_n, dot.a_n) +
+        times(0.0015625 * v.a_n * v.exp_in_d_n - 0.01 * (1.0 - v.a_n) * vreciprocal_exprel_slope(-5.5 - 0.1 *
+        v.a_v, 1.0), dot.a_v)
     )
 
 cdef inline void step_tangent(Work* w, const Parameters* p, const Sample* now, const Values* v, const Parameters* p_dot, Values* dot) noexcept nogil:
     """S after one step."""
     cdef long i
-    cdef vec x0, x1, x2, x3, x4, x5, x6
+    cdef vec deltat_times_dot_D, deltat_times_dot_D_2, deltat_times_dot_D_3, deltat_times_dot_D_4
+    cdef vec deltat_times_dot_D_5, deltat_times_dot_D_6, deltat_times_dot_D_7
     evaluate_tangent(w, v, 0)
     # ∂A⟨1⟩[i]/∂A[i] = 1
     # ∂A⟨1⟩[i]/∂D[i] = (161/1000) * Δt
@@ -716,35 +741,40 @@ cdef inline void step_tangent(Work* w, const Parameters* p, const Sample* now, c
     # ∂estimate[i]/∂D⟨5⟩[i] = -(45808210592918697/100000000000000000) * Δt
     # ∂estimate[i]/∂D⟨6⟩[i] = (946969696969697/62500000000000000) * Δt
     for i in range(4):
-        x0 = v.h * flat(dot + 4)[VELOCITIES + i]
-        x1 = v.h * flat(dot + 1)[VELOCITIES + i]
-        x2 = v.h * flat(dot + 3)[VELOCITIES + i]
-        x3 = v.h * flat(dot + 5)[VELOCITIES + i]
-        x4 = v.h * flat(dot + 2)[VELOCITIES + i]
-        x5 = v.h * flat(dot)[VELOCITIES + i]
+        deltat_times_dot_D = v.h * flat(dot + 4)[VELOCITIES + i]
+        deltat_times_dot_D_2 = v.h * flat(dot + 1)[VELOCITIES + i]
+        deltat_times_dot_D_3 = v.h * flat(dot + 3)[VELOCITIES + i]
+        deltat_times_dot_D_4 = v.h * flat(dot + 5)[VELOCITIES + i]
+        deltat_times_dot_D_5 = v.h * flat(dot + 2)[VELOCITIES + i]
+        deltat_times_dot_D_6 = v.h * flat(dot)[VELOCITIES + i]
         flat(dot)[NEXT + i] = (
-            0.01 * x1 + 1.379008574103742 * x2 + 2.324710524099774 * x3 + 0.4798896504144996 * x4 +
-            0.09646076681806523 * x5 + flat(dot)[ACTIVATIONS + i] - 3.290069515436081 * x0
+            0.01 * deltat_times_dot_D_2 + 1.379008574103742 * deltat_times_dot_D_3 + 2.324710524099774 *
+            deltat_times_dot_D_4 + 0.4798896504144996 * deltat_times_dot_D_5 + 0.09646076681806523 *
+            deltat_times_dot_D_6 + flat(dot)[ACTIVATIONS + i] - 3.290069515436081 * deltat_times_dot_D
         )
-        dot.dense_1[i] = x5
-        x6 = v.h * flat(dot + 6)[VELOCITIES + i]
+        dot.dense_1[i] = deltat_times_dot_D_6
+        deltat_times_dot_D_7 = v.h * flat(dot + 6)[VELOCITIES + i]
         dot.dense_2[i] = (
-            1.5 * x6 + 0.1317 * x1 + 37.50931341651104 * x0 + 3.9302962368947516 * x4 - 27.896526289197286 * x3 -
-            12.411077166933676 * x2 - 2.763706197274826 * x5
+            1.5 * deltat_times_dot_D_7 + 0.1317 * deltat_times_dot_D_2 + 37.50931341651104 * deltat_times_dot_D +
+            3.9302962368947516 * deltat_times_dot_D_5 - 27.896526289197286 * deltat_times_dot_D_4 -
+            12.411077166933676 * deltat_times_dot_D_3 - 2.763706197274826 * deltat_times_dot_D_6
         )
         dot.dense_3[i] = (
             30.33818863028232 * v.h * flat(dot + 3)[VELOCITIES + i] + 65.09189467479366 * v.h * flat(dot +
-            5)[VELOCITIES + i] + 2.9132554618219126 * v.h * flat(dot)[VELOCITIES + i] - 4.0 * x6 - 5.941033872131505
-            * x4 - 88.1789048947664 * x0 - 0.2234 * x1
+            5)[VELOCITIES + i] + 2.9132554618219126 * v.h * flat(dot)[VELOCITIES + i] - 4.0 * deltat_times_dot_D_7 -
+            5.941033872131505 * deltat_times_dot_D_5 - 88.1789048947664 * deltat_times_dot_D - 0.2234 *
+            deltat_times_dot_D_2
         )
         dot.dense_4[i] = (
-            2.5 * x6 + 0.1017 * x1 + 47.37952196281928 * x0 + 2.490627285651253 * x4 - 16.548102889244902 * x2 -
-            34.87065786149661 * x3 - 1.0530884977290216 * x5
+            2.5 * deltat_times_dot_D_7 + 0.1017 * deltat_times_dot_D_2 + 47.37952196281928 * deltat_times_dot_D +
+            2.490627285651253 * deltat_times_dot_D_5 - 16.548102889244902 * deltat_times_dot_D_3 - 34.87065786149661
+            * deltat_times_dot_D_4 - 1.0530884977290216 * deltat_times_dot_D_6
         )
         dot.estimate[i] = (
             0.5823571654525552 * v.h * flat(dot + 4)[VELOCITIES + i] + 0.015151515151515152 * v.h * flat(dot +
             6)[VELOCITIES + i] + 0.007880878010261995 * v.h * flat(dot + 2)[VELOCITIES + i] - 0.001780011052225777 *
-            x5 - 0.45808210592918697 * x3 - 0.0008164344596567469 * x1 - 0.1447110071732629 * x2
+            deltat_times_dot_D_6 - 0.45808210592918697 * deltat_times_dot_D_4 - 0.0008164344596567469 *
+            deltat_times_dot_D_2 - 0.1447110071732629 * deltat_times_dot_D_3
         )
 
 # ---- Jumps of the state ----------------------------------------------------------------------------
@@ -847,28 +877,31 @@ cdef inline void magnified(const Parameters* p, const Sample* now, Values* v) no
 
 cdef inline void magnitudes(const Parameters* p, const Sample* now, const Values* v, Values* dot) noexcept nogil:
     """The size of each velocity if none of its terms cancelled, which sets its rounding error."""
-    cdef vec x0
+    cdef vec abs_of_trace
     # size(trace.a) = (abs(trace.next) + abs(trace)) * (abs(1 / sample.interval) * size(sample.elapsed) if 0 <
     #     sample.interval else 0) + abs(trace)
-    x0 = vabs(now.data_trace[0])
+    abs_of_trace = vabs(now.data_trace[0])
     dot.a_trace = (
-        x0 + (x0 + vabs(now.ahead_trace[0])) * choose(less(0.0, now.clock.interval), vabs(divide(1.0,
-        now.clock.interval)) * dot.elapsed, 0.0)
+        abs_of_trace + (abs_of_trace + vabs(now.ahead_trace[0])) * choose(less(0.0, now.clock.interval),
+        vabs(divide(1.0, now.clock.interval)) * dot.elapsed, 0.0)
     )
     # size(v.d) = (size(trace.a) + size(v.a)) * abs(pull) + ((54.4 + size(v.a)) * abs(g_leak) + size(n.a)^4 *
     #     (77 + size(v.a)) * abs(g_k) + size(m.a)^3 * (50 + size(v.a)) * abs(g_na) * size(h.a) + abs(current)) *
-    #     abs(part1)
+    #     abs(inverse_of_capacitance)
     dot.d_v = (
         (dot.a_trace + dot.a_v) * vabs(p.param_pull) + ((54.4 + dot.a_v) * vabs(p.param_g_leak) +
         whole_power(dot.a_n, 4) * (77.0 + dot.a_v) * vabs(p.param_g_k) + whole_power(dot.a_m, 3) * (50.0 +
-        dot.a_v) * vabs(p.param_g_na) * dot.a_h + vabs(now.data_current[0])) * vabs(p.part_1)
+        dot.a_v) * vabs(p.param_g_na) * dot.a_h + vabs(now.data_current[0])) * vabs(p.inverse_of_capacitance)
     )
-    # size(m.d) = (1 + size(m.a)) * abs(kept1) + 4 * abs(kept2) * size(m.a)
-    dot.d_m = (1.0 + dot.a_m) * vabs(v.kept_1) + 4.0 * vabs(v.kept_2) * dot.a_m
-    # size(h.d) = abs(kept3) * size(h.a) + 0.07 * (1 + size(h.a)) * abs(kept4)
-    dot.d_h = vabs(v.kept_3) * dot.a_h + 0.07 * (1.0 + dot.a_h) * vabs(v.kept_4)
-    # size(n.d) = 0.125 * abs(kept6) * size(n.a) + 0.1 * (1 + size(n.a)) * abs(kept5)
-    dot.d_n = 0.125 * vabs(v.kept_6) * dot.a_n + 0.09999999999999999 * (1.0 + dot.a_n) * vabs(v.kept_5)
+    # size(m.d) = (1 + size(m.a)) * abs(reciprocal_exprel_in_d_m) + 4 * abs(exp_in_d_m) * size(m.a)
+    dot.d_m = (1.0 + dot.a_m) * vabs(v.reciprocal_exprel_in_d_m) + 4.0 * vabs(v.exp_in_d_m) * dot.a_m
+    # size(h.d) = abs(reciprocal_sum_in_d_h) * size(h.a) + 0.07 * (1 + size(h.a)) * abs(exp_in_d_h)
+    dot.d_h = vabs(v.reciprocal_sum_in_d_h) * dot.a_h + 0.07 * (1.0 + dot.a_h) * vabs(v.exp_in_d_h)
+    # size(n.d) = 0.125 * abs(exp_in_d_n) * size(n.a) + 0.1 * (1 + size(n.a)) * abs(reciprocal_exprel_in_d_n)
+    dot.d_n = (
+        0.125 * vabs(v.exp_in_d_n) * dot.a_n + 0.09999999999999999 * (1.0 + dot.a_n) *
+        vabs(v.reciprocal_exprel_in_d_n)
+    )
 
 cdef enum:
     DEGREE = 4
@@ -901,6 +934,9 @@ cdef enum:
     WRAPPING = 0
     IMPULSES = 0
     SURROGATES = 0
+    SPIKES = 0
+    REPEATING = 0
+    IN_PLACE = 0
     TIMED = 0
     TOGETHER = 0
     RESTS = 1

@@ -8,12 +8,12 @@
 include "lanes.pxi"
 
 cdef enum:
-    STAGES = 1, SUBSTEPS = 1, KEPT = 600, VALUES = 1782
+    STAGES = 1, SUBSTEPS = 1, KEPT = 600, VALUES = 1790
     FIRST_LOGGED = 0, LOGGED = 600  # the kept values that a step's derivatives read
     STATE = 576, VARIABLES = 2, NOISES = 0, SUMS = 2, TOTALS = 3
     LENDS = 0  # the library only lends its implicit method to another
     # The offsets of vectors, first in Values, and then in Parameters and Gradient
-    ACTIVATIONS = 0, VELOCITIES = 600, STARTS = 1176, INCREMENTS = 0, DRAWS = 0, TERMS = 1752
+    ACTIVATIONS = 0, VELOCITIES = 608, STARTS = 1184, INCREMENTS = 0, DRAWS = 0, TERMS = 1760
     FIRST_SUM = 0, LOSS = 2
 
 cdef struct Parameters:
@@ -43,6 +43,7 @@ cdef struct Values:
     vec a_trace[552]  # trace.a
     vec out_h[24]  # h.out
     # Temporaries: not kept on the tape.
+    vec aligning[8]
     vec d_h[24]  # h.d
     vec d_trace[552]  # trace.d
     vec start_h[24]  # h.start
@@ -114,14 +115,14 @@ cdef inline void readout(const Parameters* p, const Sample* now, Values* v) noex
 cdef inline void error(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The error E, and what this sample adds to each running sum."""
     cdef long i
-    cdef vec total0, sum_1
-    # sum1 = Σ_i ((h.out[i] - target[i])^2 if target[i] given else 0)
-    total0 = wide(0.0)
+    cdef vec running_sum, sum_of_square_of_out_h_minus_target
+    # sum_of_square_of_out_h_minus_target = Σ_i ((h.out[i] - target[i])^2 if target[i] given else 0)
+    running_sum = wide(0.0)
     for i in range(24):
-        total0 += choose(is_number(now.data_target[i]), square(v.out_h[i] - now.data_target[i]), 0)
-    sum_1 = total0
-    # E = sum1
-    v.error = sum_1
+        running_sum += choose(is_number(now.data_target[i]), square(v.out_h[i] - now.data_target[i]), 0)
+    sum_of_square_of_out_h_minus_target = running_sum
+    # E = sum_of_square_of_out_h_minus_target
+    v.error = sum_of_square_of_out_h_minus_target
     # loss.term = sample.weight * E
     v.term_loss = times(now.clock.weight, v.error)
     # weight.term = sample.weight
@@ -135,17 +136,17 @@ cdef inline void averages(Parameters* p) noexcept nogil:
 cdef inline void ending(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The speed |D| and the goal, which end trials and training."""
     cdef long i, c
-    cdef vec total0, speed_squared
+    cdef vec running_sum, speed_squared
     # |D|² = Σ_i h.d[i]^2
-    total0 = wide(0.0)
+    running_sum = wide(0.0)
     for i in range(24):
-        total0 += square(v.d_h[i])
-    speed_squared = total0
+        running_sum += square(v.d_h[i])
+    speed_squared = running_sum
     # |D|² += Σ_c trace.d[c]^2
-    total0 = wide(0.0)
+    running_sum = wide(0.0)
     for c in range(552):
-        total0 += square(v.d_trace[c])
-    speed_squared += total0
+        running_sum += square(v.d_trace[c])
+    speed_squared += running_sum
     # |D| = sqrt(base(|D|²))
     v.speed = vsqrt(vbase(speed_squared))
 
@@ -168,52 +169,53 @@ cdef inline void step_adjoint(Work* w, const Parameters* p, const Sample* now, c
 cdef inline void error_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """∂E/∂A, ∂E/∂D and ∂E/∂w."""
     cdef long i
-    cdef vec bar_error, bar_sum_1
+    cdef vec bar_error, bar_sum_of_square_of_out_h_minus_target
     # ∂loss.term/∂E = sample.weight
     bar_error = bar.term_loss * now.clock.weight
-    # ∂E/∂sum1 = 1
-    bar_sum_1 = bar_error
-    # ∂sum1/∂h.out[i] = (2 * h.out[i] - 2 * target[i] if target[i] given else 0)
+    # ∂E/∂sum_of_square_of_out_h_minus_target = 1
+    bar_sum_of_square_of_out_h_minus_target = bar_error
+    # ∂sum_of_square_of_out_h_minus_target/∂h.out[i] = (2 * h.out[i] - 2 * target[i] if target[i] given else 0)
     for i in range(24):
         bar.out_h[i] += (
-            times(choose(is_number(now.data_target[i]), 2.0 * v.out_h[i] - 2.0 * now.data_target[i], 0), bar_sum_1)
+            times(choose(is_number(now.data_target[i]), 2.0 * v.out_h[i] - 2.0 * now.data_target[i], 0),
+            bar_sum_of_square_of_out_h_minus_target)
         )
 
 cdef inline void dynamics_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """∂D/∂A and ∂D/∂w."""
     cdef long c, i
-    cdef vec x0, total0
+    cdef vec multiple_of_bar_d_trace, running_sum, bar_net_h_times_out_h
     # ∂trace.d[c]/∂trace.a[c] = -1 / tau
     # ∂trace.d[c]/∂h.out[i(c)] = (1/5) * h.out[j(c)]
     # ∂trace.d[c]/∂h.out[j(c)] = (1/5) * h.out[i(c)]
     # ∂trace.d[c]/∂tau = trace.a[c] / tau^2
-    total0 = wide(0.0)
+    running_sum = wide(0.0)
     for c in range(552):
         bar.a_trace[c] += -divide(bar.d_trace[c], p.param_tau)
-        x0 = 0.2 * bar.d_trace[c]
-        bar.out_h[p.mask_w_i[c]] += x0 * v.out_h[p.mask_w_j[c]]
-        bar.out_h[p.mask_w_j[c]] += x0 * v.out_h[p.mask_w_i[c]]
-        total0 += divide(v.a_trace[c] * bar.d_trace[c], square(p.param_tau))
-    g.param_tau += total0
+        multiple_of_bar_d_trace = 0.2 * bar.d_trace[c]
+        bar.out_h[p.mask_w_i[c]] += multiple_of_bar_d_trace * v.out_h[p.mask_w_j[c]]
+        bar.out_h[p.mask_w_j[c]] += multiple_of_bar_d_trace * v.out_h[p.mask_w_i[c]]
+        running_sum += divide(v.a_trace[c] * bar.d_trace[c], square(p.param_tau))
+    g.param_tau += running_sum
     # ∂h.d[i]/∂h.a[i] = -1
     # ∂h.d[i]/∂h.net[i] = 1
     # ∂h.d[i]/∂gain = x[i]
-    total0 = wide(0.0)
+    running_sum = wide(0.0)
     for i in range(24):
         bar.a_h[i] += -bar.d_h[i]
         bar.net_h[i] = bar.d_h[i]
-        total0 += bar.d_h[i] * now.data_x[i]
-    g.param_gain += total0
+        running_sum += bar.d_h[i] * now.data_x[i]
+    g.param_gain += running_sum
     # ∂h.net[i(c)]/∂trace.a[c] = h.out[j(c)] * plasticity[c]
     # ∂h.net[i(c)]/∂h.out[j(c)] = trace.a[c] * plasticity[c] + w[c]
     # ∂h.net[i(c)]/∂plasticity[c] = trace.a[c] * h.out[j(c)]
     # ∂h.net[i(c)]/∂w[c] = h.out[j(c)]
     add_sparse_outer(g.rows_weight_w, bar.net_h, v.out_h, p.plan_rows_weight_w)
     for c in range(552):
-        x0 = bar.net_h[p.mask_w_i[c]] * v.out_h[p.mask_w_j[c]]
-        bar.a_trace[c] += x0 * p.param_plasticity[c]
+        bar_net_h_times_out_h = bar.net_h[p.mask_w_i[c]] * v.out_h[p.mask_w_j[c]]
+        bar.a_trace[c] += bar_net_h_times_out_h * p.param_plasticity[c]
         bar.out_h[p.mask_w_j[c]] += (v.a_trace[c] * p.param_plasticity[c] + p.weight_w[c]) * bar.net_h[p.mask_w_i[c]]
-        g.param_plasticity[c] += x0 * v.a_trace[c]
+        g.param_plasticity[c] += bar_net_h_times_out_h * v.a_trace[c]
     # ∂h.out[i]/∂h.a[i] = 1 - h.out[i]^2
     for i in range(24):
         bar.a_h[i] += times(1.0 - square(v.out_h[i]), bar.out_h[i])

@@ -25,8 +25,8 @@ cdef struct Parameters:
     weight weight_w[24][24]  # w
     weight weight_w_out[24]  # w_out
     weight rows_weight_w_in[94]
-    weight rows_weight_w[952]
     weight columns_weight_w[952]
+    weight sorted_weight_w[576]
     const int32_t* firsts
     const int32_t* event_repeats
     const int32_t* recalled_positions
@@ -61,7 +61,7 @@ cdef struct Values:
     vec a_answer  # answer.a
     vec armed_spike[24]  # spike.armed
     vec fired_spike[24]  # spike.fired
-    vec kept_1[24]  # kept1
+    vec logistic_in_spike_spike[24]
     vec spike_spike[24]  # spike.spike
     vec reset_v[24]  # v.reset
     vec h  # Δt
@@ -116,8 +116,8 @@ cdef inline void prepare(Parameters* p, const int32_t** tables) noexcept nogil:
     p.tap_units = tables[4]
     p.tap_lags = tables[5]
     p.tap_fixed_lags = tables[6]
+    by_columns(p.sorted_weight_w, <weight*>p.weight_w, 24, 24)
     pack(p.rows_weight_w_in, &p.weight_w_in[0][0], 24, 2, 2, 1)
-    pack(p.rows_weight_w, &p.weight_w[0][0], 24, 24, 24, 1)
     pack(p.columns_weight_w, &p.weight_w[0][0], 24, 24, 1, 24)
 
 cdef inline void start(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
@@ -153,17 +153,17 @@ cdef inline void step(Work* w, const Parameters* p, const Sample* now, Values* v
     evaluate(w, 0)
     # next[i] = D[i] * Δt + A[i]
     for i in range(49):
-        flat(v)[NEXT + i] = flat(v)[VELOCITIES + i] * v.h + flat(v)[ACTIVATIONS + i]
+        flat(v)[ACTIVATIONS + i] = flat(v)[VELOCITIES + i] * v.h + flat(v)[ACTIVATIONS + i]
 
 cdef inline void readout(const Parameters* p, const Sample* now, Values* v) noexcept nogil: pass
 
 cdef inline void error(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The error E, and what this sample adds to each running sum."""
-    cdef vec sum_1
-    # sum1 = ((answer.a - first)^2 if first given else 0)
-    sum_1 = choose(is_number(now.data_first[0]), square(v.a_answer - now.data_first[0]), 0)
-    # E = (1/2) * sum1
-    v.error = 0.5 * sum_1
+    cdef vec square_of_answer_minus_first
+    # square_of_answer_minus_first = ((answer.a - first)^2 if first given else 0)
+    square_of_answer_minus_first = choose(is_number(now.data_first[0]), square(v.a_answer - now.data_first[0]), 0)
+    # E = (1/2) * square_of_answer_minus_first
+    v.error = 0.5 * square_of_answer_minus_first
     # loss.term = sample.weight * E
     v.term_loss = times(now.clock.weight, v.error)
     # weight.term = sample.weight
@@ -177,17 +177,17 @@ cdef inline void averages(Parameters* p) noexcept nogil:
 cdef inline void ending(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The speed |D| and the goal, which end trials and training."""
     cdef long i
-    cdef vec total0, speed_squared
+    cdef vec running_sum, speed_squared
     # |D|² = Σ_i v.d[i]^2
-    total0 = wide(0.0)
+    running_sum = wide(0.0)
     for i in range(24):
-        total0 += square(v.d_v[i])
-    speed_squared = total0
+        running_sum += square(v.d_v[i])
+    speed_squared = running_sum
     # |D|² += Σ_i synapse.d[i]^2
-    total0 = wide(0.0)
+    running_sum = wide(0.0)
     for i in range(24):
-        total0 += square(v.d_synapse[i])
-    speed_squared += total0
+        running_sum += square(v.d_synapse[i])
+    speed_squared += running_sum
     # |D|² += answer.d^2
     speed_squared += square(v.d_answer)
     # |D| = sqrt(base(|D|²))
@@ -214,20 +214,21 @@ cdef inline void step_adjoint(Work* w, const Parameters* p, const Sample* now, c
 
 cdef inline void error_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """∂E/∂A, ∂E/∂D and ∂E/∂w."""
-    cdef vec bar_error, bar_sum_1
+    cdef vec bar_error, bar_square_of_answer_minus_first
     # ∂loss.term/∂E = sample.weight
     bar_error = bar.term_loss * now.clock.weight
-    # ∂E/∂sum1 = 1/2
-    bar_sum_1 = 0.5 * bar_error
-    # ∂sum1/∂answer.a = (2 * answer.a - 2 * first if first given else 0)
+    # ∂E/∂square_of_answer_minus_first = 1/2
+    bar_square_of_answer_minus_first = 0.5 * bar_error
+    # ∂square_of_answer_minus_first/∂answer.a = (2 * answer.a - 2 * first if first given else 0)
     bar.a_answer += (
-        times(choose(is_number(now.data_first[0]), 2.0 * v.a_answer - 2.0 * now.data_first[0], 0), bar_sum_1)
+        times(choose(is_number(now.data_first[0]), 2.0 * v.a_answer - 2.0 * now.data_first[0], 0),
+        bar_square_of_answer_minus_first)
     )
 
 cdef inline void dynamics_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """∂D/∂A and ∂D/∂w."""
     cdef long i
-    cdef vec x0
+    cdef vec multiple_of_bar_d_v
     # ∂answer.d/∂answer.a = -1/30
     bar.a_answer += -0.03333333333333333 * bar.d_answer
     # ∂synapse.d[i]/∂synapse.a[i] = -1/10
@@ -236,10 +237,10 @@ cdef inline void dynamics_adjoint(const Parameters* p, const Sample* now, const 
     # ∂v.d[i]/∂v.net[i] = 1/20
     for i in range(24):
         bar.a_synapse[i] += -0.1 * bar.d_synapse[i]
-        x0 = 0.05 * bar.d_v[i]
-        bar.a_synapse[i] += x0
-        bar.a_v[i] += -x0
-        bar.net_v[i] = x0
+        multiple_of_bar_d_v = 0.05 * bar.d_v[i]
+        bar.a_synapse[i] += multiple_of_bar_d_v
+        bar.a_v[i] += -multiple_of_bar_d_v
+        bar.net_v[i] = multiple_of_bar_d_v
     # ∂v.net[i]/∂w_in[i,j] = tones[j]
     add_outer(g.sum_weight_w_in, g.queue_weight_w_in, &g.queued_weight_w_in, bar.net_v, now.data_tones, 24, 2, p.used_lanes)
     # ∂v.net[i]/∂v.bias[i] = 1
@@ -278,24 +279,24 @@ cdef inline void enter_adjoint(const Parameters* p, const Sample* now, const Val
 cdef inline void reset(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The activations after the resets of the units that fire."""
     cdef long i
-    # kept1[i] = logistic(4 * v.a[i] - 4)
-    # spike.spike[i] = (kept1[i] - frozen(kept1[i])) * spike.armed[i] + spike.firing[i]
+    # logistic_in_spike_spike[i] = logistic(4 * v.a[i] - 4)
+    # spike.spike[i] = (logistic_in_spike_spike[i] - frozen(logistic_in_spike_spike[i])) * spike.armed[i] +
+    #     spike.firing[i]
     # v.reset[i] = 0
     # v.jumped[i] = (1 - spike.spike[i]) * v.a[i] + spike.spike[i] * v.reset[i]
     # v.a.next[i] = v.jumped[i]
     # synapse.a.next[i] = synapse.a[i]
     for i in range(24):
-        v.kept_1[i] = vlogistic(4.0 * v.a_v[i] - 4.0)
-        v.spike_spike[i] = (v.kept_1[i] - v.kept_1[i]) * v.armed_spike[i] + v.firing_spike[i]
+        v.logistic_in_spike_spike[i] = vlogistic(4.0 * v.a_v[i] - 4.0)
+        v.spike_spike[i] = (
+            (v.logistic_in_spike_spike[i] - v.logistic_in_spike_spike[i]) * v.armed_spike[i] + v.firing_spike[i]
+        )
         v.reset_v[i] = wide(0.0)
-        v.jumped_v[i] = times(1.0 - v.spike_spike[i], v.a_v[i]) + times(v.spike_spike[i], v.reset_v[i])
-        v.next_a_v[i] = v.jumped_v[i]
-        v.next_a_synapse[i] = v.a_synapse[i]
+        v.a_v[i] = times(1.0 - v.spike_spike[i], v.a_v[i]) + times(v.spike_spike[i], v.reset_v[i])
     # answer.a.next = answer.a
-    v.next_a_answer = v.a_answer
     # spike.fired.next[i] = spike.spike[i]
     for i in range(24):
-        v.next_fired_spike[i] = v.spike_spike[i]
+        v.fired_spike[i] = v.spike_spike[i]
 
 cdef inline void reset_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """Its adjoint."""
@@ -309,13 +310,17 @@ cdef inline void reset_adjoint(const Parameters* p, const Sample* now, const Val
     # ∂v.a.next[i]/∂v.jumped[i] = 1
     # ∂v.jumped[i]/∂v.a[i] = 1 - spike.spike[i]
     # ∂v.jumped[i]/∂spike.spike[i] = v.reset[i] - v.a[i]
-    # ∂spike.spike[i]/∂v.a[i] = 4 * (1 - kept1[i]) * spike.armed[i] * kept1[i]
+    # ∂spike.spike[i]/∂v.a[i] = 4 * (1 - logistic_in_spike_spike[i]) * spike.armed[i] *
+    #     logistic_in_spike_spike[i]
     for i in range(24):
         bar.a_synapse[i] = bar.next_a_synapse[i]
         bar.jumped_v[i] = bar.next_a_v[i]
         bar.a_v[i] = (1.0 - v.spike_spike[i]) * bar.jumped_v[i]
         bar.spike_spike[i] += (v.reset_v[i] - v.a_v[i]) * bar.jumped_v[i]
-        bar.a_v[i] += 4.0 * (1.0 - v.kept_1[i]) * bar.spike_spike[i] * v.armed_spike[i] * v.kept_1[i]
+        bar.a_v[i] += (
+            4.0 * (1.0 - v.logistic_in_spike_spike[i]) * bar.spike_spike[i] * v.armed_spike[i] *
+            v.logistic_in_spike_spike[i]
+        )
     clear(flat(bar) + FIRED, 24)
     clear(&bar.shift, 1)
     clear(&bar.t, 1)
@@ -324,26 +329,22 @@ cdef inline void reset_adjoint(const Parameters* p, const Sample* now, const Val
 cdef inline void spike(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The activations after their spikes have arrived."""
     cdef long i, j
-    cdef vec spiked_answer, total0
     # synapse.spiked[i] = synapse.a[i]
-    for i in range(24):
-        v.spiked_synapse[i] = v.a_synapse[i]
     # synapse.spiked[i] += Σ_j spike.fired[j] * w[i,j]
-    add_product(v.spiked_synapse, p.rows_weight_w, v.fired_spike, 24, 24, p.used_lanes)
+    j = next_spike(v.fired_spike, 0, 24)
+    while j < 24:
+        for i in range(24):
+            v.a_synapse[i] += v.fired_spike[j] * p.sorted_weight_w[24 * j + i]
+        j = next_spike(v.fired_spike, j + 1, 24)
     # answer.spiked = answer.a
-    spiked_answer = v.a_answer
     # answer.spiked += Σ_j spike.fired[j] * w_out[j]
-    total0 = wide(0.0)
-    for j in range(24):
-        total0 += v.fired_spike[j] * p.weight_w_out[j]
-    spiked_answer += total0
+    j = next_spike(v.fired_spike, 0, 24)
+    while j < 24:
+        v.a_answer += v.fired_spike[j] * p.weight_w_out[j]
+        j = next_spike(v.fired_spike, j + 1, 24)
     # v.a.next[i] = v.a[i]
     # synapse.a.next[i] = synapse.spiked[i]
-    for i in range(24):
-        v.next_a_v[i] = v.a_v[i]
-        v.next_a_synapse[i] = v.spiked_synapse[i]
     # answer.a.next = answer.spiked
-    v.next_a_answer = spiked_answer
 
 cdef inline void spike_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """Its adjoint."""
@@ -360,7 +361,10 @@ cdef inline void spike_adjoint(const Parameters* p, const Sample* now, const Val
     # ∂answer.spiked/∂w_out[j] = spike.fired[j]
     for j in range(24):
         bar.fired_spike[j] = bar_spiked_answer * p.weight_w_out[j]
+    j = next_spike(v.fired_spike, 0, 24)
+    while j < 24:
         g.weight_w_out[j] += bar_spiked_answer * v.fired_spike[j]
+        j = next_spike(v.fired_spike, j + 1, 24)
     # ∂answer.spiked/∂answer.a = 1
     bar.a_answer = bar_spiked_answer
     # ∂synapse.spiked[i]/∂spike.fired[j] = w[i,j]
@@ -444,6 +448,9 @@ cdef enum:
     WRAPPING = 0
     IMPULSES = 0
     SURROGATES = 1
+    SPIKES = 1
+    REPEATING = 1
+    IN_PLACE = 1
     TIMED = 0
     TOGETHER = 0
     RESTS = 0

@@ -8,20 +8,20 @@
 include "lanes.pxi"
 
 cdef enum:
-    STAGES = 7, SUBSTEPS = 1, KEPT = 5, VALUES = 31
-    FIRST_LOGGED = 1, LOGGED = 4  # the kept values that a step's derivatives read
+    STAGES = 7, SUBSTEPS = 1, KEPT = 6, VALUES = 31
+    FIRST_LOGGED = 2, LOGGED = 4  # the kept values that a step's derivatives read
     STATE = 2, VARIABLES = 2, NOISES = 0, SUMS = 1, TOTALS = 2
     LENDS = 0  # the library only lends its implicit method to another
     # The offsets of vectors, first in Values, and then in Parameters and Gradient
-    ACTIVATIONS = 1, VELOCITIES = 5, STARTS = 7, INCREMENTS = 0, DRAWS = 0, TERMS = 21
+    ACTIVATIONS = 2, VELOCITIES = 6, STARTS = 8, INCREMENTS = 0, DRAWS = 0, TERMS = 22
     FIRST_SUM = 0, LOSS = 1
 
 cdef struct Parameters:
     vec total_loss  # loss.total
     vec loss
-    vec part_1  # part1
-    vec let_log_std  # log_std
-    vec part_2  # part2
+    vec inverse_of_volume
+    vec let_conc_log_std  # conc.log_std
+    vec exp_of_minus_log_std_conc
     weight param_absorption  # absorption
     weight param_elimination  # elimination
     weight param_volume  # volume
@@ -57,7 +57,8 @@ cdef struct Sample:
 
 cdef struct Values:
     # The derivatives read these, so the tape keeps them.
-    vec let_score  # score
+    vec output_conc  # conc.predicted
+    vec let_conc_score  # conc.score
     vec a_gut  # gut.a
     vec a_blood  # blood.a
     vec h  # Δt
@@ -81,16 +82,15 @@ cdef struct Values:
     vec shift
     vec next_shift
     vec into_step
-    vec output_conc  # conc.predicted
     vec speed  # |D|
     vec error  # E
 
 cdef struct Gradient:
     vec total_loss  # loss.total
     vec loss
-    vec part_1  # part1
-    vec let_log_std  # log_std
-    vec part_2  # part2
+    vec inverse_of_volume
+    vec let_conc_log_std  # conc.log_std
+    vec exp_of_minus_log_std_conc
     vec param_absorption  # absorption
     vec param_elimination  # elimination
     vec param_volume  # volume
@@ -110,12 +110,12 @@ cdef inline void prepare(Parameters* p, const int32_t** tables) noexcept nogil:
     p.own_dynamics = <void*>dynamics
     p.own_dynamics_tangent = <void*>dynamics_tangent
     p.own_dynamics_adjoint = <void*>dynamics_adjoint
-    # part1 = 1 / volume
-    p.part_1 = wide(divide(1.0, p.param_volume))
-    # log_std = log(conc.std)
-    p.let_log_std = wide(vlog(p.std_conc))
-    # part2 = exp(-log_std)
-    p.part_2 = vexp(-p.let_log_std)
+    # inverse_of_volume = 1 / volume
+    p.inverse_of_volume = wide(divide(1.0, p.param_volume))
+    # conc.log_std = log(conc.std)
+    p.let_conc_log_std = wide(vlog(p.std_conc))
+    # exp_of_minus_log_std_conc = exp(-conc.log_std)
+    p.exp_of_minus_log_std_conc = vexp(-p.let_conc_log_std)
 
 cdef inline void start(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The initial activations."""
@@ -240,18 +240,23 @@ cdef inline void step(Work* w, const Parameters* p, const Sample* now, Values* v
 
 cdef inline void readout(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The layers and outputs that are needed only for a simulation's results."""
-    # conc.predicted = blood.a * part1
-    v.output_conc = v.a_blood * p.part_1
+    # conc.predicted = blood.a * inverse_of_volume
+    v.output_conc = v.a_blood * p.inverse_of_volume
 
 cdef inline void error(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The error E, and what this sample adds to each running sum."""
-    cdef vec sum_1
-    # score = (blood.a * part1 - conc) * part2
-    v.let_score = (v.a_blood * p.part_1 - now.data_conc[0]) * p.part_2
-    # sum1 = ((1/2) * score^2 + (log(2*pi)/2) + log_std if conc given else 0)
-    sum_1 = choose(is_number(now.data_conc[0]), 0.5 * square(v.let_score) + 0.9189385332046728 + p.let_log_std, 0)
-    # E = sum1
-    v.error = sum_1
+    cdef vec surprise_of_conc
+    # conc.predicted = blood.a * inverse_of_volume
+    v.output_conc = v.a_blood * p.inverse_of_volume
+    # conc.score = (conc.predicted - conc) * exp_of_minus_log_std_conc
+    v.let_conc_score = (v.output_conc - now.data_conc[0]) * p.exp_of_minus_log_std_conc
+    # surprise_of_conc = ((1/2) * conc.score^2 + (log(2*pi)/2) + conc.log_std if conc given else 0)
+    surprise_of_conc = (
+        choose(is_number(now.data_conc[0]), 0.5 * square(v.let_conc_score) + 0.9189385332046728 +
+        p.let_conc_log_std, 0)
+    )
+    # E = surprise_of_conc
+    v.error = surprise_of_conc
     # loss.term = sample.weight * E
     v.term_loss = times(now.clock.weight, v.error)
 
@@ -282,7 +287,8 @@ cdef inline void means_adjoint(const Parameters* p, const Sample* now, const Val
 cdef inline void step_adjoint(Work* w, const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """From the adjoint of the next activations to those of A and D."""
     cdef long i
-    cdef vec x0, x1, x2, x3
+    cdef vec bar_dense4_times_deltat, bar_dense3_times_deltat, bar_dense2_times_deltat, bar_next_times_deltat
+    cdef vec bar_A_times_deltat
     # ∂dense4[i]/∂D[i] = -(1316360622161277/1250000000000000) * Δt
     # ∂dense4[i]/∂D⟨1⟩[i] = (1017/10000) * Δt
     # ∂dense4[i]/∂D⟨2⟩[i] = (2490627285651253/1000000000000000) * Δt
@@ -313,39 +319,39 @@ cdef inline void step_adjoint(Work* w, const Parameters* p, const Sample* now, c
     # ∂next[i]/∂D⟨4⟩[i] = -(3290069515436081/1000000000000000) * Δt
     # ∂next[i]/∂D⟨5⟩[i] = (1162355262049887/500000000000000) * Δt
     for i in range(2):
-        x0 = bar.dense_4[i] * v.h
-        flat(bar)[VELOCITIES + i] = -1.0530884977290216 * x0
-        flat(bar + 1)[VELOCITIES + i] = 0.1017 * x0
-        flat(bar + 2)[VELOCITIES + i] = 2.490627285651253 * x0
-        flat(bar + 3)[VELOCITIES + i] = -16.548102889244902 * x0
-        flat(bar + 4)[VELOCITIES + i] = 47.37952196281928 * x0
-        flat(bar + 5)[VELOCITIES + i] = -34.87065786149661 * x0
-        flat(bar + 6)[VELOCITIES + i] = 2.5 * x0
-        x1 = bar.dense_3[i] * v.h
-        flat(bar)[VELOCITIES + i] += 2.9132554618219126 * x1
-        flat(bar + 1)[VELOCITIES + i] += -0.2234 * x1
-        flat(bar + 2)[VELOCITIES + i] += -5.941033872131505 * x1
-        flat(bar + 3)[VELOCITIES + i] += 30.33818863028232 * x1
-        flat(bar + 4)[VELOCITIES + i] += -88.1789048947664 * x1
-        flat(bar + 5)[VELOCITIES + i] += 65.09189467479366 * x1
-        flat(bar + 6)[VELOCITIES + i] += -4.0 * x1
-        x2 = bar.dense_2[i] * v.h
-        flat(bar)[VELOCITIES + i] += -2.763706197274826 * x2
-        flat(bar + 1)[VELOCITIES + i] += 0.1317 * x2
-        flat(bar + 2)[VELOCITIES + i] += 3.9302962368947516 * x2
-        flat(bar + 3)[VELOCITIES + i] += -12.411077166933676 * x2
-        flat(bar + 4)[VELOCITIES + i] += 37.50931341651104 * x2
-        flat(bar + 5)[VELOCITIES + i] += -27.896526289197286 * x2
-        flat(bar + 6)[VELOCITIES + i] += 1.5 * x2
+        bar_dense4_times_deltat = bar.dense_4[i] * v.h
+        flat(bar)[VELOCITIES + i] = -1.0530884977290216 * bar_dense4_times_deltat
+        flat(bar + 1)[VELOCITIES + i] = 0.1017 * bar_dense4_times_deltat
+        flat(bar + 2)[VELOCITIES + i] = 2.490627285651253 * bar_dense4_times_deltat
+        flat(bar + 3)[VELOCITIES + i] = -16.548102889244902 * bar_dense4_times_deltat
+        flat(bar + 4)[VELOCITIES + i] = 47.37952196281928 * bar_dense4_times_deltat
+        flat(bar + 5)[VELOCITIES + i] = -34.87065786149661 * bar_dense4_times_deltat
+        flat(bar + 6)[VELOCITIES + i] = 2.5 * bar_dense4_times_deltat
+        bar_dense3_times_deltat = bar.dense_3[i] * v.h
+        flat(bar)[VELOCITIES + i] += 2.9132554618219126 * bar_dense3_times_deltat
+        flat(bar + 1)[VELOCITIES + i] += -0.2234 * bar_dense3_times_deltat
+        flat(bar + 2)[VELOCITIES + i] += -5.941033872131505 * bar_dense3_times_deltat
+        flat(bar + 3)[VELOCITIES + i] += 30.33818863028232 * bar_dense3_times_deltat
+        flat(bar + 4)[VELOCITIES + i] += -88.1789048947664 * bar_dense3_times_deltat
+        flat(bar + 5)[VELOCITIES + i] += 65.09189467479366 * bar_dense3_times_deltat
+        flat(bar + 6)[VELOCITIES + i] += -4.0 * bar_dense3_times_deltat
+        bar_dense2_times_deltat = bar.dense_2[i] * v.h
+        flat(bar)[VELOCITIES + i] += -2.763706197274826 * bar_dense2_times_deltat
+        flat(bar + 1)[VELOCITIES + i] += 0.1317 * bar_dense2_times_deltat
+        flat(bar + 2)[VELOCITIES + i] += 3.9302962368947516 * bar_dense2_times_deltat
+        flat(bar + 3)[VELOCITIES + i] += -12.411077166933676 * bar_dense2_times_deltat
+        flat(bar + 4)[VELOCITIES + i] += 37.50931341651104 * bar_dense2_times_deltat
+        flat(bar + 5)[VELOCITIES + i] += -27.896526289197286 * bar_dense2_times_deltat
+        flat(bar + 6)[VELOCITIES + i] += 1.5 * bar_dense2_times_deltat
         flat(bar)[VELOCITIES + i] += bar.dense_1[i] * v.h
         flat(bar)[ACTIVATIONS + i] = flat(bar)[NEXT + i]
-        x3 = flat(bar)[NEXT + i] * v.h
-        flat(bar)[VELOCITIES + i] += 0.09646076681806523 * x3
-        flat(bar + 1)[VELOCITIES + i] += 0.01 * x3
-        flat(bar + 2)[VELOCITIES + i] += 0.4798896504144996 * x3
-        flat(bar + 3)[VELOCITIES + i] += 1.379008574103742 * x3
-        flat(bar + 4)[VELOCITIES + i] += -3.290069515436081 * x3
-        flat(bar + 5)[VELOCITIES + i] += 2.324710524099774 * x3
+        bar_next_times_deltat = flat(bar)[NEXT + i] * v.h
+        flat(bar)[VELOCITIES + i] += 0.09646076681806523 * bar_next_times_deltat
+        flat(bar + 1)[VELOCITIES + i] += 0.01 * bar_next_times_deltat
+        flat(bar + 2)[VELOCITIES + i] += 0.4798896504144996 * bar_next_times_deltat
+        flat(bar + 3)[VELOCITIES + i] += 1.379008574103742 * bar_next_times_deltat
+        flat(bar + 4)[VELOCITIES + i] += -3.290069515436081 * bar_next_times_deltat
+        flat(bar + 5)[VELOCITIES + i] += 2.324710524099774 * bar_next_times_deltat
     clear(flat(bar + 6) + ACTIVATIONS, 2)
     evaluate_adjoint(w, v, 6)
     # ∂A⟨6⟩[i]/∂A[i] = 1
@@ -357,13 +363,13 @@ cdef inline void step_adjoint(Work* w, const Parameters* p, const Sample* now, c
     # ∂A⟨6⟩[i]/∂D⟨5⟩[i] = (1162355262049887/500000000000000) * Δt
     for i in range(2):
         flat(bar)[ACTIVATIONS + i] += flat(bar + 6)[ACTIVATIONS + i]
-        x0 = flat(bar + 6)[ACTIVATIONS + i] * v.h
-        flat(bar)[VELOCITIES + i] += 0.09646076681806523 * x0
-        flat(bar + 1)[VELOCITIES + i] += 0.01 * x0
-        flat(bar + 2)[VELOCITIES + i] += 0.4798896504144996 * x0
-        flat(bar + 3)[VELOCITIES + i] += 1.379008574103742 * x0
-        flat(bar + 4)[VELOCITIES + i] += -3.290069515436081 * x0
-        flat(bar + 5)[VELOCITIES + i] += 2.324710524099774 * x0
+        bar_A_times_deltat = flat(bar + 6)[ACTIVATIONS + i] * v.h
+        flat(bar)[VELOCITIES + i] += 0.09646076681806523 * bar_A_times_deltat
+        flat(bar + 1)[VELOCITIES + i] += 0.01 * bar_A_times_deltat
+        flat(bar + 2)[VELOCITIES + i] += 0.4798896504144996 * bar_A_times_deltat
+        flat(bar + 3)[VELOCITIES + i] += 1.379008574103742 * bar_A_times_deltat
+        flat(bar + 4)[VELOCITIES + i] += -3.290069515436081 * bar_A_times_deltat
+        flat(bar + 5)[VELOCITIES + i] += 2.324710524099774 * bar_A_times_deltat
     clear(flat(bar + 5) + ACTIVATIONS, 2)
     evaluate_adjoint(w, v, 5)
     # ∂A⟨5⟩[i]/∂A[i] = 1
@@ -374,12 +380,12 @@ cdef inline void step_adjoint(Work* w, const Parameters* p, const Sample* now, c
     # ∂A⟨5⟩[i]/∂D⟨4⟩[i] = -(28269050394068383/1000000000000000000) * Δt
     for i in range(2):
         flat(bar)[ACTIVATIONS + i] += flat(bar + 5)[ACTIVATIONS + i]
-        x0 = flat(bar + 5)[ACTIVATIONS + i] * v.h
-        flat(bar)[VELOCITIES + i] += 5.86145544294642 * x0
-        flat(bar + 1)[VELOCITIES + i] += -12.92096931784711 * x0
-        flat(bar + 2)[VELOCITIES + i] += 8.159367898576159 * x0
-        flat(bar + 3)[VELOCITIES + i] += -0.071584973281401 * x0
-        flat(bar + 4)[VELOCITIES + i] += -0.028269050394068383 * x0
+        bar_A_times_deltat = flat(bar + 5)[ACTIVATIONS + i] * v.h
+        flat(bar)[VELOCITIES + i] += 5.86145544294642 * bar_A_times_deltat
+        flat(bar + 1)[VELOCITIES + i] += -12.92096931784711 * bar_A_times_deltat
+        flat(bar + 2)[VELOCITIES + i] += 8.159367898576159 * bar_A_times_deltat
+        flat(bar + 3)[VELOCITIES + i] += -0.071584973281401 * bar_A_times_deltat
+        flat(bar + 4)[VELOCITIES + i] += -0.028269050394068383 * bar_A_times_deltat
     clear(flat(bar + 4) + ACTIVATIONS, 2)
     evaluate_adjoint(w, v, 4)
     # ∂A⟨4⟩[i]/∂A[i] = 1
@@ -389,11 +395,11 @@ cdef inline void step_adjoint(Work* w, const Parameters* p, const Sample* now, c
     # ∂A⟨4⟩[i]/∂D⟨3⟩[i] = -(369980265447021/4000000000000000) * Δt
     for i in range(2):
         flat(bar)[ACTIVATIONS + i] += flat(bar + 4)[ACTIVATIONS + i]
-        x0 = flat(bar + 4)[ACTIVATIONS + i] * v.h
-        flat(bar)[VELOCITIES + i] += 5.325864828439257 * x0
-        flat(bar + 1)[VELOCITIES + i] += -11.748883564062828 * x0
-        flat(bar + 2)[VELOCITIES + i] += 7.4955393428898365 * x0
-        flat(bar + 3)[VELOCITIES + i] += -0.09249506636175525 * x0
+        bar_A_times_deltat = flat(bar + 4)[ACTIVATIONS + i] * v.h
+        flat(bar)[VELOCITIES + i] += 5.325864828439257 * bar_A_times_deltat
+        flat(bar + 1)[VELOCITIES + i] += -11.748883564062828 * bar_A_times_deltat
+        flat(bar + 2)[VELOCITIES + i] += 7.4955393428898365 * bar_A_times_deltat
+        flat(bar + 3)[VELOCITIES + i] += -0.09249506636175525 * bar_A_times_deltat
     clear(flat(bar + 3) + ACTIVATIONS, 2)
     evaluate_adjoint(w, v, 3)
     # ∂A⟨3⟩[i]/∂A[i] = 1
@@ -402,10 +408,10 @@ cdef inline void step_adjoint(Work* w, const Parameters* p, const Sample* now, c
     # ∂A⟨3⟩[i]/∂D⟨2⟩[i] = (8724590865739163/2000000000000000) * Δt
     for i in range(2):
         flat(bar)[ACTIVATIONS + i] += flat(bar + 3)[ACTIVATIONS + i]
-        x0 = flat(bar + 3)[ACTIVATIONS + i] * v.h
-        flat(bar)[VELOCITIES + i] += 2.8971530571054935 * x0
-        flat(bar + 1)[VELOCITIES + i] += -6.359448489975075 * x0
-        flat(bar + 2)[VELOCITIES + i] += 4.3622954328695815 * x0
+        bar_A_times_deltat = flat(bar + 3)[ACTIVATIONS + i] * v.h
+        flat(bar)[VELOCITIES + i] += 2.8971530571054935 * bar_A_times_deltat
+        flat(bar + 1)[VELOCITIES + i] += -6.359448489975075 * bar_A_times_deltat
+        flat(bar + 2)[VELOCITIES + i] += 4.3622954328695815 * bar_A_times_deltat
     clear(flat(bar + 2) + ACTIVATIONS, 2)
     evaluate_adjoint(w, v, 2)
     # ∂A⟨2⟩[i]/∂A[i] = 1
@@ -413,9 +419,9 @@ cdef inline void step_adjoint(Work* w, const Parameters* p, const Sample* now, c
     # ∂A⟨2⟩[i]/∂D⟨1⟩[i] = (335480655492357/1000000000000000) * Δt
     for i in range(2):
         flat(bar)[ACTIVATIONS + i] += flat(bar + 2)[ACTIVATIONS + i]
-        x0 = flat(bar + 2)[ACTIVATIONS + i] * v.h
-        flat(bar)[VELOCITIES + i] += -0.008480655492356989 * x0
-        flat(bar + 1)[VELOCITIES + i] += 0.335480655492357 * x0
+        bar_A_times_deltat = flat(bar + 2)[ACTIVATIONS + i] * v.h
+        flat(bar)[VELOCITIES + i] += -0.008480655492356989 * bar_A_times_deltat
+        flat(bar + 1)[VELOCITIES + i] += 0.335480655492357 * bar_A_times_deltat
     clear(flat(bar + 1) + ACTIVATIONS, 2)
     evaluate_adjoint(w, v, 1)
     # ∂A⟨1⟩[i]/∂A[i] = 1
@@ -427,21 +433,23 @@ cdef inline void step_adjoint(Work* w, const Parameters* p, const Sample* now, c
 
 cdef inline void error_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """∂E/∂A, ∂E/∂D and ∂E/∂w."""
-    cdef vec bar_error, bar_sum_1, bar_let_score
+    cdef vec bar_error, bar_surprise_of_conc, bar_let_conc_score, bar_output_conc
     # ∂loss.term/∂E = sample.weight
     bar_error = bar.term_loss * now.clock.weight
-    # ∂E/∂sum1 = 1
-    bar_sum_1 = bar_error
-    # ∂sum1/∂log_std = (1 if conc given else 0)
-    # ∂sum1/∂score = (score if conc given else 0)
-    g.let_log_std += times(choose(is_number(now.data_conc[0]), 1.0, 0), bar_sum_1)
-    bar_let_score = times(choose(is_number(now.data_conc[0]), v.let_score, 0), bar_sum_1)
-    # ∂score/∂blood.a = part1 * part2
-    # ∂score/∂part1 = blood.a * part2
-    # ∂score/∂part2 = blood.a * part1 - conc
-    bar.a_blood += times(p.part_1 * p.part_2, bar_let_score)
-    g.part_1 += times(v.a_blood * p.part_2, bar_let_score)
-    g.part_2 += times(v.a_blood * p.part_1 - now.data_conc[0], bar_let_score)
+    # ∂E/∂surprise_of_conc = 1
+    bar_surprise_of_conc = bar_error
+    # ∂surprise_of_conc/∂conc.log_std = (1 if conc given else 0)
+    # ∂surprise_of_conc/∂conc.score = (conc.score if conc given else 0)
+    g.let_conc_log_std += times(choose(is_number(now.data_conc[0]), 1.0, 0), bar_surprise_of_conc)
+    bar_let_conc_score = times(choose(is_number(now.data_conc[0]), v.let_conc_score, 0), bar_surprise_of_conc)
+    # ∂conc.score/∂exp_of_minus_log_std_conc = conc.predicted - conc
+    # ∂conc.score/∂conc.predicted = exp_of_minus_log_std_conc
+    g.exp_of_minus_log_std_conc += times(v.output_conc - now.data_conc[0], bar_let_conc_score)
+    bar_output_conc = times(p.exp_of_minus_log_std_conc, bar_let_conc_score)
+    # ∂conc.predicted/∂blood.a = inverse_of_volume
+    # ∂conc.predicted/∂inverse_of_volume = blood.a
+    bar.a_blood += times(p.inverse_of_volume, bar_output_conc)
+    g.inverse_of_volume += times(v.a_blood, bar_output_conc)
 
 cdef inline void dynamics_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """∂D/∂A and ∂D/∂w."""
@@ -462,26 +470,26 @@ cdef inline void start_adjoint(const Parameters* p, const Sample* now, const Val
 
 cdef inline void prepare_adjoint(const Parameters* p, Gradient* g) noexcept nogil:
     """Complete the gradient of the parameters."""
-    # ∂part2/∂log_std = -part2
-    g.let_log_std += times(-p.part_2, g.part_2)
-    # ∂log_std/∂conc.std = 1 / conc.std
-    g.std_conc += times(divide(1.0, p.std_conc), g.let_log_std)
-    # ∂part1/∂volume = -1 / volume^2
-    g.param_volume += times(-divide(1.0, square(p.param_volume)), g.part_1)
-    clear(<vec*>&g.part_1, 1)
-    clear(<vec*>&g.let_log_std, 1)
-    clear(<vec*>&g.part_2, 1)
+    # ∂exp_of_minus_log_std_conc/∂conc.log_std = -exp_of_minus_log_std_conc
+    g.let_conc_log_std += times(-p.exp_of_minus_log_std_conc, g.exp_of_minus_log_std_conc)
+    # ∂conc.log_std/∂conc.std = 1 / conc.std
+    g.std_conc += times(divide(1.0, p.std_conc), g.let_conc_log_std)
+    # ∂inverse_of_volume/∂volume = -1 / volume^2
+    g.param_volume += times(-divide(1.0, square(p.param_volume)), g.inverse_of_volume)
+    clear(<vec*>&g.inverse_of_volume, 1)
+    clear(<vec*>&g.let_conc_log_std, 1)
+    clear(<vec*>&g.exp_of_minus_log_std_conc, 1)
 
 # ---- Tangents: each line sums partials times the sensitivities of what they read -------------------
 
 cdef inline void prepare_tangent(const Parameters* p, Parameters* p_dot) noexcept nogil:
     """The tangents of the values that `prepare` computes."""
-    # ∂part1/∂volume = -1 / volume^2
-    p_dot.part_1 = wide(-divide(p_dot.param_volume, square(p.param_volume)))
-    # ∂log_std/∂conc.std = 1 / conc.std
-    p_dot.let_log_std = wide(divide(p_dot.std_conc, p.std_conc))
-    # ∂part2/∂log_std = -part2
-    p_dot.part_2 = times(-p.part_2, p_dot.let_log_std)
+    # ∂inverse_of_volume/∂volume = -1 / volume^2
+    p_dot.inverse_of_volume = wide(-divide(p_dot.param_volume, square(p.param_volume)))
+    # ∂conc.log_std/∂conc.std = 1 / conc.std
+    p_dot.let_conc_log_std = wide(divide(p_dot.std_conc, p.std_conc))
+    # ∂exp_of_minus_log_std_conc/∂conc.log_std = -exp_of_minus_log_std_conc
+    p_dot.exp_of_minus_log_std_conc = times(-p.exp_of_minus_log_std_conc, p_dot.let_conc_log_std)
 
 cdef inline void start_tangent(const Parameters* p, const Sample* now, const Values* v, const Parameters* p_dot, Values* dot) noexcept nogil:
     """S = ∂A/∂w at the first sample."""
@@ -504,7 +512,8 @@ cdef inline void dynamics_tangent(const Parameters* p, const Sample* now, const 
 cdef inline void step_tangent(Work* w, const Parameters* p, const Sample* now, const Values* v, const Parameters* p_dot, Values* dot) noexcept nogil:
     """S after one step."""
     cdef long i
-    cdef vec x0, x1, x2, x3, x4, x5, x6
+    cdef vec deltat_times_dot_D, deltat_times_dot_D_2, deltat_times_dot_D_3, deltat_times_dot_D_4
+    cdef vec deltat_times_dot_D_5, deltat_times_dot_D_6, deltat_times_dot_D_7
     evaluate_tangent(w, v, 0)
     # ∂A⟨1⟩[i]/∂A[i] = 1
     # ∂A⟨1⟩[i]/∂D[i] = (161/1000) * Δt
@@ -609,35 +618,40 @@ cdef inline void step_tangent(Work* w, const Parameters* p, const Sample* now, c
     # ∂estimate[i]/∂D⟨5⟩[i] = -(45808210592918697/100000000000000000) * Δt
     # ∂estimate[i]/∂D⟨6⟩[i] = (946969696969697/62500000000000000) * Δt
     for i in range(2):
-        x0 = v.h * flat(dot + 4)[VELOCITIES + i]
-        x1 = v.h * flat(dot + 1)[VELOCITIES + i]
-        x2 = v.h * flat(dot + 3)[VELOCITIES + i]
-        x3 = v.h * flat(dot + 5)[VELOCITIES + i]
-        x4 = v.h * flat(dot + 2)[VELOCITIES + i]
-        x5 = v.h * flat(dot)[VELOCITIES + i]
+        deltat_times_dot_D = v.h * flat(dot + 4)[VELOCITIES + i]
+        deltat_times_dot_D_2 = v.h * flat(dot + 1)[VELOCITIES + i]
+        deltat_times_dot_D_3 = v.h * flat(dot + 3)[VELOCITIES + i]
+        deltat_times_dot_D_4 = v.h * flat(dot + 5)[VELOCITIES + i]
+        deltat_times_dot_D_5 = v.h * flat(dot + 2)[VELOCITIES + i]
+        deltat_times_dot_D_6 = v.h * flat(dot)[VELOCITIES + i]
         flat(dot)[NEXT + i] = (
-            0.01 * x1 + 1.379008574103742 * x2 + 2.324710524099774 * x3 + 0.4798896504144996 * x4 +
-            0.09646076681806523 * x5 + flat(dot)[ACTIVATIONS + i] - 3.290069515436081 * x0
+            0.01 * deltat_times_dot_D_2 + 1.379008574103742 * deltat_times_dot_D_3 + 2.324710524099774 *
+            deltat_times_dot_D_4 + 0.4798896504144996 * deltat_times_dot_D_5 + 0.09646076681806523 *
+            deltat_times_dot_D_6 + flat(dot)[ACTIVATIONS + i] - 3.290069515436081 * deltat_times_dot_D
         )
-        dot.dense_1[i] = x5
-        x6 = v.h * flat(dot + 6)[VELOCITIES + i]
+        dot.dense_1[i] = deltat_times_dot_D_6
+        deltat_times_dot_D_7 = v.h * flat(dot + 6)[VELOCITIES + i]
         dot.dense_2[i] = (
-            1.5 * x6 + 0.1317 * x1 + 37.50931341651104 * x0 + 3.9302962368947516 * x4 - 27.896526289197286 * x3 -
-            12.411077166933676 * x2 - 2.763706197274826 * x5
+            1.5 * deltat_times_dot_D_7 + 0.1317 * deltat_times_dot_D_2 + 37.50931341651104 * deltat_times_dot_D +
+            3.9302962368947516 * deltat_times_dot_D_5 - 27.896526289197286 * deltat_times_dot_D_4 -
+            12.411077166933676 * deltat_times_dot_D_3 - 2.763706197274826 * deltat_times_dot_D_6
         )
         dot.dense_3[i] = (
             30.33818863028232 * v.h * flat(dot + 3)[VELOCITIES + i] + 65.09189467479366 * v.h * flat(dot +
-            5)[VELOCITIES + i] + 2.9132554618219126 * v.h * flat(dot)[VELOCITIES + i] - 4.0 * x6 - 5.941033872131505
-            * x4 - 88.1789048947664 * x0 - 0.2234 * x1
+            5)[VELOCITIES + i] + 2.9132554618219126 * v.h * flat(dot)[VELOCITIES + i] - 4.0 * deltat_times_dot_D_7 -
+            5.941033872131505 * deltat_times_dot_D_5 - 88.1789048947664 * deltat_times_dot_D - 0.2234 *
+            deltat_times_dot_D_2
         )
         dot.dense_4[i] = (
-            2.5 * x6 + 0.1017 * x1 + 47.37952196281928 * x0 + 2.490627285651253 * x4 - 16.548102889244902 * x2 -
-            34.87065786149661 * x3 - 1.0530884977290216 * x5
+            2.5 * deltat_times_dot_D_7 + 0.1017 * deltat_times_dot_D_2 + 47.37952196281928 * deltat_times_dot_D +
+            2.490627285651253 * deltat_times_dot_D_5 - 16.548102889244902 * deltat_times_dot_D_3 - 34.87065786149661
+            * deltat_times_dot_D_4 - 1.0530884977290216 * deltat_times_dot_D_6
         )
         dot.estimate[i] = (
             0.5823571654525552 * v.h * flat(dot + 4)[VELOCITIES + i] + 0.015151515151515152 * v.h * flat(dot +
             6)[VELOCITIES + i] + 0.007880878010261995 * v.h * flat(dot + 2)[VELOCITIES + i] - 0.001780011052225777 *
-            x5 - 0.45808210592918697 * x3 - 0.0008164344596567469 * x1 - 0.1447110071732629 * x2
+            deltat_times_dot_D_6 - 0.45808210592918697 * deltat_times_dot_D_4 - 0.0008164344596567469 *
+            deltat_times_dot_D_2 - 0.1447110071732629 * deltat_times_dot_D_3
         )
 
 # ---- Jumps of the state ----------------------------------------------------------------------------
@@ -770,15 +784,18 @@ cdef enum:
     WRAPPING = 0
     IMPULSES = 0
     SURROGATES = 0
+    SPIKES = 0
+    REPEATING = 0
+    IN_PLACE = 0
     TIMED = 0
     TOGETHER = 0
     RESTS = 1
-    KEPT_OUTSIDE_STEPS = 3
+    KEPT_OUTSIDE_STEPS = 4
     FORWARD = 0, ROWS = 0, FIRST_WEIGHT = 5, SLOTS = 4
     # The offsets of further vectors in Values
-    NEXT = 9
-    DENSE = 11
-    ESTIMATE = 19
+    NEXT = 10
+    DENSE = 12
+    ESTIMATE = 20
     MARGINS = 0
     MODES = 0
     PULLS = 0

@@ -39,7 +39,7 @@ cdef struct Values:
     vec a_y  # y.a
     vec out_h[2]  # h.out
     vec let_toward  # toward
-    vec kept_1  # kept1
+    vec power_in_need
     vec let_need  # need
     vec let_shortfall  # shortfall
     # Temporaries: not kept on the tape.
@@ -81,7 +81,7 @@ cdef inline void start(const Parameters* p, const Sample* now, Values* v) noexce
 cdef inline void dynamics(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The velocity D."""
     cdef long i, j
-    cdef vec total0, net_y
+    cdef vec running_sum, net_y
     cdef vec[2] net_h
     # h.out[i] = logistic(h.a[i])
     # h.net[i] = h.bias[i]
@@ -90,20 +90,20 @@ cdef inline void dynamics(const Parameters* p, const Sample* now, Values* v) noe
         net_h[i] = wide(p.bias_h[i])
     # h.net[i] += Σ_j x[j] * w[i,j]
     for i in range(2):
-        total0 = wide(0.0)
+        running_sum = wide(0.0)
         for j in range(2):
-            total0 += now.data_x[j] * p.weight_w[i][j]
-        net_h[i] += total0
+            running_sum += now.data_x[j] * p.weight_w[i][j]
+        net_h[i] += running_sum
     # h.d[i] = h.net[i] - h.a[i]
     for i in range(2):
         v.d_h[i] = net_h[i] - v.a_h[i]
     # y.net = y.bias
     net_y = wide(p.bias_y)
     # y.net += Σ_j h.out[j] * v[j]
-    total0 = wide(0.0)
+    running_sum = wide(0.0)
     for j in range(2):
-        total0 += v.out_h[j] * p.weight_v[j]
-    net_y += total0
+        running_sum += v.out_h[j] * p.weight_v[j]
+    net_y += running_sum
     # y.d = y.net - y.a
     v.d_y = net_y - v.a_y
 
@@ -122,24 +122,24 @@ cdef inline void readout(const Parameters* p, const Sample* now, Values* v) noex
 
 cdef inline void error(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The error E, and what this sample adds to each running sum."""
-    cdef vec x0, sum_1
+    cdef vec toward_over_need, square_of_shortfall
     # toward = (y.d if y.a <= target else -y.d)
     v.let_toward = choose(less_equal(v.a_y, now.data_target[0]), v.d_y, -v.d_y)
-    # kept1 = abs(target - y.a)^0.005
-    v.kept_1 = vpow_positive(vbase(vabs(now.data_target[0] - v.a_y)), 0.004999999999999893)
-    # need = abs(target - y.a) * kept1
-    v.let_need = vabs(now.data_target[0] - v.a_y) * v.kept_1
+    # power_in_need = abs(target - y.a)^0.005
+    v.power_in_need = vpow_positive(vbase(vabs(now.data_target[0] - v.a_y)), 0.004999999999999893)
+    # need = abs(target - y.a) * power_in_need
+    v.let_need = vabs(now.data_target[0] - v.a_y) * v.power_in_need
     # shortfall = (need - toward if toward < 0 else ((1 - toward / need)^2 * (1 + toward / need) * need if
     #     toward < need else 0))
-    x0 = divide(v.let_toward, v.let_need)
+    toward_over_need = divide(v.let_toward, v.let_need)
     v.let_shortfall = (
         choose(less(v.let_toward, 0.0), v.let_need - v.let_toward, choose(less(v.let_toward, v.let_need),
-        square(1.0 - x0) * (1.0 + x0) * v.let_need, 0.0))
+        square(1.0 - toward_over_need) * (1.0 + toward_over_need) * v.let_need, 0.0))
     )
-    # sum1 = (shortfall^2 if target given else 0)
-    sum_1 = choose(is_number(now.data_target[0]), square(v.let_shortfall), 0)
-    # E = sum1
-    v.error = sum_1
+    # square_of_shortfall = (shortfall^2 if target given else 0)
+    square_of_shortfall = choose(is_number(now.data_target[0]), square(v.let_shortfall), 0)
+    # E = square_of_shortfall
+    v.error = square_of_shortfall
     # loss.term = sample.weight * E
     v.term_loss = times(now.clock.weight, v.error)
     # weight.term = sample.weight
@@ -153,12 +153,12 @@ cdef inline void averages(Parameters* p) noexcept nogil:
 cdef inline void ending(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The speed |D| and the goal, which end trials and training."""
     cdef long i
-    cdef vec total0, speed_squared
+    cdef vec running_sum, speed_squared
     # |D|² = Σ_i h.d[i]^2
-    total0 = wide(0.0)
+    running_sum = wide(0.0)
     for i in range(2):
-        total0 += square(v.d_h[i])
-    speed_squared = total0
+        running_sum += square(v.d_h[i])
+    speed_squared = running_sum
     # |D|² += y.d^2
     speed_squared += square(v.d_y)
     # |D| = sqrt(base(|D|²))
@@ -185,30 +185,41 @@ cdef inline void step_adjoint(Work* w, const Parameters* p, const Sample* now, c
 
 cdef inline void error_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """∂E/∂A, ∂E/∂D and ∂E/∂w."""
-    cdef mask m0, m1
-    cdef vec bar_error, bar_sum_1, bar_let_shortfall, x2, x3, x4, x5, x6, bar_let_need, bar_let_toward
+    cdef mask where_need_above_toward, where_toward_below_zero
+    cdef vec bar_error, bar_square_of_shortfall, bar_let_shortfall, toward_over_need
+    cdef vec one_minus_toward_over_need, toward_over_need_plus_one, product_from_need_and_toward
+    cdef vec square_of_one_minus_toward_over_need, bar_let_need, bar_let_toward
     # ∂loss.term/∂E = sample.weight
     bar_error = bar.term_loss * now.clock.weight
-    # ∂E/∂sum1 = 1
-    bar_sum_1 = bar_error
-    # ∂sum1/∂shortfall = (2 * shortfall if target given else 0)
-    bar_let_shortfall = times(choose(is_number(now.data_target[0]), 2.0 * v.let_shortfall, 0), bar_sum_1)
+    # ∂E/∂square_of_shortfall = 1
+    bar_square_of_shortfall = bar_error
+    # ∂square_of_shortfall/∂shortfall = (2 * shortfall if target given else 0)
+    bar_let_shortfall = (
+        times(choose(is_number(now.data_target[0]), 2.0 * v.let_shortfall, 0), bar_square_of_shortfall)
+    )
     # ∂shortfall/∂need = (1 if toward < 0 else ((1 - toward / need)^2 * (1 + toward / need) + 2 * (1 + toward /
     #     need) * (1 - toward / need) * toward / need - (1 - toward / need)^2 * toward / need if toward < need
     #     else 0))
     # ∂shortfall/∂toward = (-1 if toward < 0 else ((1 - toward / need)^2 - 2 * (1 + toward / need) * (1 - toward
     #     / need) if toward < need else 0))
-    m0 = less(v.let_toward, 0.0)
-    m1 = less(v.let_toward, v.let_need)
-    x2 = divide(v.let_toward, v.let_need)
-    x3 = 1.0 - x2
-    x4 = square(x3)
-    x5 = 1.0 + x2
-    x6 = 2.0 * x3 * x5
-    bar_let_need = times(choose(m0, 1.0, choose(m1, x2 * x6 + x4 * x5 - x2 * x4, 0.0)), bar_let_shortfall)
-    bar_let_toward = times(choose(m0, -1.0, choose(m1, x4 - x6, 0.0)), bar_let_shortfall)
-    # ∂need/∂y.a = (1.005 * kept1 * (-sign(target - y.a)))
-    bar.a_y += times(times(1.005 * v.kept_1, -vsign(now.data_target[0] - v.a_y)), bar_let_need)
+    toward_over_need = divide(v.let_toward, v.let_need)
+    one_minus_toward_over_need = 1.0 - toward_over_need
+    toward_over_need_plus_one = 1.0 + toward_over_need
+    product_from_need_and_toward = 2.0 * one_minus_toward_over_need * toward_over_need_plus_one
+    square_of_one_minus_toward_over_need = square(one_minus_toward_over_need)
+    where_need_above_toward = less(v.let_toward, v.let_need)
+    where_toward_below_zero = less(v.let_toward, 0.0)
+    bar_let_need = (
+        times(choose(where_toward_below_zero, 1.0, choose(where_need_above_toward, product_from_need_and_toward
+        * toward_over_need + square_of_one_minus_toward_over_need * toward_over_need_plus_one -
+        square_of_one_minus_toward_over_need * toward_over_need, 0.0)), bar_let_shortfall)
+    )
+    bar_let_toward = (
+        times(choose(where_toward_below_zero, -1.0, choose(where_need_above_toward,
+        square_of_one_minus_toward_over_need - product_from_need_and_toward, 0.0)), bar_let_shortfall)
+    )
+    # ∂need/∂y.a = (1.005 * power_in_need * (-sign(target - y.a)))
+    bar.a_y += times(times(1.005 * v.power_in_need, -vsign(now.data_target[0] - v.a_y)), bar_let_need)
     # ∂toward/∂y.d = (1 if y.a <= target else -1)
     bar.d_y += times(choose(less_equal(v.a_y, now.data_target[0]), 1.0, -1.0), bar_let_toward)
 
