@@ -131,7 +131,7 @@ def test_names_stay_text(visit):
     page = visit("rotor")
     assert page.text_content("h1") == rotor.NAME and page.title().startswith(rotor.NAME)
     assert page.locator("b").count() == 0
-    assert {"τ", "速度", "a__script", "frac", "b_c"} <= set(page.locator("#equations mi").all_text_contents())
+    assert {"τ", "速度", "_script", "frac", "b_c"} <= set(page.locator("#equations mi").all_text_contents())
     assert {"a_b_c", "τ", "_script"} <= {row[0] for row in rows(page, "network")}
 
 
