@@ -18,7 +18,7 @@ test: $(VENV)/has-dev
 
 # PyTorch takes several GB, so `make test` skips these tests unless it is there already.
 test-torch: $(VENV)/has-dev $(VENV)/has-torch
-	$(BIN)/pytest -r fEs tests/runtime/interop/test_torch_layer.py tests/docs/test_docs.py -k "torch or interop or recipes" $(ARGS)
+	$(BIN)/pytest -r fEs tests/runtime/interop/test_torch_layer.py tests/docs/test_docs.py -k "torch or interop" $(ARGS)
 
 # These test the built wheel with another compiler, platform or set of versions. They are too slow for CI.
 # docs/guides/install.md says what each needs. To choose the tests: make test-arm ARGS=tests/platforms/smoke.py

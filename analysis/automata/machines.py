@@ -236,7 +236,7 @@ def state_machine(
 
     The network reads the sequences without noise. Its states are clustered, and clusters that no sequence tells apart
     are merged. Check the result's `agreement`, since a network that counts or is chaotic has no small machine.
-    docs/guides/state-machines.md describes the method.
+    docs/guides/sequences.md describes the method.
 
     Args:
         model: A compiled model with inputs and state variables.

@@ -48,8 +48,9 @@ def test_the_pages_figures_and_verdicts_follow_the_outcomes(script):
     assert line(bad, claim).endswith("| 0 of 32 solved | **Does not reproduce** |")
     assert "| Flip-flop | 30 | 1500 | 0.50 | 15 |" in good
     assert "| Flip-flop | 0 | – | 0.50 | 0 |" in bad
-    assert "Falls short" not in good
-    assert "| Met |" not in bad
+    assert "None fell short" in good
+    assert "**Flip-flop fell short**, with 0 where 24 of 32 are required." in bad
+    assert "None fell short" not in bad
     assert "nan" not in bad
     assert good.endswith("## Last\n")
 
