@@ -169,7 +169,6 @@ def check_same_run(
     """Require that only the number of epochs differs, since a resumed run must equal an uninterrupted one."""
     progress, numbered = earlier._progress, TRIAL in model._executor.packing.axes
     pairs: dict[str, Any] = {
-        "net.integrate": [each._record["integrate"] for each in (earlier.model, model)],
         "network": [compatibility.network_record(each._record) for each in (earlier.model, model)],
         "seed": (earlier.seed, seed),
         "set of trials": ((earlier.trials or trials)._record(numbered), trials._record(numbered)),
@@ -189,6 +188,11 @@ def check_same_run(
         raise DataError(
             f"The fit to resume {found}. Resuming reads an iterable again from its start, so pass a new one that "
             "yields the same items in the same order, or begin a new run from its weights with params=fit.params."
+        )
+    if (weighting := earlier.model._record["integrate"]) != model._record["integrate"]:
+        raise DataError(
+            f"The fit to resume had another net.integrate. Set net.integrate = {weighting!r}, or begin a new run from "
+            "its weights with params=fit.params."
         )
     for what, (before, now) in pairs.items():
         if not archive.same(before, now):

@@ -56,7 +56,7 @@ def test_a_checkpoint_of_the_old_default_says_to_name_euler(script, old, xor_tri
     before = path.read_bytes()
     with pytest.raises(dm.DataError, match="Compile with solver='euler'"):
         dm.train(xor_network().compile(), xor_trials, **settings, checkpoint=path, resume=True)
-    with pytest.raises(dm.DataError, match=r"another net\.integrate"):
+    with pytest.raises(dm.DataError, match=r"Set net\.integrate = 'time'"):
         dm.train(networks.xor_network().compile("euler"), xor_trials, **settings, checkpoint=path, resume=True)
     assert path.read_bytes() == before
     fit = dm.train(dm.load(path).model, xor_trials, **settings, resume=path)
