@@ -22,6 +22,7 @@ def _script(name):
 SCRIPTS = {version: _script(f"format_{version}") for version in VERSIONS}
 FORMAT_1, format_1, NEWEST = FORMATS[1], SCRIPTS[1], FORMATS[VERSIONS[-1]]
 SEARCH_2, search_2 = FIXTURES / "search_2.dynamold", _script("search_2")
+EVENTS_3, events_3 = FIXTURES / "events_3.dynamold", _script("events_3")
 
 
 def opened(path):

@@ -10,7 +10,20 @@ import numpy as np
 import pytest
 import sympy as sp
 from networks import assert_same_bits, xor_network
-from saved_files import FORMAT_1, FORMATS, NEWEST, SCRIPTS, SEARCH_2, VERSIONS, format_1, opened, search_2, zipped
+from saved_files import (
+    EVENTS_3,
+    FORMAT_1,
+    FORMATS,
+    NEWEST,
+    SCRIPTS,
+    SEARCH_2,
+    VERSIONS,
+    events_3,
+    format_1,
+    opened,
+    search_2,
+    zipped,
+)
 
 import dynamold as dm
 from dynamold.dsl import records
@@ -141,11 +154,24 @@ def test_a_search_of_format_2_loads_with_its_counts_as_arrays(tmp_path):
     assert (fit.epochs, fit._progress.updates, type(fit.epochs)) == (8, 8, int)
 
 
+def test_the_events_of_format_3_load_whole():
+    old = dm.load(EVENTS_3)
+    assert (old.epochs, old.model.solver) == (events_3.SAVED_AT, "auto")
+    assert_same_declaration(old.model.network, events_3.network())
+    assert archive.same(old.trials._record(), events_3.trials()._record())
+
+
+@pytest.mark.soak
+def test_the_events_of_format_3_resume_as_they_did():
+    old, stored = dm.load(EVENTS_3), dict(np.load(EVENTS_3.with_suffix(".npz")))
+    fit = events_3.train(old.model, events_3.EPOCHS, resume=old)
+    np.testing.assert_allclose(fit.losses, stored["losses"], rtol=1e-6)  # a later solver may take other steps
+
+
 def test_the_newest_format_has_every_kind_of_node_and_part():
     """A kind that is added belongs in its script, or in a new version's if that one has been released."""
     assert opened(NEWEST)[0]["version"] == archive.VERSION
-    with zipfile.ZipFile(NEWEST) as file:
-        text = file.read("fit.json").decode()
+    text = "".join(json.dumps(opened(path)[0]) for path in (NEWEST, EVENTS_3))
     kinds = {*records._BRANCHES, *records._LEAVES, *records._CONSTANTS, *FAMILY, "Float", "Rational"}
     absent = {kind for kind in kinds if f'["{kind}"' not in text and f'["Str", "{kind}"]' not in text}
     assert absent == {"BooleanFalse"}  # which SymPy folds away
