@@ -44,11 +44,22 @@ cdef struct Taps:  # the delayed values, which delays.pxi supplies
     vec derivatives[1160]
     bint reads_present
 
+cdef struct Arrival:  # a delayed spike that reaches some of its connections, which flights.pxi supplies
+    vec amount
+    vec derivative
+    mask lanes
+    int64_t sender
+    int64_t first  # among the sender's connections, in the order of their delays
+    int64_t end
+    int64_t slot
+
 cdef struct Sample:
     const Clock* clock
     const vec* clamps[VARIABLES]
     const vec* starts[VARIABLES]
     Taps taps
+    Arrival* arrivals
+    int64_t arrival_count
 
 cdef struct Values:
     # The derivatives read these, so the tape keeps them.
@@ -402,6 +413,11 @@ cdef enum:
     IMPULSES = 0
     SURROGATES = 0
     SPIKES = 0
+    ROUTES = 0
+    ROUTE_LAGS = 1
+    FLIGHT_ROOM = 0
+    TIMERS = 0
+    CONTROLLED = 0
     REPEATING = 1
     IN_PLACE = 0
     TIMED = 1
@@ -425,6 +441,7 @@ cdef enum:
     LAST_WRAPS = 0
     PRESENT = 30
     LAGS = 154
+    SHARES = 0
     ARGUMENTS = 0
     MAGNIFIED = 0
 

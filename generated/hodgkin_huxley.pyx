@@ -48,6 +48,15 @@ cdef struct Taps:  # the delayed values, which delays.pxi supplies
     vec derivatives[0]
     bint reads_present
 
+cdef struct Arrival:  # a delayed spike that reaches some of its connections, which flights.pxi supplies
+    vec amount
+    vec derivative
+    mask lanes
+    int64_t sender
+    int64_t first  # among the sender's connections, in the order of their delays
+    int64_t end
+    int64_t slot
+
 cdef struct Sample:
     const Clock* clock
     const vec* data_current
@@ -56,6 +65,8 @@ cdef struct Sample:
     const vec* clamps[VARIABLES]
     const vec* starts[VARIABLES]
     Taps taps
+    Arrival* arrivals
+    int64_t arrival_count
 
 cdef struct Values:
     # The derivatives read these, so the tape keeps them.
@@ -935,6 +946,11 @@ cdef enum:
     IMPULSES = 0
     SURROGATES = 0
     SPIKES = 0
+    ROUTES = 0
+    ROUTE_LAGS = 0
+    FLIGHT_ROOM = 0
+    TIMERS = 0
+    CONTROLLED = 1
     REPEATING = 0
     IN_PLACE = 0
     TIMED = 0
@@ -958,6 +974,7 @@ cdef enum:
     LAST_WRAPS = 0
     PRESENT = 0
     LAGS = 0
+    SHARES = 0
     ARGUMENTS = 0
     MAGNIFIED = 0
 

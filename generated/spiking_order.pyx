@@ -46,6 +46,15 @@ cdef struct Taps:  # the delayed values, which delays.pxi supplies
     vec derivatives[0]
     bint reads_present
 
+cdef struct Arrival:  # a delayed spike that reaches some of its connections, which flights.pxi supplies
+    vec amount
+    vec derivative
+    mask lanes
+    int64_t sender
+    int64_t first  # among the sender's connections, in the order of their delays
+    int64_t end
+    int64_t slot
+
 cdef struct Sample:
     const Clock* clock
     const vec* data_tones
@@ -53,6 +62,8 @@ cdef struct Sample:
     const vec* clamps[VARIABLES]
     const vec* starts[VARIABLES]
     Taps taps
+    Arrival* arrivals
+    int64_t arrival_count
 
 cdef struct Values:
     # The derivatives read these, so the tape keeps them.
@@ -328,7 +339,7 @@ cdef inline void reset_adjoint(const Parameters* p, const Sample* now, const Val
 
 cdef inline void spike(const Parameters* p, const Sample* now, Values* v) noexcept nogil:
     """The activations after their spikes have arrived."""
-    cdef long i, j
+    cdef long i, j, k, c, n
     # synapse.spiked[i] = synapse.a[i]
     # synapse.spiked[i] += Σ_j spike.fired[j] * w[i,j]
     j = next_spike(v.fired_spike, 0, 24)
@@ -348,7 +359,7 @@ cdef inline void spike(const Parameters* p, const Sample* now, Values* v) noexce
 
 cdef inline void spike_adjoint(const Parameters* p, const Sample* now, const Values* v, Values* bar, Gradient* g) noexcept nogil:
     """Its adjoint."""
-    cdef long i, j
+    cdef long i, j, k, c, n
     cdef vec bar_spiked_answer
     # ∂answer.a.next/∂answer.spiked = 1
     bar_spiked_answer = bar.next_a_answer
@@ -449,6 +460,11 @@ cdef enum:
     IMPULSES = 0
     SURROGATES = 1
     SPIKES = 1
+    ROUTES = 0
+    ROUTE_LAGS = 0
+    FLIGHT_ROOM = 0
+    TIMERS = 0
+    CONTROLLED = 0
     REPEATING = 1
     IN_PLACE = 1
     TIMED = 0
@@ -472,6 +488,7 @@ cdef enum:
     LAST_WRAPS = 0
     PRESENT = 0
     LAGS = 0
+    SHARES = 0
     ARGUMENTS = 0
     MAGNIFIED = 0
 
