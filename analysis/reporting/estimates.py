@@ -57,6 +57,9 @@ def estimates(fit: Fit, u: Assessment) -> Iterator[Block]:
     yield from (Note(note, alarming=True) for note in u.notes)
     yield from _by_rows(u._at)
     yield from _shared(u._at)
+    if u.shrinkage:
+        effects = [(name, ", ".join(f"{x:z.0%}" for x in own.ravel())) for name, own in u.shrinkage.items()]
+        yield table(("Random effect", "Shrinkage"), effects, "Near 100%, the data say little about single subjects.")
     held = [(name, shown.removesuffix(" (fixed)")) for name, _, shown in parameter_rows(fit) if name not in u.errors]
     if held:
         yield table(("Held fixed", "Value"), held)
@@ -73,6 +76,10 @@ def _basis(at: Optimum) -> str:
         return f"The residuals are autocorrelated ({at.autocorrelation:.2f}), so a sandwich estimate widens the errors."
     if np.isfinite(at.freedom):
         return f"The errors assume independent noise of equal variance, and have {at.freedom:,} degrees of freedom."
+    if at.subjects:
+        return "The errors are from the marginal likelihood, with the random effects integrated out."
+    if at.problem.priors.terms:
+        return "The estimates are the posterior's mode, and the errors include the priors."
     if at.network.likelihoods:
         return "The errors assume independent observations, from the declared distributions."
     return "The errors hold only if the loss is a negative log-likelihood."

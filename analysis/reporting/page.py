@@ -176,7 +176,7 @@ def _lead(fit: Fit) -> str:
 def _facts(fit: Fit, u: Assessment) -> list[tuple[str, str]]:
     if isinstance(u, Uncertainty) and _is_measured(fit):
         facts = [("Readings", f"{u._at.readings:,}"), ("Trials", f"{u._at.trials.count:,}")]
-        facts.append(("Estimated values", f"{trained_values(fit):,}"))
+        facts.append(("Estimated values", f"{len(u._at.entries):,}"))
         with contextlib.suppress(DataError):  # a mean of log-densities has neither
             facts += [(name, f"{x:,.1f}".replace("-", "−")) for name, x in (("AIC", u.aic), ("BIC", u.bic))]
         return facts

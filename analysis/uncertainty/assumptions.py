@@ -34,6 +34,11 @@ def failed_assumptions(at: Optimum) -> Iterator[str]:
             f"These estimates have run toward 0 or infinity: {values.shown(escaping)}. The loss has no minimum at "
             "a finite logarithm, so the standard errors are only a rough guide. Use .interval."
         )
+    elif far and at.subjects and fit.status == "converged":
+        yield (
+            f"The search stopped {np.sqrt(step @ gradient):.1f} standard errors short of a minimum. Laplace's method "
+            "jumps where a subject's mode crosses a kink, as when its lag passes a reading. Compare with dm.sample."
+        )
     elif off_minimum:
         yield (
             "The fit has not converged to a minimum, which these standard errors assume. Continue from "

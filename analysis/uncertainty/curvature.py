@@ -18,6 +18,8 @@ _FLAT_PRODUCT = {"float64": 1e-11, "float32": 1e-9}
 _FLAT_DIFFERENCES = {"float64": 1e-6, "float32": 1e-3}
 _FLAT_MARGINAL = 1e-4
 _DIFFERENCE = {"float64": 3e-3, "float32": 1e-1}  # the finite-difference step, in standard errors
+# The same for a population. The second spans the kinks that an asymmetry shows, as of a lag that passes a reading.
+_MARGINAL_DIFFERENCES, _LOPSIDED = (0.03, 1), 0.02
 _FLAT_SLOPES = 1e-21  # the same limit for |J v|², from J itself in float64
 _STEADY = 0.1  # the fraction by which a more accurate solver may change J v, if that is not solver error
 _INVOLVED = 1e-3  # a component along a flat direction that is larger than this is not rounding
@@ -106,10 +108,13 @@ def of_likelihood(problem: Problem, point: np.ndarray, inside: np.ndarray) -> In
 
 def of_population(problem: Problem, point: np.ndarray, slopes: Slopes, inside: np.ndarray) -> Inverse:
     """Invert the Hessian of a marginal likelihood. Its gradient is itself differenced, so these steps are wider."""
-    size = np.maximum(abs(point[problem.places] / problem.units(point)), 1)
-    with np.errstate(divide="ignore"):
-        widths = np.minimum(0.03 / np.sqrt(slopes.curvature.diagonal()), size / 30)
-    return _inverse(_differences(problem, point, widths) if len(size) else np.eye(0), inside, _FLAT_MARGINAL)
+    size, hessian = np.maximum(abs(point[problem.places] / problem.units(point)), 1), np.eye(0)
+    steepness = np.sqrt(slopes.curvature.diagonal())
+    for width in _MARGINAL_DIFFERENCES if len(size) else ():
+        hessian = _differences(problem, point, width / np.maximum(steepness, 1 / size))
+        if not (abs(hessian - hessian.T) > _LOPSIDED * np.outer(steepness, steepness))[inside][:, inside].any():
+            break
+    return _inverse(hessian, inside, _FLAT_MARGINAL)
 
 
 def _differences(problem: Problem, point: np.ndarray, widths: np.ndarray) -> np.ndarray:

@@ -30,6 +30,7 @@ from .priors import priors_of
 MOST_VALUES = 200  # of the population
 _WIDTH = 1e-5  # of a difference, relative to the value
 _MOST_BEND, _MOST_NARROWINGS = 1e-7, 6  # a difference is too wide if it bends the loss by more than this fraction
+_JUMP = 1e-2  # of ½ log det within one difference, as when a subject's lag passes the time of a reading
 _MOST_DECADES, _NOTABLE = 100, 1e-3
 _VANISHED = 1e-5  # a spread is 0 if a thousandth of it raises the loss by less than this
 
@@ -166,7 +167,7 @@ class Population(Problem):
                 ):
                     break
             span, shifts = self.step(point, end)[entry] or np.inf, there.joint.gradients - here.joint.gradients
-            of_volumes = there.volumes - here.volumes - (pulls * shifts).sum(axis=1)
+            of_volumes = _without_jumps(there.volumes - here.volumes) - _without_jumps((pulls * shifts).sum(axis=1))
             gradient[entry] += (of_volumes.sum() + (by_data[places] * moves[places]).sum()) / span
             scores[:, entry] = (of_volumes + rises) / span
         scores -= scores.mean(axis=0)
@@ -185,8 +186,12 @@ class Population(Problem):
         for at, along in enumerate(np.eye(z.shape[1])):
             there = self._terms(point, scaling, z + along * widths)
             hessians[:, at] = (there.joint.gradients - here.joint.gradients) / widths[:, at, None]
-            slopes[:, at] = (there.volumes - here.volumes) / widths[:, at]
+            slopes[:, at] = _without_jumps(there.volumes - here.volumes) / widths[:, at]
         return (inverted((hessians + hessians.mT) / 2) @ slopes[..., None])[..., 0]
+
+
+def _without_jumps(changes: np.ndarray) -> np.ndarray:
+    return np.where(abs(changes) > _JUMP, 0, changes)
 
 
 def _spreads(network: Description, names: Sequence[str]) -> set[str]:

@@ -129,7 +129,8 @@ def test_new_subjects_and_their_readings_are_drawn_from_the_population(fit):
 
 
 def test_a_report_shows_the_population(fit):
-    assert "between" in str(list(estimates(fit, assessed(fit))))
+    shown = str(list(estimates(fit, assessed(fit))))
+    assert all(words in shown for words in ("between", "marginal likelihood", "Shrinkage"))
 
 
 TIMES = np.array([0.5, 1, 2, 4, 6])
@@ -184,6 +185,23 @@ def test_the_intervals_of_the_typical_values_cover_the_truth(decay):
         found = dm.analysis.uncertainty(dm.train(decay, decays(rng, 40)))
         covered.append([np.searchsorted(found.interval(name), TRUTH[name]) == 1 for name in ("height", "rate")])
     assert_allclose(np.mean(covered, axis=0), 0.94, atol=0.04)
+
+
+@pytest.mark.soak
+@pytest.mark.filterwarnings("ignore:The search stopped 0.. standard errors short")
+def test_a_lag_for_each_subject_has_errors_although_the_information_jumps():
+    net, truth = dm.Network("lags"), {"lag": 0.7, "spread": 0.3, "noise": 0.03}
+    lag, spread, noise = (net.parameter(name, x, scale="log") for name, x in truth.items())
+    own = lag * sp.exp(net.parameter("later", 0.0, by="trial", prior=dm.Normal(0, spread)))
+    net.observe("y", dm.Normal(1 - sp.exp(-sp.Max(dm.t - own, 0)), noise))
+    model, times = net.compile(), np.array([0.25, 0.5, 0.75, 1, 1.5, 3])
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        seen = rng.normal(1 - np.exp(-np.maximum(times - 0.7 * rng.lognormal(0, 0.3, (40, 1)), 0)), 0.03)
+        fit = dm.train(model, dm.Trials(times=times, data={"y": seen[..., None]}))
+        assert_allclose([fit.params[name] for name in truth], list(truth.values()), rtol=0.3)
+        errors = dm.analysis.uncertainty(fit).errors
+        assert errors["lag"] / fit.params["lag"] == pytest.approx(fit.params["spread"] / 40**0.5, rel=0.25)
 
 
 def crossed():
