@@ -188,7 +188,7 @@ def _check_chains(result: Any) -> None:
         warn(
             f"{count:,} of the {result.sample_stats['diverging'].size:,} draws diverged or met a run that failed, so "
             "the chains may have missed part of the posterior. Raise target_accept= to 0.99, give narrower priors, or "
-            "write an effect as spread * z, with the prior dm.Normal(0, 1) on z."
+            "for sampling write an effect as spread * z, with the prior dm.Normal(0, 1) on z."
         )
     chains, draws = (result.posterior.sizes[axis] for axis in _AXES)
     if draws < 8:

@@ -180,11 +180,17 @@ def test_a_nonlinear_fit_is_at_the_minimum_of_laplaces_approximation(decay):
 
 @pytest.mark.soak
 def test_the_intervals_of_the_typical_values_cover_the_truth(decay):
-    rng, covered = np.random.default_rng(0), []
-    for _ in range(200):
-        found = dm.analysis.uncertainty(dm.train(decay, decays(rng, 40)))
-        covered.append([np.searchsorted(found.interval(name), TRUTH[name]) == 1 for name in ("height", "rate")])
-    assert_allclose(np.mean(covered, axis=0), 0.94, atol=0.04)
+    """A profile's interval holds the truth if the likelihood ratio there is small, which takes one refit to see."""
+    rng, by_profile, by_errors = np.random.default_rng(0), [], []
+    for count in range(200):
+        found = dm.analysis.uncertainty(fit := dm.train(decay, decays(rng, 40)))
+        for name in ("height", "rate"):
+            held = dm.train(decay, fit.trials, params=fit.params | {name: TRUTH[name]}, fixed=[name])
+            by_profile.append(2 * (held.losses[-1] - fit.losses[-1]) < stats.chi2.ppf(0.95, 1))
+            by_errors.append(abs(fit.params[name] - TRUTH[name]) < 1.96 * found.errors[name])
+            if count < 3 or not by_profile[-1]:
+                assert (np.searchsorted(found.interval(name), TRUTH[name]) == 1) == by_profile[-1]
+    assert_allclose(np.reshape([by_profile, by_errors], (2, -1, 2)).mean(axis=1), 0.94, atol=0.04)
 
 
 @pytest.mark.soak
