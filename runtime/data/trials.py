@@ -190,6 +190,8 @@ class Trials:
             quantity: For a table in long form, the column that names what was measured. `data`, `clamp` and `start`
             then list quantities instead of columns.
             value: For a table in long form, the column of measured values.
+            doses: For a table in NONMEM's layout, its columns, as in `{"amount": "AMT", "measured": "DV"}`. The other
+                keys are "rate", "additional", "interval" and "unmeasured". See docs/guides/populations.md.
             transpose: If True, the samples run across the page, and the names and positions are those of rows.
             header: Whether the first row is a header.
             sheet: The name of the workbook's sheet.

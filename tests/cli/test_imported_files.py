@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from project import ROOT, code_blocks
+from scipy import stats
 
 import dynamold as dm
 from dynamold.cli import main
@@ -74,8 +75,11 @@ def test_a_problem_is_simulated_at_its_nominal_values_and_its_priors_matter_only
     parameters.to_csv("parameters.tsv", sep="\t", index=False)
     drug = pd.read_csv(io.StringIO(run("simulate problem.yaml").out)).query("trial == 'drug'")
     np.testing.assert_allclose(drug["blot"], 10 * np.exp(-drug["t"]), 1e-4)
-    assert "priors=False is --no-priors" in run("train problem.yaml --out out", 1).err
-    run("train problem.yaml --out out --no-priors --nominal --quiet")
+    run("train problem.yaml --out with --nominal --quiet --epochs 1")
+    run("train problem.yaml --out without --no-priors --nominal --quiet --epochs 1")
+    first, alone = (pd.read_csv(f"{folder}/history.csv")["loss"][0] for folder in ("with", "without"))
+    prior = stats.truncnorm(parameters["lowerBound"] - 1, parameters["upperBound"] - 1, loc=1)
+    assert first - alone == pytest.approx(-prior.logpdf(parameters["nominalValue"]).sum())
 
 
 @pytest.mark.soak
