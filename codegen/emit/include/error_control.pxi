@@ -116,6 +116,7 @@ cdef void attempt(Work* w, mask lanes, bint implicit, vec attempts) noexcept nog
 
     keep_accounts(w, h, accepted, implicit)
     commit(w, IMPLICIT_STEP if implicit else TAKE_STEP, accepted)
+    judge_growth(w, accepted)
     if REMEMBERED > 0:
         blend(c.delayed_peaks, w.stepper.differences + REMEMBERED, REMEMBERED, accepted)
         mark_knot(w, accepted)

@@ -17,6 +17,8 @@ cdef void implicit_method(void* work, long request, const void* argument) noexce
         implicit_step(w, &w.p, &w.now, w.v)
     elif request == DAMP:
         solve(w, implicit_of(w).matrix, flat(argument), False)
+    elif request == TEST_GROWTH:
+        w.stepper.amplifying = is_amplifying(w, flat(argument), flat(argument) + STATE)
     elif request == PUSH:
         implicit_step_tangent(w, &w.p, &w.now, <const Values*>argument, w.stepper.direction, w.tangents)
     else:
@@ -27,12 +29,19 @@ cdef inline Implicit* implicit_of(Work* w) noexcept nogil:
     return <Implicit*>w.stepper.implicit
 
 
+cdef inline bint refactors() noexcept nogil:
+    """Factors that would take most of the log are left out of it, and the adjoint computes them again."""
+    return not FORWARD and FACTORS > 4000 and FACTORS > IMPLICIT_STAGES * LOGGED
+
+
 cdef void open_implicit(Work* w) noexcept nogil:
     cdef Stepper* s = &w.stepper
     s.implicit_memory = malloc(sizeof(Implicit) + 64) if sizeof(Implicit) <= w.context.most_logged else NULL
     if s.implicit_memory != NULL:
         s.implicit = <void*>((<size_t>s.implicit_memory + 63) // 64 * 64)
         s.factors, s.factor_count = implicit_of(w).matrix, FACTORS
+        if refactors():
+            s.factors, s.factor_count = &implicit_of(w).limit, 1
         point_at_tables(implicit_of(w), w.context.tables)
 
 
@@ -47,7 +56,8 @@ cdef void solve_stage(Work* w, long stage) noexcept nogil:
     cdef mask going = s.moving & ~s.diverged
     cdef long i, iteration
     if stage == 1:
-        factor(w, gamma_h)
+        m.limit = slope_limit(w, gamma_h)
+        factor(w, w.v, m.limit)
         m.rate = wide(1)
     copy(flat(frame) + MODES, s.c.modes, SWITCHES)
     for i in range(STATE):
@@ -126,22 +136,49 @@ cdef void solve_stage_tangent(Work* w, const Values* v, long stage) noexcept nog
     copy(d, m.slope, STATE)
 
 
-cdef void factor(Work* w, vec gamma_h) noexcept nogil:
-    """Compute the LU factors of M, storing the reciprocals of U's diagonal.
-
-    If a unit is about to leap from almost 0, a root's slope there says nothing of the step. It is left out, because its
-    rounding would swamp the adjoint.
+cdef vec slope_limit(Work* w, vec gamma_h) noexcept nogil:
+    """If a unit is about to leap from almost 0, a root's slope there says nothing of the step, and its rounding would
+    swamp the adjoint. So M's largest entries are then left out.
     """
-    cdef Implicit* m = implicit_of(w)
-    cdef vec slope
+    cdef const vec* y = w.stepper.c.now.y
     cdef mask leaping = no_lanes()
     cdef long i
-    jacobian(&w.p, &w.now, w.v, &m.partials)
     for i in range(STATE):
-        m.known[i], slope = gamma_h, vabs(gamma_h * flat(w.v)[VELOCITIES + i])
-        leaping = leaping | less(<real>1e10 * vabs(w.stepper.c.now.y[i]), slope) & unequal(w.stepper.c.now.y[i], 0)
+        leaping = leaping | less(<real>1e10 * vabs(y[i]), vabs(gamma_h * flat(w.v)[VELOCITIES + i])) & unequal(y[i], 0)
+    return choose(leaping, <real>1e8, REAL_INFINITY)
+
+
+cdef void factor(Work* w, const Values* v, vec limit) noexcept nogil:
+    """Compute the LU factors of M, storing the reciprocals of U's diagonal."""
+    cdef Implicit* m = implicit_of(w)
+    cdef long i
+    jacobian(&w.p, &w.now, v, &m.partials)
+    for i in range(STATE):
+        m.known[i] = diagonal() * v.h
     hold(w, m.known)
-    eliminate_all(w, m, choose(leaping, <real>1e8, REAL_INFINITY))
+    eliminate_all(w, m, limit)
+
+
+cdef mask is_amplifying(Work* w, const vec* spans, const vec* sizes) noexcept nogil:
+    """Whether, at the step's end, errors could grow e-fold within the units' `spans` S. It overwrites the factors.
+
+    Where small amounts only feed one another, they could exactly if I − S J has a negative pivot. Units with `sizes`
+    may also turn about 0, and then the inverse of that matrix takes some of those sizes below 0.
+    """
+    cdef Implicit* m = implicit_of(w)
+    cdef mask found = no_lanes()
+    cdef long i
+    jacobian(&w.p, &w.now, w.v + IMPLICIT_STAGES - 1, &m.partials)
+    copy(m.known, spans, STATE)
+    copy(m.slope, sizes, STATE)
+    hold(w, m.known)
+    eliminate_all(w, m, wide(REAL_INFINITY))
+    substitute(m, m.matrix, m.slope)
+    for i in range(UNKNOWNS):
+        found = found | ~less(0, m.matrix[m.lu_diagonals[i]])
+    for i in range(STATE):
+        found = found | less(0, sizes[i]) & ~less(0, m.slope[i])
+    return found
 
 
 cdef inline vec entry_of(vec slope, vec limit) noexcept nogil:

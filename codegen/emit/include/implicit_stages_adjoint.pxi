@@ -7,6 +7,9 @@ cdef void solve_stage_adjoint(Work* w, const Values* v, long stage) noexcept nog
     cdef vec gamma_h = diagonal() * v.h
     cdef mask going = less(0, v.h)
     cdef long i, rounds = 0
+    if refactors() and stage == IMPLICIT_STAGES - 1:
+        recall(w, v, False)
+        factor(w, v, logged_factors(v)[0])
     recall(w, taped(v, stage), False)
     for i in range(STATE):
         m.known[i], m.slope[i] = bar[ACTIVATIONS + i], bar[VELOCITIES + i]
@@ -14,7 +17,7 @@ cdef void solve_stage_adjoint(Work* w, const Values* v, long stage) noexcept nog
         clear(bar, VALUES * (rounds > 0))
         for i in range(STATE):
             bar[ACTIVATIONS + i], bar[VELOCITIES + i] = wide(0), choose(going, m.slope[i], 0)
-        solve(w, logged_factors(v), bar + VELOCITIES, True)
+        solve(w, flat(m.matrix) if refactors() else logged_factors(v), bar + VELOCITIES, True)
         for i in range(STATE):
             m.slope[i] -= bar[VELOCITIES + i]
         stage_adjoint(w, v, stage)

@@ -30,6 +30,7 @@ cdef enum ImplicitRequest:
     OPEN
     COMPUTE  # a step, in the frames
     DAMP  # the stiff components of an error estimate, as the step damps those of the error
+    TEST_GROWTH  # whether the step's growth would multiply an error
     PUSH  # the step's tangent
     PULL  # its adjoint
 
@@ -135,6 +136,8 @@ cdef struct Stepper:
     Node node
     mask moving
     mask diverged
+    vec lost_rate  # at which the lost units grew in the last step
+    mask amplifying  # the answer to TEST_GROWTH
     Clock resting_clock  # these two belong to resting.pxi
     vec before_round[2 * STATE]
     Probe probe  # a direction that perturbs every parameter

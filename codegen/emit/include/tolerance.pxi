@@ -201,8 +201,7 @@ cdef void watch_lost(Work* w, vec h, mask lanes, bint implicit) noexcept nogil:
     growing = lanes & less(0, last) & less(after, 2 * before * vexp(2 * h * last))
     growing = by_themselves(w, end, h, last, growing & (less(first * (1 - fall), last) | less(2, h * last)))
     growth = choose(growing, c.regrowth + h * last, 0)
-    c.regrowth = choose(lanes, growth, c.regrowth)
-    c.multiplied = c.multiplied | lanes & less(2, growth)
+    c.regrowth, w.stepper.lost_rate = choose(lanes, growth, c.regrowth), last
 
 
 cdef void watch_magnified(Work* w, mask lanes) noexcept nogil:
@@ -236,10 +235,39 @@ cdef void follow_rise(Work* w, long i, vec h, mask young, bint implicit) noexcep
     steady = young & fast & less(first * (1 - fall), last) & less(last, 2 * first)
     streak = choose(steady & less(c.debts[i], 1000 * own), c.streaks[i] + 1, 0)
     settled = young & ~fast & less(100 * c.debts[i], size)
-    c.multiplied = c.multiplied | less(2, streak) & less(10 * own, c.debts[i])
     # An oscillation that grows again has no steady rate. It shows as a lost unit that turns while it is still low.
     c.multiplied = c.multiplied | settled & less(0, c.debts[i]) & less(size, <real>1e8 * lost_below(w, i))
-    c.streaks[i] = choose(less(2, streak) | settled, <real>-1, choose(young, streak, c.streaks[i]))
+    c.streaks[i] = choose(settled, <real>-1, choose(young, streak, c.streaks[i]))
+
+
+cdef void judge_growth(Work* w, mask lanes) noexcept nogil:
+    """After a step, act on steady rises and on lost units that grow, unless the Jacobian shows that they are only driven."""
+    cdef Control* c = &w.stepper.c
+    cdef vec* spans = w.stepper.scratch
+    cdef vec* sizes = w.stepper.scratch + STATE
+    cdef vec rate, own
+    cdef mask steady = no_lanes(), regrown = lanes & less(2, c.regrowth), driven = no_lanes(), testable, ends
+    cdef long i
+    for i in range(STATE):
+        steady = steady | lanes & less(2, c.streaks[i])
+    if not any_lane(steady | regrown):
+        return
+    testable = (steady | regrown) & (c.stiff | less(0, c.stable_step))  # others may have no Jacobian's code
+    if (IMPLICIT or SWITCHING) and TAPS == 0 and any_lane(testable):
+        for i in range(STATE):
+            rate = divide(1 - divide(flat(w.v)[ACTIVATIONS + i], c.now.y[i]), w.v.h)
+            spans[i] = choose(steady & less(0, rate), vmin(divide(2, rate), 2 * c.rising_for), 0)
+            sizes[i] = choose(regrown & is_watched(w, i), c.peaks[i], 0)
+            spans[i] = choose(less(0, sizes[i]), vmax(spans[i], divide(2, w.stepper.lost_rate)), spans[i])
+        call_implicit(w, TEST_GROWTH, spans)
+        driven = testable & ~w.stepper.amplifying
+    c.multiplied = c.multiplied | regrown & ~driven
+    c.regrowth = choose(regrown, 0, c.regrowth)
+    for i in range(STATE):
+        ends = lanes & less(2, c.streaks[i]) & ~driven
+        own = <real>w.context.rtol * vabs(c.now.y[i]) + w.stepper.noise[i]
+        c.multiplied = c.multiplied | ends & less(10 * own, c.debts[i])
+        c.streaks[i] = choose(ends, <real>-1, choose(steady & driven, vmin(c.streaks[i], 0), c.streaks[i]))
 
 
 cdef inline mask is_near_resolution(Work* w, vec h) noexcept nogil:
