@@ -37,20 +37,28 @@ cdef inline void eliminate(Implicit* m, long column) noexcept nogil:
         m.scratch[m.lu_columns[n]] -= multiple * m.matrix[n]
 
 
+cdef inline vec row_times(Implicit* m, const vec* factors, long first, long end) noexcept nogil:
+    """Part of a row times the unknowns, in two sums so that one need not wait for the other."""
+    cdef const vec* z = m.scratch
+    cdef vec one = wide(0), other = wide(0)
+    while first + 1 < end:
+        one += factors[first] * z[m.lu_columns[first]]
+        other += factors[first + 1] * z[m.lu_columns[first + 1]]
+        first += 2
+    if first < end:
+        other += factors[first] * z[m.lu_columns[first]]
+    return one + other
+
+
 cdef void substitute(Implicit* m, const vec* factors, vec* x) noexcept nogil:
     cdef vec* z = m.scratch
     cdef vec entry
-    cdef long i, n
+    cdef long i
     for i in range(SOLVED_FOR):
         entry = x[m.lu_order[i]] if SOLVED_FOR == STATE or m.lu_order[i] < STATE else wide(0)
-        for n in range(m.lu_starts[i], m.lu_diagonals[i]):
-            entry -= factors[n] * z[m.lu_columns[n]]
-        z[i] = entry
+        z[i] = entry - row_times(m, factors, m.lu_starts[i], m.lu_diagonals[i])
     for i in range(SOLVED_FOR - 1, -1, -1):
-        entry = z[i]
-        for n in range(m.lu_starts[i + 1] - 1, m.lu_diagonals[i], -1):  # the newest entry comes last
-            entry -= factors[n] * z[m.lu_columns[n]]
-        z[i] = entry * factors[m.lu_diagonals[i]]
+        z[i] = (z[i] - row_times(m, factors, m.lu_diagonals[i] + 1, m.lu_starts[i + 1])) * factors[m.lu_diagonals[i]]
         if SOLVED_FOR == STATE or m.lu_order[i] < STATE:
             x[m.lu_order[i]] = z[i]
 
