@@ -36,11 +36,8 @@ class _Kind(enum.IntEnum):
 def find_landmarks(system: System) -> Landmarks:
     """Define an array for each argument. The modes of the switches must be held already."""
     pasts = {delay.present: delay.past for delay in system.delays}
-    velocities = {system.activations[name]: d for name, d in system.velocities.items()}
-    moving = [state for state, d in velocities.items() if any(term.expr != 0 for term in system.definitions[d])]
-    varying = _following(system, [TIME, ELAPSED, *moving])
-    clocks = [state for state in moving if velocities[state] not in varying]
-    timed, unknown = _following(system, [TIME, ELAPSED, *clocks]), _following(system, {*moving} - {*clocks})
+    clocks = _moving(system)[0]
+    timed, unknown = _following(system, [TIME, ELAPSED, *clocks]), unforeseen(system)
     delayed = system.dependents(pasts.values())
 
     found: dict[tuple[_Kind, sp.Expr], Term] = {}
@@ -78,6 +75,19 @@ def find_landmarks(system: System) -> Landmarks:
         arrays[kind] += filter(None, [add_argument(system, argument, term)])
     read = system.sources(name for own in arrays.values() for name in own)
     return Landmarks(tuple(map(tuple, arrays.values())), tuple(clock for clock in clocks if clock in read))
+
+
+def unforeseen(system: System) -> set[str]:
+    """The arrays that change within a step in a way that is not known in advance."""
+    return _following(system, _moving(system)[1])
+
+
+def _moving(system: System) -> tuple[list[str], list[str]]:
+    """The state variables that move at a constant speed between switches, and the others that move."""
+    velocities = {system.activations[name]: d for name, d in system.velocities.items()}
+    moving = [state for state, d in velocities.items() if any(term.expr != 0 for term in system.definitions[d])]
+    varying = _following(system, [TIME, ELAPSED, *moving])
+    return [x for x in moving if velocities[x] not in varying], [x for x in moving if velocities[x] in varying]
 
 
 def add_argument(system: System, argument: sp.Expr, term: Term) -> str | None:

@@ -18,6 +18,7 @@ from ..ir.program import Evaluation, Program, Statement, Term, whole
 from ..ir.system import ACTIVATIONS, ELAPSED, NEXT_SHIFT, SHIFT, STEP, TIME, VELOCITIES, System
 from .flights import flight_tables
 from .in_place import gate_resets, share_if_safe
+from .bumps import POSITIONS, add_positions
 from .landmarks import find_landmarks
 from .schedule import FAULTS, RANKS, add_schedule
 from .singularities import MAGNIFIED, add_magnified
@@ -51,8 +52,10 @@ def add_operation_vectors(system: System, solver: Solver) -> None:
     if solver.controlled:
         system.landmarks = find_landmarks(system)
         add_magnified(system)
+        add_positions(system)
     else:
-        system.concatenate(MAGNIFIED, "magnified", Role.VALUE, [])
+        for name in (MAGNIFIED, POSITIONS):
+            system.concatenate(name, name.lower(), Role.VALUE, [])
     system.concatenate(ARGUMENTS, "arguments", Role.VALUE, itertools.chain(*system.landmarks.arguments))
     system.tables["firsts"] = np.cumsum([0, *(arrays[state].size for state in system.states)])
     sizes = [arrays[event.holds].size for event in events]
@@ -166,6 +169,7 @@ def operation_programs(system: System, solver: Solver, fixed: list[str], dynamic
         "lags": (computing(system.parts(LAGS)), [LAGS]),
         "landmarks": (computing(system.parts(ARGUMENTS)), [ARGUMENTS]),
         "magnified": (computing(system.parts(MAGNIFIED)), [MAGNIFIED]),
+        "positions": (computing(system.parts(POSITIONS)), [POSITIONS]),
         "conditions": (computing(tested), []),
     }
     if _is_in_place(system, solver) and not system.surrogates:
@@ -191,6 +195,7 @@ def operation_facts(system: System, solver: Solver) -> dict[str, int]:
         "TIMED_LANDMARKS": int(bool(system.landmarks.clocks or TIME in watched)),
         "DELAYED_LANDMARKS": int(any(delay.past in watched for delay in system.delays)),
         "MAGNIFIERS": arrays[MAGNIFIED].size,
+        "BUMPS": arrays[POSITIONS].size,
         "SWITCHES": arrays[MARGINS].size,
         "SIGNS": sum(arrays[switch.margin].size for switch in system.switches if not switch.floors),
         "NODES": nodes_a_step(solver),

@@ -47,7 +47,7 @@ def written_out(plan: Factors, states: int) -> WrittenLU | None:
         *(line.products for row in rows for line in row.lines),
         *(line.products for line in found.solve + found.transposed),
     ]
-    longest = max(map(len, [*lines, *(places for row in rows for places in row.partials.values())]))
+    longest = max(*map(len, lines), *(len(places) for row in rows for places in row.partials.values()))
     return found if longest <= _LONGEST_LINE else None
 
 
@@ -55,7 +55,8 @@ def _row(tables: dict[str, list[int]], i: int, states: int) -> Row:
     def entries(kind: str, row: int) -> list[tuple[int, int]]:
         return [(n, tables[f"{kind}columns"][n]) for n in range(*tables[f"{kind}starts"][row : row + 2])]
 
-    diagonals, partials, products, lines = tables["diagonals"], dict[int, list[int]]({i: []}), defaultdict(list), []
+    diagonals, partials, lines = tables["diagonals"], dict[int, list[int]]({i: []}), []
+    products: dict[int, list[tuple[str, str]]] = defaultdict(list)
     for n, column in entries("partial_", i):
         partials.setdefault(column, []).append(tables["partials"][n])
     for place, column in [*((-1, column) for _, column in entries("early_", i)), *entries("", i)]:

@@ -27,6 +27,27 @@ cdef vec step_error(Work* w, vec h, bint implicit) noexcept nogil:
     return size
 
 
+cdef mask leaps_bump(Work* w, vec h) noexcept nogil:
+    """Whether the step just tried passes right over a bump, which its stages may all have missed."""
+    cdef Values* frame = w.v + STAGES
+    cdef vec* before = flat(w.tangents + STAGES) + POSITIONS
+    cdef vec* after = flat(frame) + POSITIONS
+    cdef mask leaps = no_lanes()
+    cdef long n
+    stand(w, frame)
+    for n in range(2):
+        frame.into_step = <real>n * h
+        if n:
+            copy(before, after, BUMPS)
+            copy(flat(frame) + ACTIVATIONS, flat(w.v) + NEXT, STATE)
+            set_time(w, frame, w.stepper.c.reach + h)
+        recall(w, frame, True)
+        positions(&w.p, &w.now, frame)
+    for n in range(BUMPS):
+        leaps = leaps | less(before[n], -1) & less(1, after[n]) | less(after[n], -1) & less(1, before[n])
+    return leaps
+
+
 cdef vec try_step(Work* w, vec h, mask lanes, bint implicit, vec* between) noexcept nogil:
     """Compute a step in the frames, and return its error as a multiple of the tolerance, or NaN if it failed.
 
@@ -55,6 +76,8 @@ cdef vec try_step(Work* w, vec h, mask lanes, bint implicit, vec* between) noexc
         size = step_error(w, h, implicit)
     if REMEMBERED > 0:
         size = vmax(size, choose(is_tiny(w, h), 0, vmax(between[0], storing_error(w, h))))
+    if BUMPS > 0:
+        size = choose(leaps_bump(w, h) & ~is_tiny(w, h), REAL_NAN, size)
     return choose(s.diverged | broken_lanes(flat(w.v) + NEXT, STATE), REAL_NAN, size)
 
 
@@ -166,6 +189,8 @@ cdef vec take_steps(Work* w, mask fresh) noexcept nogil:
         attempts += choose(lanes, 1, 0)
         fail(w, less(MOST_ATTEMPTS + divide(2 * clock.h, <real>w.context.max_step), attempts), TOO_MANY_STEPS)
     cross_before_sample(w)
+    if MAGNIFIERS > 0:
+        watch_sample(w)
     theta = choose(less(clock.h, c.reach), 1 - divide(c.reach - clock.h, c.last), 1)
     c.reach_lost = choose(c.at_horizon, 0, c.reach_lost)
     add(&c.reach, &c.reach_lost, -clock.h)  # a step may span thousands of samples

@@ -11,8 +11,8 @@
 #
 # The last two are taken on credit. The unit keeps the errors as a debt, and `review` has the trial solved again if that
 # mattered: with a floor under each rise if a debt is large for the unit's peak, and with no excuses, and then no
-# losses, if a unit in debt grew exponentially, since that multiplies the debt too. There are no losses either if a
-# logarithm, a quotient, a root or a reset magnified one.
+# losses, if a unit in debt grew exponentially by itself, since that multiplies the debt too. Neither is allowed where a
+# logarithm, a quotient, a root or a reset magnifies it.
 
 cdef enum Care:
     ON_CREDIT
@@ -139,7 +139,7 @@ cdef void keep_accounts(Work* w, vec h, mask lanes, bint implicit) noexcept nogi
             c.streaks[i], c.debts[i] = choose(lost, 0, c.streaks[i]), choose(lost, size, c.debts[i])
             rising = rising | ~lost & less_equal(0, c.streaks[i])
     if MAGNIFIERS > 0 and any_lane(fallen):
-        watch_magnified(w, fallen)
+        c.magnified = c.magnified | fallen & is_magnified(w, flat(w.v) + NEXT, False)
     c.rising_for = choose(lanes, choose(rising, c.rising_for + h, 0), c.rising_for)
 
 
@@ -204,23 +204,40 @@ cdef void watch_lost(Work* w, vec h, mask lanes, bint implicit) noexcept nogil:
     c.regrowth, w.stepper.lost_rate = choose(lanes, growth, c.regrowth), last
 
 
-cdef void watch_magnified(Work* w, mask lanes) noexcept nogil:
-    """Notice where it matters whether the lost units are 0, or as large as they may be."""
-    cdef Control* c = &w.stepper.c
+cdef inline vec doubt_of(Work* w, long i) noexcept nogil:
+    """A thousandth of the debt of a unit that is still rising. The estimates that make up a debt are far too large."""
+    return choose(less(vabs(w.stepper.c.now.y[i]), w.stepper.c.peaks[i]), 0, <real>1e-3 * w.stepper.c.debts[i])
+
+
+cdef void watch_sample(Work* w) noexcept nogil:
+    """Notice a sample so early in a rise that the unit is inaccurate, where the loss or an output magnifies that."""
+    cdef mask early = no_lanes()
+    cdef long i
+    for i in range(STATE):
+        early = early | less(<real>w.context.rtol * vabs(w.stepper.c.now.y[i]), doubt_of(w, i))
+    early = early & onward(w) & less(w.stepper.care, <real>NO_EXCUSES)
+    if any_lane(early):
+        w.stepper.c.multiplied = w.stepper.c.multiplied | early & is_magnified(w, w.stepper.c.now.y, True)
+
+
+cdef mask is_magnified(Work* w, const vec* state, bint of_debts) noexcept nogil:
+    """Whether the doubts of the rising units matter, or else whether it matters how large the lost units are."""
     cdef Values* frame = w.v + STAGES
     cdef vec* without = flat(w.tangents + STAGES) + MAGNIFIED
-    cdef vec change
-    cdef const vec* end = flat(w.v) + NEXT
+    cdef vec value
+    cdef mask found = no_lanes(), lost
     cdef long i, raised
     stand(w, frame)
     for raised in range(2):
         for i in range(STATE):
-            flat(frame)[ACTIVATIONS + i] = choose(less(vabs(end[i]), lost_below(w, i)), <real>raised * lost_below(w, i), end[i])
+            lost = less(vabs(state[i]), lost_below(w, i))
+            value = choose(lost, <real>raised * lost_below(w, i), state[i])
+            flat(frame)[ACTIVATIONS + i] = state[i] + <real>raised * doubt_of(w, i) if of_debts else value
         copy(without, flat(frame) + MAGNIFIED, MAGNIFIERS)
         magnified(&w.p, &w.now, frame)
     for i in range(MAGNIFIERS):
-        change = vabs(flat(frame)[MAGNIFIED + i] - without[i])
-        c.magnified = c.magnified | lanes & less(<real>w.context.rtol * vabs(without[i]), change)
+        found = found | less(<real>w.context.rtol * vabs(without[i]), vabs(flat(frame)[MAGNIFIED + i] - without[i]))
+    return found
 
 
 cdef void follow_rise(Work* w, long i, vec h, mask young, bint implicit) noexcept nogil:

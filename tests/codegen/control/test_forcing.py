@@ -43,6 +43,27 @@ def test_a_pulse_is_found(name, solver):
     assert run.steps.max() < 3000
 
 
+@pytest.mark.parametrize("solver", ["auto", pytest.param("stiff", marks=SOAK)])
+def test_a_narrow_bump_in_a_state_is_found(solver):
+    """The state is exp(−t), so a bump of area A at c adds A / c."""
+    net, width = dm.Network("bumps"), 1e-4
+    x = net.state("x", 1)
+    x.dynamics = -x
+    bumps = {
+        0.9: (lambda u: sp.exp(-(u**2)), ROOT_PI),
+        0.75: (lambda u: 1 / (1 + u**4) ** 2, 3 * np.pi / 32**0.5),
+        0.6: (lambda u: sp.Max(0, 1 - sp.Abs(u)), 1),
+        0.45: (lambda u: 1 / sp.cosh(u) ** 2, 2),
+        0.3: (lambda u: sp.tanh(u + 1) - sp.tanh(u - 1), 4),
+        0.15: (lambda u: sp.exp(-((u + (dm.delay(x, 0.1) - x) / width) ** 2)), ROOT_PI),
+    }
+    for n, (centre, (bump, _)) in enumerate(bumps.items()):
+        net.state(f"y{n}", 1).dynamics = bump((x - centre) / width) / width
+    final = net.compile(solver).simulate({}, dm.Trials(times=[0, 3])).final
+    areas = [final[f"y{n}"].item() - 1 for n in range(len(bumps))]
+    assert_allclose(areas, [area / centre for centre, (_, area) in bumps.items()], rtol=1e-3)
+
+
 @pytest.mark.parametrize("solver", ["adaptive", "stiff"])
 def test_trained_centres_have_their_gradients(solver):
     net = dm.Network("pulses")

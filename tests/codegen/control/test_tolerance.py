@@ -11,6 +11,7 @@ from networks import scalar_network
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.integrate import solve_ivp
 from scipy.linalg import expm
+from scipy.stats import gamma
 
 import dynamold as dm
 
@@ -176,6 +177,25 @@ def test_nothing_is_lost_that_a_log_reads():
     x = net.state("x", start=1)
     x.dynamics, net.error, net.integrate = -x, dm.sum(sp.log(x.a)), "final"
     assert net.compile().loss({}, dm.Trials(times=[0, 100])) == pytest.approx(-100, rel=1e-5)
+
+
+def test_a_log_reads_the_early_samples_of_a_cascade():
+    net, times = dm.Network("early"), np.array([0.05, 0.1, 0.25, 0.5, 1, 2, 20])
+    stages = [net.state(f"x{n}", start=float(n == 0)) for n in range(12)]
+    for before, stage in itertools.pairwise([0, *stages]):
+        stage.dynamics = before - stage
+    net.output("logged", sp.log(stages[-1]))
+    run = net.compile().simulate({}, dm.Trials(times=np.r_[0, times]))
+    assert_allclose(run["logged"].ravel()[1:], gamma.logpdf(times, 12), atol=1e-4)
+
+
+def test_a_rise_that_is_only_driven_is_not_taken_for_growth():
+    """Its units change from one power of the time to a higher one, which for a while looks like exponential growth."""
+    matrix, start = chain(30), FIRST + np.eye(UNITS)[18] * 1e-25
+    own, absolute = (solved(band("stiff", atol), matrix, start, [0, 25]) for atol in (None, 1e-9))
+    assert_allclose(own.final["h"][0], expm(matrix * 25) @ start, rtol=3e-4)
+    print("STEPS", own.steps, absolute.steps)
+    assert own.steps[0] < 8 * absolute.steps[0]
 
 
 def test_a_lost_unit_is_followed_only_in_the_trials_that_magnify_it():
