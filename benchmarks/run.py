@@ -62,7 +62,7 @@ def judge(row):
 
 def main():
     scaling, training, solving, calling = map(measure, ("scaling.py", "race.py", "solver_race.py", "call_race.py"))
-    tables = {"calling": calling, "fitting": measure("fit_race.py")}
+    tables = {"calling": calling, "fitting": measure("fit_race.py"), "sampling": measure("sampling_race.py")}
     for row in training["rows"] + training["sizes"] + solving["rows"]:
         judge(row)
     plot(training["sizes"], DOCS / "images" / "benchmark.png")

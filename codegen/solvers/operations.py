@@ -16,9 +16,9 @@ from ..ir.arrays import Axis, Ref, Role, refs
 from ..ir.functions import Times
 from ..ir.program import Evaluation, Program, Statement, Term, whole
 from ..ir.system import ACTIVATIONS, ELAPSED, NEXT_SHIFT, SHIFT, STEP, TIME, VELOCITIES, System
+from .bumps import POSITIONS, add_positions
 from .flights import flight_tables
 from .in_place import gate_resets, share_if_safe
-from .bumps import POSITIONS, add_positions
 from .landmarks import find_landmarks
 from .schedule import FAULTS, RANKS, add_schedule
 from .singularities import MAGNIFIED, add_magnified

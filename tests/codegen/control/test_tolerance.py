@@ -194,8 +194,7 @@ def test_a_rise_that_is_only_driven_is_not_taken_for_growth():
     matrix, start = chain(30), FIRST + np.eye(UNITS)[18] * 1e-25
     own, absolute = (solved(band("stiff", atol), matrix, start, [0, 25]) for atol in (None, 1e-9))
     assert_allclose(own.final["h"][0], expm(matrix * 25) @ start, rtol=3e-4)
-    print("STEPS", own.steps, absolute.steps)
-    assert own.steps[0] < 8 * absolute.steps[0]
+    assert own.steps[0] < 4 * absolute.steps[0]
 
 
 def test_a_lost_unit_is_followed_only_in_the_trials_that_magnify_it():

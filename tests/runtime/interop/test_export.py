@@ -75,7 +75,7 @@ def test_every_example_matches_simulate(path, tmp_path):
     controlled = solver in ("auto", "adaptive", "stiff")  # the C ends a step at every sample, and the kernel need not
     model = net.compile(solver, rtol=1e-9) if controlled else net.compile(solver, example.get("substeps", 1))
     data = {name: rng.uniform(0.2, 1, (1, 100, group.size)) for name, group in net._data.items()}
-    trials = dm.Trials(dt=1 if net.discrete else 0.05, samples=100, count=1, data=data)
+    trials = dm.Trials(dt=1 if net.discrete else 0.05, samples=100, count=1, data=data, by={"subject": ["a"]})
     params = model.init(0, trials)
     found = run_in_c(model, params, trials, tmp_path)
     for name, variable in net.groups.items():
