@@ -442,6 +442,7 @@ cdef enum:
     TIMED_LANDMARKS = 0
     DELAYED_LANDMARKS = 0
     MAGNIFIERS = 0
+    BUMPS = 0
     SWITCHES = 0
     SIGNS = 0
     NODES = 2
@@ -491,6 +492,7 @@ cdef enum:
     SHARES = 0
     ARGUMENTS = 0
     MAGNIFIED = 0
+    POSITIONS = 0
 
 include "explicit_stages.pxi"
 include "fixed_steps.pxi"

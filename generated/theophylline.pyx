@@ -757,6 +757,8 @@ cdef inline void landmark_rates(const Parameters* p, const Sample* now, const Va
 
 cdef inline void magnified(const Parameters* p, const Sample* now, Values* v) noexcept nogil: pass
 
+cdef inline void positions(const Parameters* p, const Sample* now, Values* v) noexcept nogil: pass
+
 cdef inline void magnitudes(const Parameters* p, const Sample* now, const Values* v, Values* dot) noexcept nogil:
     """The size of each velocity if none of its terms cancelled, which sets its rounding error."""
     # size(gut.d) = abs(absorption) * size(gut.a)
@@ -778,6 +780,7 @@ cdef enum:
     TIMED_LANDMARKS = 0
     DELAYED_LANDMARKS = 0
     MAGNIFIERS = 0
+    BUMPS = 0
     SWITCHES = 0
     SIGNS = 0
     NODES = 5
@@ -827,6 +830,7 @@ cdef enum:
     SHARES = 0
     ARGUMENTS = 0
     MAGNIFIED = 0
+    POSITIONS = 0
 
 include "explicit_stages.pxi"
 include "error_control.pxi"
