@@ -91,9 +91,8 @@ class _Graph:
             right, below = self._in_row[pivot], self._in_column[pivot]
             if thrifty and fill > 2 * (len(right) + len(below)):
                 continue
-            if (
-                not thrifty and len(left) > 50 and fill > min(len(left) / 1.5, len(left) / 4 + 50) ** 2
-            ):  # the rest would fill up anyway
+            # Past this, the rest would fill up anyway.
+            if not thrifty and len(left) > 50 and fill > min(len(left) / 1.5, len(left) / 4 + 50) ** 2:
                 self._fill_up(sorted(left))
                 break
             left.remove(pivot)
