@@ -114,31 +114,30 @@ cdef void set_clock(Job* job, Worker* w, char* clock, int64_t k, bint alike) noe
     cdef double fields[<int>CLOCK_FIELDS]
     cdef double gap, share, h, rounding = 2.0**-50 if job.net.is_double else 2.0**-21
     cdef bint sampled
-    for n in range(lanes):
-        if n == 0 or not alike:
-            times, last = w.block.times[n], w.block.length[n] - 1
-            at, sampled = min(k, last), bound.lead_in <= k <= last
-            gap = times[at + 1] - times[at] if k < last else times[at] - times[at - 1] if last else 0
-            h = gap / job.net.substeps
-            share = time_share(times + bound.lead_in, k - bound.lead_in, last - bound.lead_in) if sampled else 0
-            if bound.rests != NULL:
-                rests = bound.rests + 2 * w.block.trial[n]
-            fields[<int>CLOCK_T] = FOREVER if rests != NULL and at > rests[1] else times[at]
-            fields[<int>CLOCK_H] = h if k < last else 0
-            fields[<int>CLOCK_WEIGHT] = sample_weight(job, share, k == last) if sampled else 0
-            fields[<int>CLOCK_GAP] = share
-            fields[<int>CLOCK_MARGIN] = min(1e-6 * h + rounding * (fabs(times[at]) + gap), h / 4)
-            if w.kernel.clock_fields > CLOCK_ONWARD:
-                horizon = at + 1 if bound.breaks == NULL else bound.breaks[w.block.trial[n] * bound.breaks_step + at]
-                fields[<int>CLOCK_ONWARD] = k < last
-                fields[<int>CLOCK_SAMPLED] = sampled
-                fields[<int>CLOCK_INTERVAL] = gap if sampled and k < last else 0
-                fields[<int>CLOCK_HORIZON] = times[min(horizon, last)] - times[at]
-                fields[<int>CLOCK_SINCE_START] = times[at] - times[0]
-                fields[<int>CLOCK_SPAN] = times[last] - times[0]
-                fields[<int>CLOCK_RESTING] = rests != NULL and k < last and (k == rests[0] or k == rests[1])
+    for n in range(1 if alike else lanes):
+        times, last = w.block.times[n], w.block.length[n] - 1
+        at, sampled = min(k, last), bound.lead_in <= k <= last
+        gap = times[at + 1] - times[at] if k < last else times[at] - times[at - 1] if last else 0
+        h = gap / job.net.substeps
+        share = time_share(times + bound.lead_in, k - bound.lead_in, last - bound.lead_in) if sampled else 0
+        if bound.rests != NULL:
+            rests = bound.rests + 2 * w.block.trial[n]
+        fields[<int>CLOCK_T] = FOREVER if rests != NULL and at > rests[1] else times[at]
+        fields[<int>CLOCK_H] = h if k < last else 0
+        fields[<int>CLOCK_WEIGHT] = sample_weight(job, share, k == last) if sampled else 0
+        fields[<int>CLOCK_GAP] = share
+        fields[<int>CLOCK_MARGIN] = min(1e-6 * h + rounding * (fabs(times[at]) + gap), h / 4)
+        if w.kernel.clock_fields > CLOCK_ONWARD:
+            horizon = at + 1 if bound.breaks == NULL else bound.breaks[w.block.trial[n] * bound.breaks_step + at]
+            fields[<int>CLOCK_ONWARD] = k < last
+            fields[<int>CLOCK_SAMPLED] = sampled
+            fields[<int>CLOCK_INTERVAL] = gap if sampled and k < last else 0
+            fields[<int>CLOCK_HORIZON] = times[min(horizon, last)] - times[at]
+            fields[<int>CLOCK_SINCE_START] = times[at] - times[0]
+            fields[<int>CLOCK_SPAN] = times[last] - times[0]
+            fields[<int>CLOCK_RESTING] = rests != NULL and k < last and (k == rests[0] or k == rests[1])
         for field in range(w.kernel.clock_fields):
-            store(job.net.is_double, clock, field * lanes + n, fields[field])
+            fill(job.net.is_double, clock, field * lanes + n, lanes if alike else 1, fields[field])
 
 
 cdef inline double time_share(const double* times, int64_t k, int64_t last) noexcept nogil:

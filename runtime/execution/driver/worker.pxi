@@ -77,6 +77,16 @@ cdef inline void store(bint is_double, void* values, int64_t n, double value) no
         (<float*>values)[n] = <float>value
 
 
+cdef inline void fill(bint is_double, void* values, int64_t first, int64_t count, double value) noexcept nogil:
+    cdef int64_t n
+    if is_double:
+        for n in range(first, first + count):
+            (<double*>values)[n] = value
+    else:
+        for n in range(first, first + count):
+            (<float*>values)[n] = <float>value
+
+
 cdef inline int64_t real_size(Job* job) noexcept nogil:
     return 8 if job.net.is_double else 4
 
@@ -157,8 +167,7 @@ cdef int64_t lay_out(Job* job, Worker* w, int64_t history, char* memory, int64_t
         w.work.probing, w.work.lossless, w.work.lend = not job.net.values_only, job.net.lossless, lend
         w.work.keys = &w.block.keys[0] if job.net.noisy else NULL
         add_cursor(w, w.kernel.now, part, w.kernel.clock_fields)
-        for n in range(job.bound.absent_units * w.kernel.lanes):
-            store(job.net.is_double, absent, n, NAN)
+        fill(job.net.is_double, absent, 0, job.bound.absent_units * w.kernel.lanes, NAN)
     for n in range(job.bound.stream_count):
         stream, part = job.bound.streams + n, absent
         if stream.values != NULL:
