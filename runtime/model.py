@@ -18,7 +18,7 @@ from ..dsl.records import Record, from_record, to_record
 from .data.rows import selected
 from .data.targets import has_targets
 from .data.trials import Trials
-from .execution import gradients, packing, run_derivatives, simulation
+from .execution import packing, run_derivatives, simulation
 from .execution.equilibrium import at_equilibrium
 from .execution.executor import Executor, Options, checked_seed
 from .execution.inputs import BoundTrials, Inputs, require_trials
@@ -515,9 +515,8 @@ class Model:
                 "describe it."
             )
         packed, bound = self._executor.load(params, trials, scoring=False)
-        return gradients.jacobians(
-            self._executor, packed, bound, Options(0, False, threads), self._executor.true_slopes
-        )
+        options = Options(0, False, threads)
+        return run_derivatives.jacobians(self._executor, packed, bound, options, self._executor.true_slopes)
 
     def _fresh_seed(self, seed: int | None, noise: bool) -> int:
         if seed is not None:

@@ -18,7 +18,7 @@ from ...runtime.data.trials import Trials
 from ...runtime.execution.runs import ByGroup
 from ...runtime.fitting.derived import derived_model
 from ...runtime.model import Model, require_model
-from ...runtime.probes import Probe
+from ...runtime.phase_space import Points
 from ..representations.states import listed
 
 # Points go to the kernel in multiples of this, so that every call uses the one lane layout for many trials.
@@ -81,7 +81,7 @@ class Field:
         self.free = np.isnan(self._held)
         self.size = int(self.free.sum())
         self.scale = np.ones(self.size)
-        self._probes: dict[int, Probe] = {}
+        self._points: dict[int, Points] = {}
 
     @property
     def names(self) -> list[str]:
@@ -200,16 +200,16 @@ class Field:
             flat[name] = self.synaptic[name].listed(array) if array.shape[-len(shape) :] == shape else array
         return flat
 
-    def _loaded(self, states: np.ndarray) -> Probe:
+    def _loaded(self, states: np.ndarray) -> Points:
         count = padded(len(states))
-        if count not in self._probes:
-            if len(self._probes) > 4:
-                self._probes.clear()
+        if count not in self._points:
+            if len(self._points) > 4:
+                self._points.clear()
             resources.require(32 * count * len(self.free), f"The field at {count:,} states", "Ask for fewer.")
             zeros = {name: np.zeros((count, size)) for name, size in self.variables.items()}
-            self._probes[count] = Probe(self.model, self.trials(np.zeros((count, 1)), zeros))
-        self._probes[count].load(states)
-        return self._probes[count]
+            self._points[count] = Points(self.model, self.trials(np.zeros((count, 1)), zeros))
+        self._points[count].load(states)
+        return self._points[count]
 
 
 def padded(count: int) -> int:

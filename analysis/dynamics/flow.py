@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...dsl.exceptions import DivergenceError
-from ...runtime import probes
+from ...runtime import phase_space
 from ...runtime.data.trials import Trials
 from ...runtime.execution.interface import Failure
 from ...runtime.execution.packing import initial
@@ -52,7 +52,7 @@ class Flow:
 
     def solve(self, starts: np.ndarray, times: np.ndarray, tolerance: float) -> Solution:
         """The points at `times`, which are `(starts, samples)` and begin at 0."""
-        states, outcomes = probes.trajectories(self._model, self._packed, self._trials(starts, times), tolerance)
+        states, outcomes = phase_space.trajectories(self._model, self._packed, self._trials(starts, times), tolerance)
         points, outcomes = self.field.points_of(states[: len(starts)]), outcomes[: len(starts)]
         solution = Solution(points, outcomes["steps"].copy(), outcomes["failure"].astype(int))
         # Rounding can keep the solver from locating a switch to a very fine tolerance.
@@ -69,7 +69,7 @@ class Flow:
         field, trials = self.field, self._trials(starts, times)
         at_end = np.zeros((trials.count, len(field.free)))
         at_end[: len(starts), field.free] = covectors / field.scale
-        found = probes.pull_back(self._model, self._packed, trials, at_end, tolerance)
+        found = phase_space.pull_back(self._model, self._packed, trials, at_end, tolerance)
         return found[: len(starts), field.free] * field.scale
 
     def _trials(self, starts: np.ndarray, times: np.ndarray) -> Trials:

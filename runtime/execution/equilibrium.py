@@ -10,13 +10,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...codegen.ir.system import ACTIVATIONS, SWITCH_TIME, TIME, VELOCITIES
+from ...codegen.ir.system import SWITCH_TIME, TIME, VELOCITIES
 from ...dsl.exceptions import DataError, UnsettledError
 from ..data.trials import Trials
 from ..newton import descend, times
+from .calls import Result
 from .executor import Executor, Options
-from .gradients import Result, gradient, jacobians, output, outputs
 from .inputs import BoundTrials
+from .interface import Task
+from .run_derivatives import jacobians, start_gradient
 from .runs import Run
 from .simulation import simulate
 
@@ -77,12 +79,12 @@ def at_equilibrium(executor: Executor, packed: np.ndarray, bound: BoundTrials, o
         + " A smaller dm.End(settled=) lets them run for longer." * bool(settled),
     )
 
-    at, by_activation = starting_at(state), np.zeros((trials.count, 1, executor.state_size))
-    wanted = output(by_activation, executor.kernel().structs.values[ACTIVATIONS], executor.state_size)
-    gradient(executor, packed, at, options, "adjoint", **outputs("start_adjoint", [wanted]))
-    multipliers = np.ascontiguousarray(times(inverses.mT, -by_activation[:, 0] * free))
-    place = executor.kernel().structs.values[VELOCITIES]
-    return gradient(executor, packed, at, options, "adjoint", end_adjoints=multipliers, end_adjoints_at=place)
+    at, place = starting_at(state), executor.kernel().structs.values[VELOCITIES]
+    by_activation = start_gradient(executor, packed, at, options, "adjoint")
+    multipliers = np.ascontiguousarray(times(inverses.mT, -by_activation * free))
+    return executor.perform(
+        Task.GRADIENT, "adjoint", at, options, packed, end_adjoints=multipliers, end_adjoints_at=place
+    )
 
 
 class _Newton:

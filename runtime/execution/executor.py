@@ -254,6 +254,9 @@ class Executor:
         idle.append(call)
         return found
 
+    def score(self, packed: np.ndarray, bound: BoundTrials, options: Options, **more: Any) -> Result:
+        return self.perform(Task.SCORE, "adjoint", bound, options, packed, **more)
+
     def once(self, key: tuple[Any, ...], make: Callable[[], Any]) -> Any:
         return self._made[key] if key in self._made else self._made.setdefault(key, make())
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import enum
+import math
 import re
 from pathlib import Path
 from typing import Any
@@ -69,3 +70,18 @@ def point(struct: Any, members: dict[str, Any]) -> Any:
             value = ctypes.addressof(value)
         setattr(struct, name, value)
     return struct
+
+
+def output(array: np.ndarray | None, offset: int, units: int) -> Any:
+    """An Output that copies `units` of the kernel's vectors into an array of shape `(trials, samples or 1, ...)`."""
+    if array is None:
+        return Output(None, offset, units)
+    sample_step = math.prod(array.shape[2:])
+    return fill(
+        Output(None, offset, units, array.shape[1] * sample_step, sample_step * (array.shape[1] > 1)), values=array
+    )
+
+
+def outputs(name: str, found: list[Any]) -> dict[str, Any]:
+    """The members of a Job for one list of outputs."""
+    return {f"{name}s": array_of(Output, found), f"{name}_count": len(found)}

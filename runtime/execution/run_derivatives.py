@@ -1,23 +1,23 @@
-"""Derivatives of a whole run: vector-Jacobian products and forward sensitivities."""
+"""Derivatives of a run: vector-Jacobian products, forward sensitivities, and the Jacobian of the dynamics."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from ...codegen.ir.system import ACTIVATIONS
 from ...dsl import values
 from ...dsl.exceptions import DataError, DivergenceError
 from .. import resources
 from ..data.splines import Spline
 from ..data.trials import Trials
 from .executor import Executor, Options
-from .gradients import output, outputs
 from .inputs import BoundTrials
-from .interface import Task
+from .interface import Task, output, outputs
 from .packing import Params
 from .runs import ByGroup
 from .simulation import diagnose, simulate
@@ -168,18 +168,13 @@ def sensitivities(executor: Executor, params: Any, trials: Trials, options: Opti
             "by= that a trial does not read. Take one row at a time, with model.select, or use model.vjp."
         )
     run = simulate(executor, packed, bound, options, last=True, strict=True)
-    # The extra last direction stays 0, and serves the masked weights.
-    places = direction_places(packing)[0]
-    shape, direction = (trials.count, trials.samples, len(places) + 1), np.full(packing.trained + 1, len(places))
+    arrays, places = [system.quantities[name] for name in sizes], direction_places(packing)[0]
+    # The spare direction stays 0, and serves the masked weights.
+    found = dict(zip(sizes, tangents(executor, packed, bound, options, arrays, spare=1), strict=True))
+    direction = np.full(packing.trained + 1, len(places))
     direction[places] = np.arange(len(places))
-    found = {name: np.zeros((*shape, size), executor.dtype) for name, size in sizes.items()}
-    wanted = [output(array, offsets[system.quantities[name]], sizes[name]) for name, array in found.items()]
-    executor.perform(Task.SENSITIVITIES, "forward", bound, options, packed, **outputs("output", wanted))
-    if not all(np.isfinite(array).all() for name, array in found.items() if name in system.activations):
-        raise DivergenceError(
-            "The run is finite, but its sensitivities are not. Look for a root, power or log at zero, where the slope "
-            "is infinite. In a long or chaotic trial they can overflow: shorten it, or use float64."
-        )
+    for name in found.keys() & system.activations.keys():
+        require_finite_tangents(found[name])
     longest = int(run.lengths.max()) if trials.end else trials.samples
     beyond, results = np.arange(longest) >= run.lengths[:, None], ByGroup()
 
@@ -197,3 +192,45 @@ def sensitivities(executor: Executor, params: Any, trials: Trials, options: Opti
         for slopes in results[group].values():
             slopes[beyond] = np.nan
     return results
+
+
+def tangents(
+    executor: Executor, packed: np.ndarray, bound: BoundTrials, options: Options, arrays: Sequence[str], spare: int = 0
+) -> list[np.ndarray]:
+    """The forward sensitivities of the kernel's arrays, each `(trials, samples, directions + spare, units)`."""
+    kernel, trials, directions = executor.kernel("forward"), bound.trials, len(direction_places(bound.packing)[0])
+    sizes = [kernel.system.arrays[name].size for name in arrays]
+    found = [np.zeros((trials.count, trials.samples, directions + spare, size), executor.dtype) for size in sizes]
+    wanted = [output(x, kernel.structs.values[name], x.shape[3]) for name, x in zip(arrays, found, strict=True)]
+    executor.perform(Task.SENSITIVITIES, "forward", bound, options, packed, **outputs("output", wanted))
+    return found
+
+
+def require_finite_tangents(slopes: np.ndarray) -> None:
+    if not np.isfinite(slopes).all():
+        raise DivergenceError(
+            "The run is finite, but its sensitivities are not. Look for a root, power or log at zero, where the slope "
+            "is infinite. In a long or chaotic trial they can overflow: shorten it, or use float64."
+        )
+
+
+def start_gradient(
+    executor: Executor, packed: np.ndarray, bound: BoundTrials, options: Options, variant: str, **more: Any
+) -> np.ndarray:
+    """The gradient of the loss with respect to the starts, `(trials, n)`. Unlike `vjp`, it needs no other kernel."""
+    found = np.zeros((bound.trials.count, 1, executor.state_size))
+    wanted = output(found, executor.kernel(variant).structs.values[ACTIVATIONS], executor.state_size)
+    executor.perform(Task.GRADIENT, variant, bound, options, packed, **outputs("start_adjoint", [wanted]), **more)
+    return found[:, 0]
+
+
+def jacobians(executor: Executor, packed: np.ndarray, bound: BoundTrials, options: Options, variant: str) -> np.ndarray:
+    """∂D/∂A at each trial's first sample."""
+    shape = (bound.trials.count, executor.state_size, executor.state_size)
+    resources.require(
+        math.prod(shape) * executor.dtype.itemsize, f"Jacobians of shape {shape}", "Ask for fewer at a time."
+    )
+    found = np.zeros(shape, executor.dtype)
+    if found.size:
+        executor.perform(Task.JACOBIANS, variant, bound.first_sample(), options, packed, jacobians=found)
+    return found

@@ -14,9 +14,8 @@ from .. import resources
 from ..data.trials import Trials
 from .calls import Call
 from .executor import Executor, Options
-from .gradients import output, outputs
 from .inputs import BoundTrials
-from .interface import Ending, Failure, Firing, Outcome, Task
+from .interface import Ending, Failure, Firing, Outcome, Task, output, outputs
 from .runs import ByGroup, Run
 
 _ENDINGS = np.array([ending.name.removeprefix("ENDED_BY_").lower() for ending in Ending])

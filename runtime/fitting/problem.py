@@ -17,7 +17,6 @@ from ...dsl.expressions import nodes
 from ...dsl.symbols import Frozen
 from .. import resources
 from ..execution.executor import Options
-from ..execution.gradients import score
 from ..execution.inputs import BoundTrials
 from ..execution.interface import Task
 from ..execution.simulation import diagnose
@@ -211,7 +210,7 @@ class Problem:
         """Return the constant terms of the declared loss that `loss`, a sum of squares, leaves out."""
         if not (self.residuals and self.residuals.leaves_constants):
             return 0.0
-        return score(self.model._executor, point, self.bound, self._options).loss - loss
+        return self.model._executor.score(point, self.bound, self._options).loss - loss
 
     def off_plateau(self, point: np.ndarray, loss: float) -> np.ndarray | None:
         """Return a lower point, if the problem knows of a plateau on which a search may have stopped."""
@@ -226,7 +225,7 @@ class Problem:
         if of_prior := priors_of(self.bound.packing).failure(point):
             return of_prior
         no_roots = self.residuals and math.isnan(self.residuals.loss(point, options))
-        if no_roots and math.isfinite(score(executor, point, self.bound, options).loss):
+        if no_roots and math.isfinite(executor.score(point, self.bound, options).loss):
             return DivergenceError(
                 "The loss is finite, but its residuals are not, as when a square has a negative weight. Check the "
                 "weights, or use dm.LBFGS()."

@@ -13,9 +13,8 @@ import sympy as sp
 from .. import resources
 from ..data.trials import Trials
 from ..execution.executor import Options
-from ..execution.gradients import output, outputs, score
 from ..execution.inputs import BoundTrials
-from ..execution.interface import Task
+from ..execution.interface import Task, output, outputs
 from ..execution.simulation import Simulation
 from ..execution.slots import direction_places
 from ..model import Model, Network
@@ -101,7 +100,7 @@ class Residuals:
     def loss(self, packed: np.ndarray, options: Options) -> float:
         if self.likelihood:
             executor, declared = self._declared
-            return score(executor, packed, declared, options).loss
+            return executor.score(packed, declared, options).loss
         return sum(_half_square(self._run(self._padded(packed), bound, options)) for bound, _ in self._parts)
 
     def products(self, packed: np.ndarray, options: Options) -> Iterator[Products]:

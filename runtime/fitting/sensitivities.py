@@ -6,14 +6,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ...dsl.exceptions import DataError, DivergenceError
+from ...dsl.exceptions import DataError
 from .. import resources
 from ..data.trials import Trials
 from ..execution.executor import Executor, Options
-from ..execution.gradients import output, outputs
 from ..execution.inputs import BoundTrials
-from ..execution.interface import Task
 from ..execution.packing import Params
+from ..execution.run_derivatives import require_finite_tangents, tangents
 from ..execution.slots import direction_places
 from ..model import Model
 
@@ -33,16 +32,12 @@ def of_arrays(
 ) -> tuple[list[np.ndarray], np.ndarray]:
     """Return the slopes of the kernel's arrays, each `(trials, samples, directions, units)`, and `trial_places`."""
     trials, first = bound.trials, direction_places(bound.packing)[0]
-    offsets, shape = executor.kernel("forward").structs.values, (trials.count, trials.samples, len(first))
     resources.require(
         24 * trials.count * trials.samples * len(first) * sum(sizes.values()),
         f"The sensitivities of {trials.count:,} trials and {trials.samples:,} samples to {len(first):,} values",
         "Take fewer trials or samples.",
     )
-    found = {name: np.zeros((*shape, size), executor.dtype) for name, size in sizes.items()}
-    wanted = [output(array, offsets[name], sizes[name]) for name, array in found.items()]
-    executor.prepared(Task.SENSITIVITIES, "forward", bound, options, **outputs("output", wanted))(packed)
-    return list(found.values()), trial_places(bound, first)
+    return tangents(executor, packed, bound, options, list(sizes)), trial_places(bound, first)
 
 
 def of_quantity(
@@ -54,9 +49,6 @@ def of_quantity(
     if (array := kernel.system.quantities.get(name)) not in kernel.structs.values:
         raise DataError(f"{name!r} depends on no parameter. Name a state variable, a layer or an output.")
     (slopes,), places = of_arrays(executor, packed, bound, options, {array: network.sizes[name]})
-    if name in kernel.system.activations and not np.isfinite(slopes).all():
-        raise DivergenceError(
-            "The run is finite, but its sensitivities are not. Look for a root, power or log at zero, where the slope "
-            "is infinite. In a long or chaotic trial they can overflow: shorten it, or use float64."
-        )
+    if name in kernel.system.activations:
+        require_finite_tangents(slopes)
     return np.moveaxis(network.synaptic[name].unlisted(slopes) if name in network.synaptic else slopes, 2, -1), places

@@ -19,7 +19,6 @@ from ...dsl.symbols import DataSymbol, Quantity
 from ..data.rows import Rows
 from ..data.trials import Trials
 from ..execution.executor import Options
-from ..execution.gradients import score
 from ..execution.inputs import BoundTrials
 from ..execution.packing import Packing, RowAxis
 from ..execution.simulation import Simulation
@@ -160,7 +159,7 @@ class Segments:
     def _loss_of_data(self, packed: np.ndarray) -> float:
         loose = packed.copy()
         loose[self._places.pull] = 0
-        return score(self.model._executor, loose, self.bound, self._options).loss
+        return self.model._executor.score(loose, self.bound, self._options).loss
 
     def _local_sizes(self, packed: np.ndarray) -> np.ndarray:
         """Each variable's magnitude at each joint, up to its range. One that swings through 0 has its amplitude."""

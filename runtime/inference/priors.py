@@ -27,11 +27,11 @@ from ...dsl.symbols import DataSymbol, ParameterSymbol
 from ..data.rows import TRIAL
 from ..data.trials import Trials
 from ..execution.executor import Executor, Options
-from ..execution.gradients import output, outputs
 from ..execution.inputs import BoundTrials
 from ..execution.interface import Job, Task, array_of, changed
 from ..execution.packing import Packing, RowAxis
 from ..execution.recipes import Recipe
+from ..execution.run_derivatives import tangents
 from ..execution.simulation import Simulation
 
 _ALONE = Options(threads=1)
@@ -76,12 +76,9 @@ class Terms:
     def curvature(self, packed: np.ndarray) -> np.ndarray:
         """Return a positive semidefinite matrix for each value, over its column of `places`."""
         names, (size, count) = self._outputs("root"), self.places.shape
-        slopes = np.zeros((len(names), count, 1, size, 1), packed.dtype)
-        if names:
-            offsets = self._executor.kernel("forward").structs.values
-            wanted = outputs("output", [output(own, offsets[name], 1) for name, own in zip(names, slopes, strict=True)])
-            self._executor.perform(Task.SENSITIVITIES, "forward", self._bound, _ALONE, self._own(packed), **wanted)
-        roots = np.where(np.isfinite(slopes), slopes, 0).astype(float)[:, :, 0, :, 0]
+        found = tangents(self._executor, self._own(packed), self._bound, _ALONE, names) if names else []
+        slopes = np.reshape(found, (len(names), count, size))
+        roots = np.where(np.isfinite(slopes), slopes, 0).astype(float)
         return np.einsum("kni,knj->nij", roots, roots)
 
     def _own(self, packed: np.ndarray) -> np.ndarray:

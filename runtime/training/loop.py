@@ -16,9 +16,9 @@ from ...dsl.exceptions import DataError, DeclarationError, DivergenceError
 from ..arguments import require_function
 from ..data.rows import TRIAL
 from ..data.trials import Trials
+from ..execution.calls import Result
 from ..execution.equilibrium import at_equilibrium
 from ..execution.executor import Options
-from ..execution.gradients import Result, score
 from ..execution.inputs import BoundTrials
 from ..execution.packing import RowAxes
 from ..inference.priors import with_priors
@@ -266,7 +266,7 @@ class TrainingLoop:
         """Evaluate the loss, with the same noise each time so that the values are comparable."""
         options = dataclasses.replace(self.options, seed=self.seeds[index])
         if self.settings.method != "equilibrium":
-            return score(self.executor, state, bound, options, epoch=-1)
+            return self.executor.score(state, bound, options, epoch=-1)
         try:
             return at_equilibrium(self.executor, state, bound, options)
         except DivergenceError:

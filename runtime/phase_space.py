@@ -10,14 +10,14 @@ from ..codegen.ir.system import ACTIVATIONS
 from .data.trials import Trials
 from .execution.calls import Call
 from .execution.executor import Options
-from .execution.gradients import jacobians, start_gradient
+from .execution.run_derivatives import jacobians, start_gradient
 from .execution.simulation import Simulation
 from .model import Model
 
 _QUIET = Options(noise=False, threads=1)
 
 
-class Probe:
+class Points:
     """One-sample trials, whose starts are overwritten in place. Searches ask for their velocities very often."""
 
     def __init__(self, model: Model, trials: Trials) -> None:
@@ -59,8 +59,8 @@ def trajectories(model: Model, packed: np.ndarray, trials: Trials, rtol: float) 
 
 
 def pull_back(model: Model, packed: np.ndarray, trials: Trials, at_end: np.ndarray, rtol: float) -> np.ndarray:
-    """Return each row of `at_end` times ∂(end)/∂(start) of its trial."""
-    bound, options = model._bind(trials, scoring=False), Options(noise=False)
-    return start_gradient(
-        model._executor, packed, bound, options, model._executor.true_slopes, at_end, rtol=rtol, lossless=True
-    )
+    """Return each row of `at_end` times ∂(end)/∂(start) of its trial. The network's error must be 0."""
+    executor, bound = model._executor, model._bind(trials, scoring=False)
+    place = executor.kernel(variant := executor.true_slopes).structs.values[ACTIVATIONS]
+    more = {"end_adjoints": at_end, "end_adjoints_at": place, "rtol": rtol, "lossless": True}
+    return start_gradient(executor, packed, bound, Options(noise=False), variant, **more)
