@@ -21,11 +21,12 @@ from .data.trials import Trials
 from .execution import packing, run_derivatives, simulation
 from .execution.equilibrium import at_equilibrium
 from .execution.executor import Executor, Options, checked_seed
-from .execution.inputs import BoundTrials, Inputs, require_trials
+from .execution.inputs import BoundTrials, require_trials
 from .execution.interface import Task
 from .execution.objective import Objective, fixed_parameters
 from .execution.packing import Params
 from .execution.recipes import DEFAULT_SOLVER, checked_recipe
+from .execution.requirements import Requirements
 from .execution.run_derivatives import Cotangents
 from .execution.runs import Run
 from .inference.priors import priors_of, with_priors
@@ -187,8 +188,8 @@ class Model:
         return self._executor.system
 
     @property
-    def _inputs(self) -> Inputs:
-        return self._executor.inputs
+    def _requirements(self) -> Requirements:
+        return self._executor.requirements
 
     @property
     def _packing(self) -> packing.Packing:

@@ -122,7 +122,7 @@ def alphabet(model: Model, trials: Trials, *, symbols: Any = None, most: int = 3
 
 def driving(model: Model) -> dict[str, int]:
     """Return the sizes of the data that the dynamics or the layers read, by name, in the order of declaration."""
-    return {name: group.size for name, group in model._description.data.items() if name in model._inputs.driving}
+    return {name: group.size for name, group in model._description.data.items() if name in model._requirements.driving}
 
 
 def targets(model: Model, trials: Trials) -> dict[str, np.ndarray]:

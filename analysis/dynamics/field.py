@@ -56,7 +56,7 @@ class Field:
         system, parameters, self.synaptic = model._system, model._description.parameters, model._description.synaptic
         read = system.parameters_read(system.velocities.values())
         chosen = with_one_row(parameters, params, read, "An analysis of the dynamics")
-        self.params = model._packing.filled(chosen, model._inputs.loss_only)
+        self.params = model._packing.filled(chosen, model._requirements.loss_only)
         self._packed = model._packing.pack(self.params)
         # A layer that reads rows of which none was chosen has no single value at a state.
         unchosen = several_rows(parameters, params)
@@ -65,7 +65,7 @@ class Field:
         }
         sizes = {name: group.size for name, group in model._description.data.items()}
         self.data, self.clamp = _rows("data", data, sizes), _rows("clamp", self._listed(clamp), self.variables)
-        for name in sorted(model._inputs.driving):
+        for name in sorted(model._requirements.driving):
             if name not in self.data or np.isnan(self.data[name]).any():
                 raise DataError(
                     f"The dynamics depend on the data {name!r}, which is missing or NaN. Give its constant value: "
@@ -170,7 +170,7 @@ class Field:
 
     def declared_start(self) -> np.ndarray:
         """The declared start as a point, with 0 where that reads data which was not given."""
-        starting = self.model._inputs.starting
+        starting = self.model._requirements.starting
         return self.points({name: 0 for name, read in starting.items() if read - self.data.keys()})[0]
 
     def index(self, unit: Any, what: str) -> int:

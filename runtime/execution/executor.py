@@ -29,12 +29,13 @@ from ..build import cache, toolchain
 from ..data.trials import Trials
 from . import libraries, slots
 from .calls import Call, Result, taken
-from .inputs import BoundTrials, Inputs, require_trials
+from .inputs import Binder, BoundTrials, require_trials
 from .interface import Job, Task, Weighting, changed, fill, point
 from .libraries import Libraries
 from .packing import Packing, RowAxis, row_axes
 from .planning import Plan, Planner
 from .recipes import Recipe
+from .requirements import Requirements
 
 _MOST_KEPT = 32  # kinds of call
 _GRADIENT, _DIFFERENTIATING = Task.GRADIENT, (Task.GRADIENT, Task.SENSITIVITIES)
@@ -134,12 +135,16 @@ class Executor:
         """Pack the parameters and check the trials."""
         packing = self.packing_for(params, require_trials(trials))
         if not (scoring or (trials._end and trials._end.error)):
-            params = packing.filled(params, self.inputs.loss_only)
+            params = packing.filled(params, self.requirements.loss_only)
         return packing.pack(params), self.bind(trials, scoring, False, packing)
 
     @cached_property
-    def inputs(self) -> Inputs:
-        return Inputs(self.network, self.kernel(), self._solver, self.dtype, self.recipe.substeps)
+    def requirements(self) -> Requirements:
+        return Requirements(self.network, self.kernel(), self._solver, self.dtype, self.recipe.substeps)
+
+    @cached_property
+    def _binder(self) -> Binder:
+        return Binder(self.network, self.system, self.requirements, self._solver, self.recipe.substeps)
 
     def require_error(self, for_gradient: bool) -> None:
         if self.system.error is None:
@@ -163,7 +168,7 @@ class Executor:
 
     def bind(self, trials: Trials, scoring: bool, seeking: bool = False, packing: Packing | None = None) -> BoundTrials:
         """Check the trials for a run, for the loss too if `scoring`, and for the goal if `seeking`."""
-        bound = self.inputs.bind(trials, packing or self.packing, scoring, seeking)
+        bound = self._binder.bind(trials, packing or self.packing, scoring, seeking)
         if trials._end and trials._end.error:
             self.require_error(for_gradient=False)
             if self.system.nesting:
@@ -221,7 +226,7 @@ class Executor:
         Calls that give the same `most` members have the same layout, and so need one build.
         """
         if task in _DIFFERENTIATING:
-            self.inputs.require_lag_gradient(bound.trials)
+            self.requirements.require_lag_gradient(bound.trials)
         plan = self.plan(task, variant, bound, options, members=max(count, most))
         built, job = self.job(task, variant, bound, plan, noisy=options.noise, **more)
         call = Call(built, job, np.zeros((count, bound.packing.size), self.dtype), plan.together, plan.threads_for())
@@ -242,7 +247,7 @@ class Executor:
             call = self.prepared(task, variant, bound, options, count, most, **more)
             call.job._arrays |= dict.fromkeys(["bound", *more])
         if self.system.delays and task in _DIFFERENTIATING:
-            self.inputs.require_lag_gradient(bound.trials)
+            self.requirements.require_lag_gradient(bound.trials)
         if more:
             point(call.job, more)
         if self.network.noisy:

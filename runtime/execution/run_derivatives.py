@@ -109,7 +109,7 @@ def pullback(
         each.first = name in bound.trials._arrays["equilibrate"]  # it has other values at the first sample
     starts = [output(x, kernel.structs.values[system.activations[name]], x.shape[2]) for name, x in start.items()]
     more = outputs("data_adjoint", wanted) | outputs("start_adjoint", starts)
-    if any(data[name].shape[1] > 1 for name in data.keys() & executor.inputs.driving):
+    if any(data[name].shape[1] > 1 for name in data.keys() & executor.requirements.driving):
         # Step to every sample: each has its own gradient, even if it equals the previous one.
         bound, more["by_samples"] = bound.changed(breaks=None), True
     return bound.with_streams(given), more, ahead
@@ -152,7 +152,7 @@ def sensitivities(executor: Executor, params: Any, trials: Trials, options: Opti
     packing, synaptic = bound.packing, executor.network.synaptic
     executor.require_gradient("vjp")
     system, offsets = kernel.system, kernel.structs.values
-    names = [*system.activations, *executor.inputs.available(trials)]
+    names = [*system.activations, *executor.requirements.available(trials)]
     sizes = {name: executor.network.sizes[name] for name in names if system.quantities[name] in offsets}
     entries = packing.trained + 1 + sum(places.size for places in packing.places.values())
     resources.require(

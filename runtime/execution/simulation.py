@@ -169,7 +169,7 @@ def _checked_arrays(executor: Executor, trials: Trials) -> list[str]:
 
 def _recorded(executor: Executor, trials: Trials, record: Any) -> list[str]:
     """The groups and outputs to keep. By default, an output is left out if the trials lack its data."""
-    network, available = executor.network, executor.inputs.available(trials)
+    network, available = executor.network, executor.requirements.available(trials)
     if record is None:
         return [*network.groups, *available]
     if isinstance(record, str) or not isinstance(record, Iterable):
@@ -177,7 +177,7 @@ def _recorded(executor: Executor, trials: Trials, record: Any) -> list[str]:
     names = [values.one_of(name, network.sizes, "A name in record") for name in record]
     for name in names:
         if name in network.outputs and name not in available:
-            lacking = values.listed(sorted(executor.inputs.read_out[name] - trials.data.keys()))
+            lacking = values.listed(sorted(executor.requirements.read_out[name] - trials.data.keys()))
             raise DataError(f"The output {name!r} reads the data {lacking}, which the trials lack. Add it to data=.")
     return names
 

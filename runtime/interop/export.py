@@ -68,7 +68,7 @@ def export(
         system = model._executor.system
         read = system.parameters_read(system.running)
         params = with_one_row(packing.parameters, params, read, "An export")
-    packed = packing.pack(packing.filled(params, model._executor.inputs.loss_only))
+    packed = packing.pack(packing.filled(params, model._executor.requirements.loss_only))
     resources.require(_BYTES_A_WEIGHT * packed.size, f"The C text of {packed.size:,} weights", "Use a mask, or rank=.")
     recipe = (name, SOLVERS[model.solver], model.substeps, model.dtype)
     control = {setting: getattr(model._recipe, setting) for setting in ("rtol", "atol", "max_step")}

@@ -113,7 +113,7 @@ class Layer:
         kept = {*self._executor.kernel().structs.values, *map(system.data.get, own._arrays["data"])}
         names = [
             *(name for name, array in system.activations.items() if array in kept),
-            *self._executor.inputs.available(own),
+            *self._executor.requirements.available(own),
         ]
         self.results = {name: Form((own.count, own.samples, *network.shape(name)), is_double) for name in names}
         self.forward, self.backward = functools.cache(self._forward), functools.cache(self._backward)

@@ -228,7 +228,7 @@ class TrainingLoop:
 
     def _bind(self, trials: Trials) -> BoundTrials:
         bound = self.executor.bind(trials, scoring=True, seeking=self.monitor.seeking, packing=self.packing)
-        self.executor.inputs.require_lag_gradient(trials)
+        self.executor.requirements.require_lag_gradient(trials)
         # A search adds the priors itself, to the trials or to their segments.
         return bound if isinstance(self.settings.optimizer, Search) else with_priors(bound, self.settings.method)
 

@@ -81,6 +81,12 @@ def test_each_trial_has_its_own_choice_and_the_bits_that_it_has_alone(model):
         np.testing.assert_array_equal(model.simulate(PARAMS, trials[at])["bound"][0, :, 0], bound[at])
 
 
+def test_trials_of_the_same_shape_do_not_inherit_which_ones_are_equilibrated(model):
+    for before, wanted in (([np.nan, 1], [0, 2.4]), ([1, 1], [2.4, 2.4]), ([1, np.nan], [2.4, 0])):
+        trials = dm.Trials(times=[0], data={"dose": 2}, equilibrate={"dose": np.c_[before]})
+        assert_allclose(model.simulate(PARAMS, trials)["bound"].ravel(), wanted, rtol=1e-5)
+
+
 def test_rest_does_not_come_before_a_late_switch(model):
     run = model.simulate(PARAMS | {"leak": 1.0}, dm.Trials(times=[np.inf], data={"dose": 1}))
     assert run["free"].item() == pytest.approx(9, rel=1e-5)

@@ -79,8 +79,7 @@ def test_a_lag_of_zero_is_the_present():
 
 
 def test_memory_follows_the_lag_and_not_the_trial():
-    inputs, packing = feedback("rk4")._executor.inputs, feedback("rk4")._executor.packing
-    kept = [inputs.bind(dm.Trials(dt=0.125, samples=n), packing, False, False).struct.history for n in (100, 10**5)]
+    kept = [feedback("rk4")._bind(dm.Trials(dt=0.125, samples=n), scoring=False).struct.history for n in (100, 10**5)]
     assert kept[0] == kept[1] < 30
 
 
