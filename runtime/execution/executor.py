@@ -195,7 +195,7 @@ class Executor:
     def job(self, task: Any, variant: str, bound: BoundTrials, plan: Plan, /, **members: Any) -> tuple[Libraries, Any]:
         built = self.libraries(variant, plan.layout)
         entries = {"describe": built.describe, "lend": built.lender and built.lender.address}
-        sizes = {"lanes_each": plan.lanes_each, "together": plan.together, "segment": plan.segment}
+        sizes = {name: getattr(plan, name) for name in ("lanes_each", "together", "segment", "budget")}
         trials = {"bound": bound.struct, "batch": bound.trials.count, "seeks_goal": bound.seeking}
         return built, changed(self.blank_job(variant, bound.packing), task=task, **entries | sizes | trials | members)
 

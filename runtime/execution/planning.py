@@ -13,6 +13,7 @@ from .inputs import BoundTrials
 
 # Each lane gets its own copy of the weights: always up to TINY weights, and up to SMALL if lanes would be empty.
 TINY, SMALL = 128, 1024
+_LARGE_STATE = 50
 _SECONDS_AN_OPERATION = 1e-10  # on a whole vector; only its order of magnitude matters
 _WORTH_SHARING = 1e-4  # the least seconds of work between two barriers that justify sharing a batch
 _WORTH_A_THREAD = 3e-4
@@ -26,6 +27,7 @@ class Plan:
     together: int  # members that share a vector
     threads: int
     segment: int
+    budget: int  # for each thread
     seconds: float  # a rough estimate of the time of one pass over the trials, for all members
 
     def threads_for(self, passes: int = 1) -> int:
@@ -35,11 +37,11 @@ class Plan:
 class Planner:
     def __init__(self, kernel: Kernel, evaluations: int, itemsize: int, toolchain: Toolchain) -> None:
         lanes = toolchain.vector_bytes // itemsize
-        # Another width means another build, which takes too long for a kernel with a log.
-        self._has_half = toolchain.has_half_vectors and not kernel.logged
         system, structs = kernel.system, kernel.structs
         self._weights, self._lanes, self._itemsize = sum(map(stored, structs.weights)), lanes, itemsize
         self._state, self._taped = system.arrays[ACTIVATIONS].size, structs.kept_size * evaluations
+        # Another width may mean another build. With a log that takes long, so it pays only for a large state.
+        self._has_half = toolchain.has_half_vectors and (not kernel.logged or self._state >= _LARGE_STATE)
         self._remembered = 10 * sum(system.arrays[delay.present].size for delay in system.delays)
         if kernel.logged:  # the log grows as needed, so estimate one step per sample and a few jumps
             self._taped += 4 * structs.kept_size
@@ -92,4 +94,4 @@ class Planner:
             checkpoint = self._state + bound.struct.history * self._remembered
             segment = max(fitting, math.isqrt(samples * checkpoint // (self._taped + gathered)), 1)
         seconds = a_sample * samples * math.ceil(bound.trials.count / lanes_each) * groups
-        return Plan(layout, lanes_each, together, threads, min(segment, samples), seconds)
+        return Plan(layout, lanes_each, together, threads, min(segment, samples), budget // threads, seconds)

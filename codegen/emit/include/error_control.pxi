@@ -153,19 +153,12 @@ cdef void attempt(Work* w, mask lanes, bint implicit, vec attempts) noexcept nog
     c.steps += choose(accepted, 1, 0)
 
 
-cdef vec take_steps(Work* w, mask fresh) noexcept nogil:
-    """Step until every lane reaches or passes the next sample. Return that sample's fraction θ of the last step."""
+cdef bint step_on(Work* w, vec* attempts, int64_t most) noexcept nogil:
+    """Step until every lane reaches or passes the next sample. Return True if that needs more than `most` attempts."""
     cdef Control* c = &w.stepper.c
     cdef const Clock* clock = w.now.clock
-    cdef vec attempts = wide(0), rounds = wide(0), latest = before_sample(w), theta
+    cdef vec rounds = wide(0), latest = before_sample(w)
     cdef mask lanes, stiff
-    c.at_horizon = c.at_horizon & ~fresh
-    c.reach = choose(c.at_horizon, clock.horizon, vmin(c.reach, clock.horizon))
-    if w.context.by_samples:
-        renew_probe(w, fresh & less(0, clock.since_start))
-    if SWITCHES + EVENTS > 0 and any_lane(fresh):
-        c.age = choose(fresh, 0, c.age)
-        settle_at_sample(w, fresh)
     while not is_stopped(w):
         lanes = onward(w) & c.pending & less(c.reach, latest)
         if SWITCHES > 0 and any_lane(lanes):
@@ -181,13 +174,37 @@ cdef vec take_steps(Work* w, mask fresh) noexcept nogil:
         lanes = onward(w) & ~c.pending & less(c.reach, clock.h)
         if not any_lane(lanes):
             break
-        stiff = lanes & c.stiff
+        if most == 0:
+            return True
+        stiff, most = lanes & c.stiff, most - 1
         if EXPLICIT and any_lane(lanes & ~stiff):
-            attempt(w, lanes & ~stiff, False, attempts)
+            attempt(w, lanes & ~stiff, False, attempts[0])
         if (IMPLICIT or SWITCHING) and any_lane(stiff):
-            attempt(w, stiff, True, attempts)
-        attempts += choose(lanes, 1, 0)
-        fail(w, less(MOST_ATTEMPTS + divide(2 * clock.h, <real>w.context.max_step), attempts), TOO_MANY_STEPS)
+            attempt(w, stiff, True, attempts[0])
+        attempts[0] += choose(lanes, 1, 0)
+        fail(w, less(MOST_ATTEMPTS + divide(2 * clock.h, <real>w.context.max_step), attempts[0]), TOO_MANY_STEPS)
+    return False
+
+
+include "checkpoints.pxi"
+
+
+cdef vec take_steps(Work* w, mask fresh) noexcept nogil:
+    """Step to the next sample, and return its fraction θ of the last step."""
+    cdef Control* c = &w.stepper.c
+    cdef const Clock* clock = w.now.clock
+    cdef vec attempts = wide(0), theta
+    c.at_horizon = c.at_horizon & ~fresh
+    c.reach = choose(c.at_horizon, clock.horizon, vmin(c.reach, clock.horizon))
+    if w.context.by_samples:
+        renew_probe(w, fresh & less(0, clock.since_start))
+    if SWITCHES + EVENTS > 0 and any_lane(fresh):
+        c.age = choose(fresh, 0, c.age)
+        settle_at_sample(w, fresh)
+    if w.context.tape != NULL and not FORWARD:
+        step_within_budget(w)
+    else:
+        step_on(w, &attempts, -1)
     cross_before_sample(w)
     if MAGNIFIERS > 0:
         watch_sample(w)

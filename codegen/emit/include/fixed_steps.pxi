@@ -55,6 +55,7 @@ cdef void note_first_conditions(Work* w) noexcept nogil:
 
 
 cdef inline void prepare_stepping(Work* w) noexcept nogil: pass
+cdef inline void step_again(Work* w, const Entry* entry) noexcept nogil: pass
 cdef inline void begin_control(Work* w) noexcept nogil: pass
 cdef inline void call_implicit(Work* w, long request, const void* argument) noexcept nogil: pass
 cdef inline void give_credit(void* work) noexcept nogil: pass

@@ -66,6 +66,7 @@ cdef struct Context:  # filled in by the driver, at the start of the kernel's me
     char* log  # the log's initial buffer, which is replaced if the log outgrows `log_size` bytes
     int64_t log_size
     int64_t most_logged
+    int64_t budget  # the bytes that the log should keep to
     int64_t history  # the number of past steps that are kept for delays
     void (*report)(void* reader, int64_t unit, const void* firing, const void* elapsed) noexcept nogil  # or NULL
     const int32_t** (*lend)(void* reader) noexcept nogil  # the implicit method's `describe` and then its tables, or NULL

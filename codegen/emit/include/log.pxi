@@ -12,7 +12,7 @@ cdef struct Entry:  # the header of a log entry, which its frames follow
     int64_t operation
     int64_t previous
     int64_t size
-    int64_t place  # an ARRIVAL's tap, whose places are in `theta`; a flight's slot; or the length of a DELIVER's list
+    int64_t place  # an ARRIVAL's tap, whose places are in `theta`; a flight's slot; or a number of arrivals or attempts
     int64_t unit  # that sends a flight
 
 
@@ -78,11 +78,16 @@ cdef void log_node(Work* w, mask lanes, vec theta) noexcept nogil:
 
 
 cdef inline int64_t entry_size(long operation) noexcept nogil:
-    """The size of an entry in bytes, without the factors of an implicit step or a list of arrivals."""
+    """The size of an entry in bytes, without the factors of an implicit step, a list of arrivals or a checkpoint."""
     cdef int64_t vectors = (STAGES if operation == TAKE_STEP else IMPLICIT_STAGES) * LOGGED
     if not is_step(operation):
         vectors = STATE if operation == ARRIVAL else KEPT_OUTSIDE_STEPS * (operation >= IMPULSE)
     return (sizeof(Entry) + sizeof(Node) * (operation == REMEMBER) + vectors * sizeof(vec) + 63) // 64 * 64
+
+
+cdef inline int64_t bytes_a_step() noexcept nogil:
+    """The bytes that an explicit step adds to the log."""
+    return entry_size(TAKE_STEP) + NODES * entry_size(REMEMBER) * (TAPS > 0)
 
 
 cdef vec* log_entry(Work* w, long operation, mask lanes, vec theta) noexcept nogil:
@@ -92,9 +97,11 @@ cdef vec* log_entry(Work* w, long operation, mask lanes, vec theta) noexcept nog
     cdef Entry* entry
     if operation == IMPLICIT_STEP:
         size += (s.factor_count * sizeof(vec) + 63) // 64 * 64
+    if operation == CHECKPOINT:
+        size += (sizeof(Clock) + control_size(w.context.history) + 63) // 64 * 64
     if ROUTES > 0 and operation == DELIVER:
         size += (w.now.arrival_count * sizeof(Arrival) + 63) // 64 * 64
-    if s.end + size > w.context.log_size and not grow_log(w, 2 * (s.end + size)):
+    if s.end + size > w.context.log_size and not grow_log(w, (s.end + size) // 2 * 3):
         fail(w, ~no_lanes(), OUT_OF_MEMORY)
         return NULL
     entry = <Entry*>(w.context.log + s.end)

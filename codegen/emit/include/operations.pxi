@@ -15,6 +15,7 @@ cdef enum Operation:
     INTERPOLATE  # interpolate the sample's activations from the solver's last step
     SEND  # a delayed spike sets out
     INHERIT  # its arrival takes over the shift in its time
+    CHECKPOINT  # stands for steps that are not logged
     IMPULSE
     TAKE_STEP
     IMPLICIT_STEP
@@ -441,16 +442,21 @@ cdef void begin_stepping(Work* w) noexcept nogil:
     begin_control(w)
 
 
+cdef inline int64_t control_size(int64_t history) noexcept nogil:
+    """The bytes of Control, and of the flights and the rings that follow it."""
+    cdef int64_t queue = FLIGHT_ROOM * (sizeof(Flight) + sizeof(vec))
+    return sizeof(Control) + history * (queue + (3 + 2 * NODES * REMEMBERED) * sizeof(vec))
+
+
 cdef inline void describe_stepping(Kernel* kernel, Work* w) noexcept nogil:
     cdef int64_t a_ring = kernel.history * NODES * REMEMBERED
-    cdef int64_t slots = kernel.history * FLIGHT_ROOM, queue = slots * (sizeof(Flight) + sizeof(vec))
-    kernel.size += (queue + (3 * kernel.history + 3 * a_ring) * sizeof(vec) + 63) // 64 * 64
+    cdef int64_t slots = kernel.history * FLIGHT_ROOM
+    kernel.control_size = control_size(kernel.history)
+    kernel.size += (kernel.control_size - sizeof(Control) + a_ring * sizeof(vec) + 63) // 64 * 64
     kernel.size += slots * (sizeof(vec) + sizeof(Arrival))
-    kernel.control_size = sizeof(Control) + queue + (3 * kernel.history + 2 * a_ring) * sizeof(vec)
     kernel.clock_fields, kernel.carried, kernel.release = CLOCK_FIELDS, CARRIED + a_ring + slots, release
     kernel.give_credit, kernel.review = give_credit, review
-    kernel.logged = entry_size(TAKE_STEP) + NODES * entry_size(REMEMBER) * (TAPS > 0)
-    kernel.logged += 2 * entry_size(RESET) * SURROGATES
+    kernel.logged = bytes_a_step() + 2 * entry_size(RESET) * SURROGATES
     kernel.logged = SUBSTEPS * kernel.logged + 3 * entry_size(MARK) + entry_size(IMPULSE) * IMPULSES
     if w != NULL:
         kernel.control = <char*>&w.stepper.c

@@ -135,6 +135,8 @@ cdef void advance_adjoint(Work* w, const Values* v) noexcept nogil:
             remember_adjoint(&w.p, &w.now, <const Values*>(node + 1), w.derivatives, &w.g)
             interpolate_adjoint(&s.derivative, flat(w.derivatives) + ACTIVATIONS, entry.theta)
             s.derivative.shift += w.derivatives.shift
+        elif entry.operation == CHECKPOINT:
+            step_again(w, entry)
         elif entry.operation == ARRIVAL:
             arrival_adjoint(w, entry)
         elif ROUTES > 0 and (entry.operation == SEND or entry.operation == INHERIT):

@@ -168,6 +168,7 @@ cdef struct Plan:  # how the work is divided
     int64_t lanes_each  # how many lanes a member takes
     int64_t together  # how many members share a vector
     int64_t segment  # how many samples the tape holds
+    int64_t budget  # in bytes, for each thread
 
 cdef struct Training:  # what TRAIN and UPDATE need
     int64_t first_epoch

@@ -179,6 +179,7 @@ cdef int64_t lay_out(Job* job, Worker* w, int64_t history, char* memory, int64_t
                 add_cursor(w, w.kernel.now + n + 1, part, stream.units)
     if memory != NULL:
         w.work.log, w.work.log_size, w.work.most_logged = memory + size, room - size, job.net.most_logged
+        w.work.budget = job.plan.budget
     return size + taped * w.kernel.logged
 
 

@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 import sympy as sp
+from networks import assert_same_bits
 from numpy.testing import assert_allclose
 
 import dynamold as dm
+from dynamold.runtime import resources
 
 PARAMS = {"on": 2.0, "off": 0.5, "total": 3.0, "leak": 0.0}
 
@@ -57,6 +59,17 @@ def test_the_gradient_passes_through_conserved_totals_and_branches(model, method
     gradient = model.loss_and_grad(PARAMS, trials, method)[1]
     wanted = sp.lambdify(symbols, [loss.diff(each) for each in symbols])(2, 0.5, 3)
     assert_allclose([gradient[each.name] for each in symbols], wanted, rtol=1e-5)
+    assert_same_bits(gradient, model.loss_and_grad(PARAMS, trials, method, memory=1e-3)[1])
+
+
+def test_the_steps_between_two_samples_keep_to_the_memory_budget(model, monkeypatch):
+    monkeypatch.setattr(resources, "available", lambda: 10_000_000 * 2 * resources.threads(None))
+    dawdling = model.network.compile(max_step=1e-4)  # its steps would take about 100 MB
+    trials = dm.Trials(times=[4], t0=0, data={"dose": [[[0.1]]] * 5, "y": np.ones((5, 1, 1))})
+    with pytest.raises(dm.DivergenceError, match="lower memory="):
+        dawdling.loss_and_grad(PARAMS, trials)
+    found, wanted = dawdling.loss_and_grad(PARAMS, trials, memory=2)[1], model.loss_and_grad(PARAMS, trials)[1]
+    assert_allclose(list(found.values()), list(wanted.values()), rtol=1e-5)
 
 
 def test_a_start_that_is_at_rest_already_has_the_slopes_of_the_steady_state(model):
