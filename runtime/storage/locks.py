@@ -9,6 +9,7 @@ import contextlib
 import glob
 import hashlib
 import os
+import re
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ from pathlib import Path
 
 from ...dsl.exceptions import DataError
 
+# A claim of this name covers 0.dynamold, 1.dynamold and so on in its folder. A process can open only so many locks.
+NUMBERED = "N.dynamold"
 _STEM = 50  # a file name is cut to this many characters, which leaves room for a suffix in any encoding
 _WAIT_FOR_WRITER = 1  # seconds, so that two saves at once take turns
 _writable: ContextVar[frozenset[Path]] = ContextVar("writable", default=frozenset())  # what this thread has claimed
@@ -63,6 +66,10 @@ def partial_file(path: Path) -> Iterator[Path]:
 def _locked(target: Path, path: Path) -> Iterator[None]:
     import filelock
 
+    numbered = target.with_name(NUMBERED) if re.fullmatch(r"\d+\.dynamold", target.name) else None
+    if numbered and numbered not in _writable.get() and os.path.lexists(_beside(numbered, "lock")):
+        with _locked(numbered, path):
+            pass
     marker = _beside(target, "lock")  # the target itself is replaced each time that it is written
     # Anyone may reuse the marker, since in a shared folder it may be left by another user's run.
     lock = filelock.FileLock(marker, timeout=_WAIT_FOR_WRITER, mode=0o666, fallback_to_soft=False)

@@ -36,8 +36,7 @@ class Checkpoint:
             self.files, self._claim = [self.path], path if isinstance(path, locks.Claim) else self.path
         else:
             self.path = archive.made_folder(path, "checkpoint").absolute()
-            # One lock serves all, since a process can keep only so many files open.
-            self.files, self._claim = _files(self.path, count), *_files(self.path, 1)
+            self.files, self._claim = _files(self.path, count), self.path / locks.NUMBERED
         self._written = time.monotonic()
         with locks.claimed(self._claim):
             self._found = [*map(_version, self.files)]
@@ -60,7 +59,7 @@ class Checkpoint:
 
     def save(self, fits: Sequence[Fit], first: int) -> None:
         """Save the members from `first` on, while the checkpoint is `held`."""
-        with locks.claimed(locks.Claim(self.files[0])):
+        with locks.claimed(locks.Claim(Path(self._claim))):
             for index, fit in enumerate(fits, first):
                 fit.save(self.files[index])
 

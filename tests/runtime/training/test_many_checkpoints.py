@@ -121,9 +121,13 @@ def test_a_folder_has_one_writer_and_is_written_at_intervals(xor_model, tmp_path
         if len(saved) == 1:
             with pytest.raises(dm.DataError, match="Another run is writing"):
                 dm.train_many(xor_model, ITEMS[0], **settings)
+            with pytest.raises(dm.DataError, match=r"Another run is writing .*1\.dynamold"):
+                fit.save(tmp_path / "1.dynamold")
+            fit.save(tmp_path / "best.dynamold")
 
     dm.train_many(xor_model, ITEMS[0], **settings, checkpoint_every=0, callback=look)
     assert saved == [1, 1, 2, 2, 3, 3]
+    dm.load(tmp_path / "0.dynamold").save(tmp_path / "1.dynamold")
 
 
 def test_a_run_is_not_finished_until_its_last_epoch_is_judged(xor_model):
