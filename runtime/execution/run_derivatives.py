@@ -17,7 +17,7 @@ from ..data.splines import Spline
 from ..data.trials import Trials
 from .executor import Executor, Options
 from .inputs import BoundTrials
-from .interface import Task, output, outputs
+from .interface import Task, fill, output, outputs
 from .packing import Params
 from .runs import ByGroup
 from .simulation import diagnose, simulate
@@ -55,14 +55,11 @@ def vjp(executor: Executor, params: Any, trials: Trials, cotangents: Any, option
     data = {name: np.zeros(shape) for name, shape in shapes.items()}
     start = {name: np.zeros((trials.count, 1, array.shape[2])) for name, array in bound.trials._arrays["start"].items()}
     # Each cubic input's curvatures have gradients too, which the spline passes on to the values.
-    curved = {name: pair for name, pair in executor.system.curvatures.items() if data[name].shape[1] > 1}
-    bends = {array: np.zeros_like(data[name]) for name, pair in curved.items() for array in pair}
-    seeded, members, ahead = pullback(executor, bound, given, data, start, bends)
+    bends = {name: np.zeros_like(data[name]) for name in executor.system.curvatures if data[name].shape[1] > 1}
+    seeded, members = pullback(executor, bound, given, data, start, bends)
     _, (slopes,), finite = executor.perform(Task.GRADIENT, "vjp", seeded, options, packed, **members)
-    for name, early in ahead.items():
-        data[name] += np.roll(early, 1, axis=1)
-    for name, (here, there) in curved.items():
-        data[name] += Spline(bound.trials).pull_back(bends[here] + np.roll(bends[there], 1, axis=1))
+    for name, by_curvature in bends.items():
+        data[name] += Spline(bound.trials).pull_back(by_curvature)
     if not (finite and all(np.abs(x).max(initial=0) <= executor.largest for x in (*data.values(), *start.values()))):
         raise diagnose(executor, packed, bound, options, slopes, scoring=False)
 
@@ -82,37 +79,34 @@ def vjp(executor: Executor, params: Any, trials: Trials, cotangents: Any, option
 
 
 def pullback(
-    executor: Executor,
-    bound: BoundTrials,
-    cotangents: Params,
-    data: Params,
-    start: Params,
-    others: Params,
-) -> tuple[BoundTrials, dict[str, Any], Params]:
-    """Describe a vector-Jacobian product, which adds to the float64 arrays in `data`, `start` and `others`.
+    executor: Executor, bound: BoundTrials, cotangents: Params, data: Params, start: Params, curvatures: Params
+) -> tuple[BoundTrials, dict[str, Any]]:
+    """Describe a vector-Jacobian product, which adds to the float64 arrays in `data`, `start` and `curvatures`.
 
-    `others` go by the kernel's names. Return the trials with their cotangents, the other members of the job, and the
-    arrays that receive the rest of an interpolated input's gradient, one sample early.
+    Return the trials with their cotangents, and the other members of the job.
     """
-    kernel, sizes = executor.kernel("vjp"), executor.network.sizes
+    kernel, sizes, wanted = executor.kernel("vjp"), executor.network.sizes, []
     system, places = kernel.system, kernel.structs.gradient
     given = [cotangents[name] if name in cotangents else np.zeros((1, 1, size)) for name, size in sizes.items()]
-    ahead = {name: np.zeros_like(data[name]) for name in system.ahead if name in data}
-    wanted = [
-        output(x, places[arrays[name]], x.shape[2])
-        for arrays, found in ((system.data, data), (system.ahead, ahead), (system.given_starts, start))
-        for name, x in found.items()
-        if arrays.get(name) in places
-    ]
-    wanted += [output(x, places[array], x.shape[2]) for array, x in others.items() if array in places]
-    for each, name in zip(wanted, (name for name in data if system.data.get(name) in places), strict=False):
-        each.first = name in bound.trials._arrays["equilibrate"]  # it has other values at the first sample
+
+    def want(x: np.ndarray, *arrays: str | None, early: bool = False) -> None:
+        """Add to `x` the adjoints of the array that holds a sample of it, and of one that holds the next sample."""
+        for ahead, array in enumerate(arrays):
+            if array in places:
+                wanted.append(fill(output(x, places[array], x.shape[2]), ahead=ahead, early=early))
+
+    for name, x in data.items():
+        want(x, system.data.get(name), system.ahead.get(name), early=name in bound.trials._arrays["equilibrate"])
+    for name, x in start.items():
+        want(x, system.given_starts.get(name))
+    for name, x in curvatures.items():
+        want(x, *system.curvatures[name])
     starts = [output(x, kernel.structs.values[system.activations[name]], x.shape[2]) for name, x in start.items()]
     more = outputs("data_adjoint", wanted) | outputs("start_adjoint", starts)
     if any(data[name].shape[1] > 1 for name in data.keys() & executor.requirements.driving):
         # Step to every sample: each has its own gradient, even if it equals the previous one.
         bound, more["by_samples"] = bound.changed(breaks=None), True
-    return bound.with_streams(given), more, ahead
+    return bound.with_streams(given), more
 
 
 def _checked_cotangents(executor: Executor, trials: Trials, cotangents: Any) -> dict[str, np.ndarray]:

@@ -35,17 +35,17 @@ Buffer = tuple[Form, list[Link]]
 class Exchange:
     """`calls` has the call itself, and then any that must come before it."""
 
-    def __init__(self, calls: list[Call], given: list[Buffer], results: list[Buffer]) -> None:
+    def __init__(self, calls: list[Call], given: list[Buffer], results: list[tuple[Form, Link]]) -> None:
         self.call, self.results = calls[0], [form for form, _ in results]
         self._kept, copies = list[object](calls), []
-        for index, (form, links) in enumerate([*given, *results]):
+        for index, (form, links) in enumerate([*given, *((form, [link]) for form, link in results)]):
             size = math.prod(form.shape)
-            for number, (own, places) in enumerate(links):
+            for own, places in links:
                 in_order = places is None or (own.size == size and np.array_equal(places.ravel(), np.arange(size)))
                 table = None if in_order else np.ascontiguousarray(places, np.int64)
                 self._kept += [own, table]
                 inside = own.ctypes.data, own.size, own.itemsize == 8, None if table is None else table.ctypes.data
-                copies.append(Copy(index, size, form.is_double, *inside, number > 0 and index >= len(given)))
+                copies.append(Copy(index, size, form.is_double, *inside))
         counts = {"copies_in": sum(len(links) for _, links in given), "copy_count": len(copies)}
         fill(self.call.struct, copies=array_of(Copy, copies), first=calls[1].address if calls[1:] else None, **counts)
 

@@ -138,10 +138,9 @@ class Layer:
         """Repeat a run that was not finite, or its adjoint, through the methods that find the cause."""
         params, trials = self._split(arrays)
         options: dict[str, Any] = {"seed": seed, "noise": self._options.noise, "threads": self._options.threads}
-        longest = self.model.simulate(params, trials, last=True, **options).lengths.max() if trials.end else None
-        if cotangents is None:
-            self.model.simulate(params, trials, last=True, **options)
-        else:
+        lengths = self.model.simulate(params, trials, last=True, **options).lengths
+        if cotangents is not None:
+            longest = lengths.max() if trials.end else None
             self.model.vjp(params, trials, {name: x[:, :longest] for name, x in cotangents.items()}, **options)
 
     def _forward(self, names: tuple[str, ...]) -> Exchange:
@@ -150,7 +149,7 @@ class Layer:
         arrays = [self._executor.system.quantities[name] for name in names]
         run = self._simulation(bound, arrays)
         links = [self._link(name, run.arrays[array]) for name, array in zip(names, arrays, strict=True)]
-        calls, results = [run.prepared()], [(self.results[n], [link]) for n, link in zip(names, links, strict=True)]
+        calls, results = [run.prepared()], [(self.results[n], link) for n, link in zip(names, links, strict=True)]
         return Exchange(calls, self._arguments(packed, bound, calls), results)
 
     def _backward(self, names: tuple[str, ...], wanted: tuple[Key, ...]) -> Exchange:
@@ -168,21 +167,19 @@ class Layer:
         data, start = (
             {n: np.zeros(x.shape) for (k, n), x in places.items() if k == kind} for kind in ("data", "start")
         )
-        seeded, members, ahead = pullback(executor, bound, cotangents, data, start, {})
+        seeded, members = pullback(executor, bound, cotangents, data, start, {})
         call = executor.prepared(Task.GRADIENT, "vjp", seeded, self._options, **members)
 
-        def sources(kind: str, name: str) -> list[Link]:
+        def source(kind: str, name: str) -> Link:
             if kind == "params":  # the gradient of one that is not trainable is 0
                 span, own = bound.packing.source(name)
-                return [Link(slopes := call.gradients[0, :-1][span], own[: len(slopes)])]
-            own = places[kind, name]
-            early = [Link(ahead[name], np.roll(own, -1, axis=1))] if kind == "data" and name in ahead else []
-            return [Link((data if kind == "data" else start)[name], own), *early]
+                return Link(slopes := call.gradients[0, :-1][span], own[: len(slopes)])
+            return Link((data if kind == "data" else start)[name], places[kind, name])
 
         calls = [call, first.prepared()] if first else [call]
         given = self._arguments(packed, bound, calls)
         given += [(self.results[name], [self._link(name, x)]) for name, x in cotangents.items()]
-        return Exchange(calls, given, [(self.forms[key], sources(*key)) for key in wanted])
+        return Exchange(calls, given, [(self.forms[key], source(*key)) for key in wanted])
 
     def _simulation(self, bound: BoundTrials, arrays: list[str]) -> Simulation:
         system, kept = self._executor.system, bound.trials.samples

@@ -82,6 +82,15 @@ cdef void gather(Job* job, Worker* w, int64_t first, int64_t end) noexcept nogil
         w.clocks_shared, w.clocks_from, w.clocks_to = shared, first, end
 
 
+cdef inline int64_t given_sample(Job* job, Worker* w, int64_t lane, int64_t k) noexcept nogil:
+    """The sample of the trial's arrays that sample k reads. The first and the last hold beyond the trial's ends."""
+    return max(min(k, w.block.length[lane] - 1) - job.bound.lead_in, 0)
+
+
+cdef inline bint is_equilibrated(Job* job, int64_t trial) noexcept nogil:
+    return job.bound.rests[2 * trial] == 0
+
+
 cdef void gather_stream(Job* job, Worker* w, int64_t index, int64_t first, int64_t end) noexcept nogil:
     cdef const Stream* stream = job.bound.streams + index
     cdef Block* block = &w.block
@@ -97,12 +106,12 @@ cdef void gather_stream(Job* job, Worker* w, int64_t index, int64_t first, int64
     for k in range(first + done // units, end):
         into = w.gathered[index] + (k - first) * units * w.vector
         for n in range(lanes):
-            at = max(min(k + stream.ahead, block.length[n] - 1) - job.bound.lead_in, 0)
-            at = block.trial[n] * stream.trial_step + at * stream.sample_step
+            at = block.trial[n] * stream.trial_step + given_sample(job, w, n, k + stream.ahead) * stream.sample_step
             for i in range(units):
                 store(job.net.is_double, into, i * lanes + n, load(stream.is_double, stream.values, at + i))
-            for i in range(units if stream.early != NULL and k == stream.early_at else 0):
-                store(job.net.is_double, into, i * lanes + n, stream.early[block.trial[n] * units + i])
+            if stream.early != NULL and k == stream.early_at and (k or is_equilibrated(job, block.trial[n])):
+                for i in range(units):
+                    store(job.net.is_double, into, i * lanes + n, stream.early[block.trial[n] * units + i])
 
 
 cdef void set_clock(Job* job, Worker* w, char* clock, int64_t k, bint alike) noexcept nogil:

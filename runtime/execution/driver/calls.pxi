@@ -97,12 +97,12 @@ cdef bint all_finite(const real* values, int64_t count) noexcept nogil:
 
 
 cdef void move(const Copy* copy, void* buffer, bint inward) noexcept nogil:
-    """Gather from the buffer, or add into it, which is the adjoint of gathering."""
+    """Gather from the buffer, or scatter sums into it, which is the adjoint of gathering."""
     cdef int64_t n, at, size = copy.size * (8 if copy.is_double else 4)
-    if copy.places == NULL and copy.is_double == copy.own_is_double and not copy.adds:
+    if copy.places == NULL and copy.is_double == copy.own_is_double:
         memcpy(copy.own if inward else buffer, buffer if inward else copy.own, size)
         return
-    if not (inward or copy.adds):
+    if not inward:
         memset(buffer, 0, size)
     for n in range(copy.count):
         at = n if copy.places == NULL else copy.places[n]

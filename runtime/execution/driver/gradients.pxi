@@ -137,9 +137,11 @@ cdef void add_adjoints(
     cdef int64_t o, n, i
     for o in range(count):
         for n in range(w.block.used):
+            if k >= w.block.length[n] or (outputs[o].early and k == 0 and is_equilibrated(job, w.block.trial[n])):
+                continue
             into = <double*>outputs[o].values + w.block.trial[n] * outputs[o].trial_step
-            into += max(k - job.bound.lead_in, 0) * outputs[o].sample_step
-            for i in range(outputs[o].units if outputs[o].first <= k < w.block.length[n] else 0):
+            into += given_sample(job, w, n, k + outputs[o].ahead) * outputs[o].sample_step
+            for i in range(outputs[o].units):
                 into[i] += load(job.net.is_double, vectors, (outputs[o].offset + i) * w.kernel.lanes + n)
 
 

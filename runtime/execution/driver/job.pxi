@@ -41,7 +41,8 @@ cdef struct Output:  # an array that receives some of the kernel's vectors
     int64_t sample_step  # 0 to keep the last sample, or, for adjoints, the sum over the samples
     int64_t stream  # if not 0, the vectors are those of this stream, counted from 1
     int64_t unchecked  # whether they may be infinite or NaN without ending the trial
-    int64_t first  # for adjoints, the first sample that counts
+    int64_t ahead  # for adjoints, 1 if the kernel read the next sample
+    int64_t early  # for adjoints, whether a trial that is equilibrated read other values at first
 
 cdef struct Sums:  # where the kernel sums one parameter's gradient
     int64_t vectors_before
@@ -247,7 +248,6 @@ cdef struct Copy:  # moves one array between a caller's buffer and the memory th
     int64_t count
     int64_t own_is_double
     const int64_t* places  # each own entry's index in the buffer; NULL if they are in order
-    int64_t adds  # whether an earlier copy has written to this buffer
 
 cdef enum Verdict:
     SUCCEEDED

@@ -170,6 +170,19 @@ def test_a_float64_model_between_float32_layers_under_the_compiler():
     torch.testing.assert_close(compiled, plain)
 
 
+def test_data_reaches_the_start_of_a_trial_that_is_not_equilibrated_beside_one_that_is():
+    net = dm.Network("follower")
+    u, x = net.inputs("u", 1), net.state("x")
+    x.dynamics, x.start = u - x, 3 * u
+    model, given = net.compile(), torch.tensor([[2.0], [7.0]], dtype=torch.float64, requires_grad=True)
+    trials = dm.Trials(times=[0, 1], data={"u": given.detach().numpy()}, equilibrate={"u": [[np.nan], [5]]})
+    ends = dm.as_torch(model, {})(trials, data={"u": given})["x"][:, 1, 0]
+    ends.sum().backward()
+    np.testing.assert_allclose(ends.detach(), [2 + 4 / np.e, 7 - 2 / np.e], rtol=1e-5)
+    for slopes in (given.grad, model.vjp({}, trials, {"x": np.tile([[0.0], [1.0]], (2, 1, 1))}).data["u"]):
+        np.testing.assert_allclose(slopes, [[1 + 2 / np.e], [1 - 1 / np.e]], rtol=1e-5)
+
+
 def test_our_errors_come_through():
     m = module()
     with pytest.raises(dm.DataError, match="cotangent of 'h' is nan"):
