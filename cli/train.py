@@ -101,7 +101,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.params and model._packing.axes:
         settings["params"] = _with_new_rows(model, trials, settings)
     from ..runtime.build import toolchain
-    from ..runtime.training.checkpoints import exiting_on_sigterm
+    from ..runtime.storage.signals import exiting_on_sigterm
     from ..runtime.training.train import train
 
     toolchain.find()  # a missing compiler is found before anything is written

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 import math
-import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -71,7 +70,7 @@ class Executor:
         self._solver, self._record = SOLVERS[recipe.solver], record
         self.largest = float(np.finfo(self.dtype).max)
         self._made: dict[tuple[Any, ...], Any] = {}
-        self._blank_jobs: weakref.WeakKeyDictionary[Packing, dict[str, Any]] = weakref.WeakKeyDictionary()
+        self._blank_job = functools.lru_cache(_MOST_KEPT)(self._make_blank_job)
         self._idle = functools.lru_cache(_MOST_KEPT)(lambda *_: list[Call]())  # the calls that no thread is using
         self.packing_with = functools.lru_cache(8)(lambda *axes: Packing(network.parameters, self.dtype, dict(axes)))
 
@@ -197,18 +196,13 @@ class Executor:
         entries = {"describe": built.describe, "lend": built.lender and built.lender.address}
         sizes = {name: getattr(plan, name) for name in ("lanes_each", "together", "segment", "budget")}
         trials = {"bound": bound.struct, "batch": bound.trials.count, "seeks_goal": bound.seeking}
-        return built, changed(self.blank_job(variant, bound.packing), task=task, **entries | sizes | trials | members)
-
-    def blank_job(self, variant: str, packing: Packing) -> Any:
-        """A job with only the members that depend on the kernel and the packing."""
-        jobs = self._blank_jobs.setdefault(packing, {})
-        return jobs[variant] if variant in jobs else jobs.setdefault(variant, self._blank_job(variant, packing))
+        return built, changed(self._blank_job(variant, bound.packing), task=task, **entries | sizes | trials | members)
 
     def directions(self, variant: str, packing: Packing, moving: np.ndarray) -> dict[str, Any]:
         """The members of a Job that spare forward sensitivities the values that do not move."""
         if variant != "forward":
             return {}
-        return slots.direction_members(self.blank_job(variant, packing)._arrays["sources"], packing, moving)
+        return slots.direction_members(self._blank_job(variant, packing)._arrays["sources"], packing, moving)
 
     def prepared(
         self,
@@ -265,7 +259,8 @@ class Executor:
     def once(self, key: tuple[Any, ...], make: Callable[[], Any]) -> Any:
         return self._made[key] if key in self._made else self._made.setdefault(key, make())
 
-    def _blank_job(self, variant: str, packing: Packing) -> Any:
+    def _make_blank_job(self, variant: str, packing: Packing) -> Any:
+        """A job with only the members that depend on the kernel and the packing."""
         kernel = self.kernel(variant)
         system, structs = kernel.system, kernel.structs
         places = {"activations": ACTIVATIONS, "velocities": VELOCITIES}

@@ -13,7 +13,7 @@ from ..execution.calls import Call
 from ..execution.interface import Copy, array_of, fill
 
 
-class Form(NamedTuple):
+class ArrayType(NamedTuple):
     shape: tuple[int, ...]
     is_double: bool
 
@@ -29,13 +29,13 @@ class Link(NamedTuple):
     places: np.ndarray | None
 
 
-Buffer = tuple[Form, list[Link]]
+Buffer = tuple[ArrayType, list[Link]]
 
 
 class Exchange:
     """`calls` has the call itself, and then any that must come before it."""
 
-    def __init__(self, calls: list[Call], given: list[Buffer], results: list[tuple[Form, Link]]) -> None:
+    def __init__(self, calls: list[Call], given: list[Buffer], results: list[tuple[ArrayType, Link]]) -> None:
         self.call, self.results = calls[0], [form for form, _ in results]
         self._kept, copies = list[object](calls), []
         for index, (form, links) in enumerate([*given, *((form, [link]) for form, link in results)]):

@@ -19,9 +19,9 @@ from ..data.trials import Trials
 from ..execution.executor import Options, checked_seed
 from ..execution.inputs import require_trials
 from ..model import Model
-from .exchange import Form
+from .exchange import ArrayType
 from .jax_primitive import run
-from .layer import Layer, arguments, bounds, layer_for, row_labels, symmetrised
+from .layer import PreparedLayer, arguments, bounds, layer_for, row_labels, symmetrised
 
 # JAX would take a subclass of dict for a single array.
 jax.tree_util.register_pytree_node(
@@ -74,7 +74,7 @@ class JaxLayer:
         _require_labels(self.model, require_trials(trials), labels)
         arrays = {key: _array(value, f"{key[0]}[{key[1]!r}]") for key, value in given.items()}
         arrays |= arguments(params=symmetrised(self.model, {name: arrays["params", name] for name in params}))
-        forms = {key: Form(x.shape, x.dtype == np.float64) for key, x in arrays.items()}
+        forms = {key: ArrayType(x.shape, x.dtype == np.float64) for key, x in arrays.items()}
         is_double = jax.dtypes.canonicalize_dtype(self.model.dtype) == np.float64
         layer = layer_for(self.model, trials, forms, labels, is_double, options)
         return _differentiable(layer, _seed_words(seed), list(arrays.values()))
@@ -133,19 +133,19 @@ def _seed_words(seed: Any) -> jax.Array:
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _differentiable(layer: Layer, words: Any, arrays: Any) -> dict[str, jax.Array]:
+def _differentiable(layer: PreparedLayer, words: Any, arrays: Any) -> dict[str, jax.Array]:
     results = run.bind(words, *arrays, layer=layer, names=tuple(layer.results), wanted=None)
     return dict(zip(layer.results, results, strict=True))
 
 
-def _forward(layer: Layer, words: Any, arrays: Any) -> Any:
+def _forward(layer: PreparedLayer, words: Any, arrays: Any) -> Any:
     plain = [jnp.asarray(x.value, form.dtype) for x, form in zip(arrays, layer.forms.values(), strict=True)]
     # Which arrays are differentiated must stay static during tracing, so it is encoded in the structure of a pytree.
     marks = [() if array.perturbed else None for array in arrays]
     return _differentiable.fun(layer, words.value, plain), (words.value, plain, marks)
 
 
-def _backward(layer: Layer, kept: Any, cotangents: Any) -> Any:
+def _backward(layer: PreparedLayer, kept: Any, cotangents: Any) -> Any:
     words, arrays, marks = kept
     wanted = tuple(key for key, mark in zip(layer.forms, marks, strict=True) if mark is not None)
     used = {

@@ -16,7 +16,7 @@ from jax.interpreters import ad, batching, mlir, partial_eval
 from ...dsl.exceptions import DynamoldError
 from ..build import cache, toolchain
 from .exchange import Exchange
-from .layer import Key, Layer
+from .layer import Key, PreparedLayer
 
 ffi: Any = jax.ffi if hasattr(jax, "ffi") else jax.extend.ffi  # type: ignore[attr-defined, unused-ignore]
 
@@ -26,12 +26,12 @@ run = Primitive("dynamold")
 run.multiple_results = True
 
 
-def _exchange(layer: Layer, names: tuple[str, ...], wanted: tuple[Key, ...] | None) -> Exchange:
+def _exchange(layer: PreparedLayer, names: tuple[str, ...], wanted: tuple[Key, ...] | None) -> Exchange:
     return layer.forward(names) if wanted is None else layer.backward(names, wanted)
 
 
 @run.def_abstract_eval
-def _shapes(*_: Any, layer: Layer, names: tuple[str, ...], wanted: tuple[Key, ...] | None) -> list[Any]:
+def _shapes(*_: Any, layer: PreparedLayer, names: tuple[str, ...], wanted: tuple[Key, ...] | None) -> list[Any]:
     forms = [layer.results[name] for name in names] if wanted is None else [layer.forms[key] for key in wanted]
     return [jax.core.ShapedArray(form.shape, form.dtype) for form in forms]
 

@@ -24,7 +24,7 @@ from ..execution.packing import Params
 from ..execution.run_derivatives import pullback
 from ..execution.simulation import Simulation
 from ..model import Model
-from .exchange import Buffer, Exchange, Form, Link
+from .exchange import ArrayType, Buffer, Exchange, Link
 
 _MOST_LAYERS = 8  # that a model keeps prepared
 Key = tuple[str, str]  # "params", "data" or "start", and a name
@@ -76,23 +76,23 @@ def bounds(model: Model) -> dict[str, tuple[np.ndarray, np.ndarray]]:
 def layer_for(
     model: Model,
     trials: Trials,
-    forms: dict[Key, Form],
+    forms: dict[Key, ArrayType],
     labels: Mapping[str, Labels],
     is_double: bool,
     options: Options,
-) -> Layer:
+) -> PreparedLayer:
     """Return a layer from among the model's most recent ones, or else prepare it."""
-    recent = model._executor.once(("layers",), lambda: functools.lru_cache(_MOST_LAYERS)(partial(Layer, model)))
+    recent = model._executor.once(("layers",), lambda: functools.lru_cache(_MOST_LAYERS)(partial(PreparedLayer, model)))
     how = options.noise, options.threads, options.memory
     return recent(require_trials(trials), tuple(forms.items()), tuple(labels.items()), is_double, *how)
 
 
-class Layer:
+class PreparedLayer:
     """A model on given trials, as a function of a seed and of arrays of given forms. Its results have one precision."""
 
     def __init__(self, model: Model, trials: Trials, forms: Any, labels: Any, is_double: bool, *options: Any) -> None:
         self.model, self._executor, self._trials = model, model._executor, trials
-        self.forms: dict[Key, Form] = dict(forms)
+        self.forms: dict[Key, ArrayType] = dict(forms)
         self._labels, self._options, self._bounds = dict(labels), Options(0, *options), bounds(model)
         network, system = self._executor.network, self._executor.system
         for kind, name in self.forms:
@@ -115,7 +115,7 @@ class Layer:
             *(name for name, array in system.activations.items() if array in kept),
             *self._executor.requirements.available(own),
         ]
-        self.results = {name: Form((own.count, own.samples, *network.shape(name)), is_double) for name in names}
+        self.results = {name: ArrayType((own.count, own.samples, *network.shape(name)), is_double) for name in names}
         self.forward, self.backward = functools.cache(self._forward), functools.cache(self._backward)
 
     def warn_of(self, arrays: Sequence[np.ndarray], wanted: Sequence[Key] | None) -> None:
@@ -197,7 +197,7 @@ class Layer:
         """Say where the seed and each array go. The seed is two words of 32 bits, which are copied as if floats."""
         for call in calls:
             call.states[0] = packed
-        buffers = [(Form((2,), False), [Link(call.seeds.view(np.float32), None) for call in calls])]
+        buffers = [(ArrayType((2,), False), [Link(call.seeds.view(np.float32), None) for call in calls])]
         for (kind, name), form in self.forms.items():
             if kind == "params":
                 span, own = bound.packing.source(name)
@@ -218,7 +218,7 @@ class Layer:
         return with_labels(given.pop("params"), self._labels), _with_arrays(self._trials, given)
 
 
-def _indices(form: Form) -> np.ndarray:
+def _indices(form: ArrayType) -> np.ndarray:
     """An array in which each entry is its own index, so that it shows where the trials put each."""
     size = math.prod(form.shape)
     return np.arange(size, dtype=form.dtype if size <= 2**24 else float).reshape(form.shape)

@@ -19,8 +19,8 @@ from ..execution.executor import Options
 from ..execution.packing import Params
 from ..execution.runs import ByGroup
 from ..model import Model
-from .exchange import Form
-from .layer import Key, Layer, arguments, bounds, layer_for, row_labels, symmetrised, with_labels
+from .exchange import ArrayType
+from .layer import Key, PreparedLayer, arguments, bounds, layer_for, row_labels, symmetrised, with_labels
 
 
 class TorchLayer(torch.nn.Module):
@@ -106,7 +106,7 @@ class TorchLayer(torch.nn.Module):
             x for (kind, _), x in given.items() if kind != "params" and torch.is_tensor(x) and x.is_floating_point()
         ]
         dtype = functools.reduce(torch.promote_types, (x.dtype for x in entering)) if entering else dtype
-        forms = {key: Form(tuple(x.shape), x.dtype == torch.float64) for key, x in tensors.items()}
+        forms = {key: ArrayType(tuple(x.shape), x.dtype == torch.float64) for key, x in tensors.items()}
         options = Options(seed, noise, self._threads, self._memory)
         layer = layer_for(self.model, trials, forms, self._labels(), dtype == torch.float64, options)
         results = _Run.apply(layer, int(seed), *tensors.values())
@@ -178,7 +178,7 @@ def _words(seed: int) -> np.ndarray:
 
 class _Run(torch.autograd.Function):
     @staticmethod
-    def forward(layer: Layer, seed: int, *tensors: torch.Tensor) -> tuple[Any, ...]:
+    def forward(layer: PreparedLayer, seed: int, *tensors: torch.Tensor) -> tuple[Any, ...]:
         arrays = [_numpy(tensor) for tensor in tensors]
         results, finite = layer.forward(tuple(layer.results))([_words(seed), *arrays])
         if not finite:
@@ -212,7 +212,7 @@ class _Run(torch.autograd.Function):
 class _Request:
     """PyTorch passes this along without looking inside."""
 
-    layer: Layer
+    layer: PreparedLayer
     seed: int
     names: tuple[str, ...]
     wanted: tuple[Key, ...]

@@ -18,7 +18,7 @@ from ...dsl.exceptions import BuildError, DataError
 from .dispatch import Dispatcher, Report
 from .fingerprints import is_users
 from .plan import Pack, Setup, error_text
-from .work import Deliver, Outcome, Score, scored, train_pack
+from .work import Deliver, RunResult, Scorer, scored, train_pack
 
 Answer = tuple[str, bytes | None, str | None]  # a worker's address, and its pickled outcomes or its fault
 
@@ -62,7 +62,7 @@ def connected(scheduler: Any) -> Iterator[Any]:
 
 
 def run_packs(
-    client: Any, packs: list[Pack], running: dict[str, Any], score: Score | None, deliver: Deliver
+    client: Any, packs: list[Pack], running: dict[str, Any], score: Scorer | None, deliver: Deliver
 ) -> dict[str, str]:
     """Deliver an outcome for each run. Returns the faulty workers, with what went wrong on each."""
     with _pickling() as pickled:
@@ -139,7 +139,7 @@ def _work(names: tuple[str, ...], running: dict[str, Any], starts: bytes, model:
     """Train a pack. This raises only if the worker is at fault, as when it lacks a library or a compiler."""
     trials, score, *training = map(pickle.loads, parts)
     setup = Setup(_model(model), trials, dict(zip(names, training, strict=True)))
-    outcomes: dict[str, Outcome] = {}
+    outcomes: dict[str, RunResult] = {}
     train_pack(Pack(setup, pickle.loads(starts)), running, outcomes.update)
     if fault := next((outcome.failure for outcome in outcomes.values() if outcome.unbuilt), None):
         raise BuildError(fault)
@@ -158,5 +158,5 @@ def _known(setup: Setup) -> dict[str, Any]:
     return {"model": setup.model} | ({} if callable(setup.trials) else {"trials": setup.trials})
 
 
-def _with(outcome: Outcome, parts: dict[str, Any]) -> Outcome:
+def _with(outcome: RunResult, parts: dict[str, Any]) -> RunResult:
     return dataclasses.replace(outcome, fit=outcome.fit and dataclasses.replace(outcome.fit, **parts))

@@ -19,7 +19,7 @@ from typing import Any
 
 from ...dsl.exceptions import DataError, DynamoldError
 from .plan import Pack, Setup, error_text
-from .work import Deliver, Outcome
+from .work import Deliver, RunResult
 
 _POLL_SECONDS = 0.25
 _GRACE_SECONDS = 10  # how long to wait for a healthy worker once all the present ones have failed
@@ -33,7 +33,7 @@ class Report:
     """A worker's answer: the outcomes by their keys, or the `fault` that kept it from starting."""
 
     worker: str
-    outcomes: dict[str, Outcome]
+    outcomes: dict[str, RunResult]
     fault: str | None = None
 
 
@@ -150,7 +150,7 @@ class Dispatcher:
             )
 
     def _fail(self, attempt: _Attempt, failure: str) -> None:
-        self._deliver(dict.fromkeys(attempt.pack.starts, Outcome(None, failure)))
+        self._deliver(dict.fromkeys(attempt.pack.starts, RunResult(None, failure)))
 
     def _place(self) -> None:
         placed = {task: attempt for task, attempt in self._tasks.items() if attempt.worker}

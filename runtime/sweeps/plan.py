@@ -60,7 +60,7 @@ class Setup:
 
 
 @dataclass(frozen=True, eq=False)
-class Entry:
+class PlannedRun:
     """One run. `key` is a digest of everything that decides its result. It has either a `setup` or a `failure`."""
 
     settings: dict[str, Any]
@@ -130,7 +130,7 @@ class SweepPlanner:
         self._setups: dict[str, Setup] = {}
         self._opaque: dict[int, tuple[Any, str]] = {}
 
-    def entries(self, settings: dict[str, Any], seeds: list[int]) -> list[Entry]:
+    def entries(self, settings: dict[str, Any], seeds: list[int]) -> list[PlannedRun]:
         for name in settings:
             if not isinstance(name, str) or name in RESULTS:
                 raise DataError(
@@ -143,7 +143,7 @@ class SweepPlanner:
         trials = functools.partial(trials, **drawing) if drawing else trials
         built = self._build(building)
         if isinstance(built, Exception):
-            return [Entry(settings, seed, None, {}, secrets.token_hex(), error_text(built)) for seed in seeds]
+            return [PlannedRun(settings, seed, None, {}, secrets.token_hex(), error_text(built)) for seed in seeds]
         network = built._description if isinstance(built, Model) else Description(built)
         varied = self._routed({name: settings[name] for name in settings if name not in building | drawing}, network)
         model = self._compiled(built, overridden(self._compiling, varied["compile"]))
@@ -157,7 +157,7 @@ class SweepPlanner:
         setup = self._setups.setdefault(key, Setup(model, trials, training))
         run_key = self._key([key, params])
         return [
-            Entry(settings, seed, setup, params, self._key([run_key, seed, self._first_draw(trials, seed)]))
+            PlannedRun(settings, seed, setup, params, self._key([run_key, seed, self._first_draw(trials, seed)]))
             for seed in seeds
         ]
 
@@ -283,7 +283,7 @@ def _checked_params(network: Description, params: dict[str, Any]) -> dict[str, A
     return checked
 
 
-def packs(entries: Iterable[Entry], threads: int) -> Iterator[Pack]:
+def packs(entries: Iterable[PlannedRun], threads: int) -> Iterator[Pack]:
     alike: dict[Setup, list[tuple[str, Start]]] = collections.defaultdict(list)
     for entry in entries:
         if entry.setup:

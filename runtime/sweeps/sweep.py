@@ -23,7 +23,7 @@ from ..data.tables.writing import write_csv
 from ..data.trials import Trials
 from ..model import Model
 from ..storage import archive, compatibility, locks
-from ..training import checkpoints
+from ..storage.signals import exiting_on_sigterm, signals_deferred
 from ..training.fit import Fit, load
 from ..training.optimizers import AnyOptimizer
 from ..training.progress import progress_bar
@@ -32,8 +32,8 @@ from ..training.sources import Source, draw
 from ..training.step_check import warn_of_coarse_steps
 from ..training.train import checked_seeds
 from . import cluster
-from .plan import Entry, SweepPlanner, combinations, packs
-from .work import Outcome, Score, scored, train_pack
+from .plan import PlannedRun, SweepPlanner, combinations, packs
+from .work import RunResult, Scorer, scored, train_pack
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -100,7 +100,7 @@ def sweep(
     *,
     seeds: Iterable[int] = (0,),
     vary: Mapping[str, Iterable[Any]] | Sequence[Mapping[str, Any]] | None = None,
-    score: Score | None = None,
+    score: Scorer | None = None,
     out: str | os.PathLike[str] | None = None,
     scheduler: Any = None,
     params: Mapping[str, Any] | None = None,
@@ -193,7 +193,7 @@ def sweep(
         save_trials = values.flag(save_trials, "save_trials")
         folder = None if out is None else archive.made_folder(out, "out").absolute()
         if folder:
-            stack.enter_context(checkpoints.exiting_on_sigterm())
+            stack.enter_context(exiting_on_sigterm())
             stack.enter_context(locks.claimed(folder / TABLE))
         collected = _Results(entries, score, folder, save_trials)
         collected.bar = stack.enter_context(progress_bar(progress, len(collected.distinct), "run", "sweep"))
@@ -237,7 +237,7 @@ def _report(table: pd.DataFrame, faulty: dict[str, str]) -> None:
 class _Results:
     """The results of each run so far, by its key. With an output folder, fits are kept on disk and not in memory."""
 
-    def __init__(self, entries: list[Entry], score: Score | None, folder: Path | None, save_trials: bool) -> None:
+    def __init__(self, entries: list[PlannedRun], score: Scorer | None, folder: Path | None, save_trials: bool) -> None:
         self._entries, self._score, self._save_trials = entries, score, save_trials
         self.distinct = {entry.key: entry for entry in entries}
         self.bar: Any = None
@@ -248,19 +248,19 @@ class _Results:
         self._written = time.monotonic()
         self._folder = folder
 
-    def unfinished(self) -> list[Entry]:
+    def unfinished(self) -> list[PlannedRun]:
         """Record the runs that are already saved or have already failed, and return the rest."""
         for key, entry in self.distinct.items():
             if entry.failure:
-                self._note(key, Outcome(None, entry.failure))
+                self._note(key, RunResult(None, entry.failure))
             elif fit := self._saved(entry):
                 self._fits[key] = self._path(key)
                 self._reused.add(key)
-                self._note(key, scored(Outcome(fit, fit.failure), self._score))
+                self._note(key, scored(RunResult(fit, fit.failure), self._score))
         return [entry for key, entry in self.distinct.items() if key not in self._results]
 
-    def receive(self, outcomes: dict[str, Outcome]) -> None:
-        with checkpoints.signals_deferred():
+    def receive(self, outcomes: dict[str, RunResult]) -> None:
+        with signals_deferred():
             for key, outcome in outcomes.items():
                 self._note(key, outcome)
             for key, outcome in outcomes.items():
@@ -286,7 +286,7 @@ class _Results:
 
     def write_table(self) -> None:
         if self._folder:
-            with checkpoints.signals_deferred():
+            with signals_deferred():
                 self.sweep().to_csv(self._folder / TABLE)
         self._written = time.monotonic()
 
@@ -294,7 +294,7 @@ class _Results:
         assert self._folder
         return self._folder / f"{key[:24]}.dynamold"
 
-    def _saved(self, entry: Entry) -> Fit | None:
+    def _saved(self, entry: PlannedRun) -> Fit | None:
         if not (self._folder and entry.setup):
             return None
         try:
@@ -310,7 +310,7 @@ class _Results:
         # The sweep's model has its kernel already, and the score may need trials that were left out of the file.
         return dataclasses.replace(fit, model=model, trials=fit.trials or draw(trials, entry.seed, 0))
 
-    def _note(self, key: str, outcome: Outcome) -> None:
+    def _note(self, key: str, outcome: RunResult) -> None:
         row: dict[str, Any] = {"status": "failed", "failure": outcome.failure}
         if fit := outcome.fit:
             row |= {"status": fit.status, "epochs_done": fit.epochs, "met": fit.met}

@@ -18,11 +18,11 @@ from ..training.sources import draw
 from ..training.train import train_many
 from .plan import RESULTS, Pack, Setup, error_text
 
-Score = Callable[[Fit], Any]
+Scorer = Callable[[Fit], Any]
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RunResult:
     """A run's fit, or its failure. `scores` is None until the fit has been scored."""
 
     fit: Fit | None
@@ -31,7 +31,7 @@ class Outcome:
     unbuilt: bool = field(default=False, kw_only=True)  # this machine could not build the kernel
 
 
-Deliver = Callable[[dict[str, Outcome]], None]
+Deliver = Callable[[dict[str, RunResult]], None]
 
 
 def train_pack(pack: Pack, running: dict[str, Any], deliver: Deliver) -> None:
@@ -47,7 +47,9 @@ def train_pack(pack: Pack, running: dict[str, Any], deliver: Deliver) -> None:
             fits = train_many(setup.model, setup.trials, seeds=seeds, params=params, **training)
     except Exception as problem:
         if len(starts) == 1 or (isinstance(problem, DynamoldError) and not isinstance(problem, DataError)):
-            deliver(dict.fromkeys(starts, Outcome(None, error_text(problem), unbuilt=isinstance(problem, BuildError))))
+            deliver(
+                dict.fromkeys(starts, RunResult(None, error_text(problem), unbuilt=isinstance(problem, BuildError)))
+            )
         else:  # one run may be at fault, through its initial values or the user's function
             for key in starts:
                 train_pack(pack.alone(key), running, deliver)
@@ -71,13 +73,13 @@ def _initial_values(setup: Setup, seed: int, given: dict[str, Any]) -> dict[str,
     return first
 
 
-def _outcome(fit: Fit) -> Outcome:
+def _outcome(fit: Fit) -> RunResult:
     if all(np.isfinite(value).all() for value in fit.params.values()):
-        return Outcome(fit, fit.failure)
-    return Outcome(None, "The last update left weights that are not finite. Lower the rate.")
+        return RunResult(fit, fit.failure)
+    return RunResult(None, "The last update left weights that are not finite. Lower the rate.")
 
 
-def scored(outcome: Outcome, score: Score | None) -> Outcome:
+def scored(outcome: RunResult, score: Scorer | None) -> RunResult:
     if score is None or outcome.fit is None or outcome.failure or outcome.scores is not None:
         return outcome
     try:

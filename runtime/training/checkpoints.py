@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import signal
-import threading
 import time
 import warnings
 from collections.abc import Iterator, Sequence
@@ -21,6 +19,7 @@ from ..data.rows import TRIAL
 from ..data.trials import Trials
 from ..model import Model
 from ..storage import archive, compatibility, locks
+from ..storage.signals import exiting_on_sigterm, signals_deferred
 from .fit import Fit, load
 from .settings import Settings
 from .sources import is_iterable
@@ -83,41 +82,6 @@ def _version(path: Path) -> tuple[int, int] | None:
         status = path.stat()
         return status.st_size, status.st_mtime_ns  # some shares give a new inode each time
     return None
-
-
-@contextlib.contextmanager
-def exiting_on_sigterm() -> Iterator[None]:
-    """Turn SIGTERM into SystemExit, so that cleanup runs, unless the program has its own handler."""
-    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
-        yield
-        return
-
-    def leave(number: int, frame: object) -> None:
-        signal.signal(number, signal.SIG_IGN)  # a second SIGTERM must not interrupt the checkpoint
-        raise SystemExit(128 + number)
-
-    signal.signal(signal.SIGTERM, leave)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-
-
-@contextlib.contextmanager
-def signals_deferred() -> Iterator[None]:
-    """Delay Ctrl-C and SIGTERM until the block ends, so that finished work is saved."""
-    caught: list[int] = []
-    try:
-        with contextlib.ExitStack() as handlers:
-            if threading.current_thread() is threading.main_thread():
-                for number in (signal.SIGINT, signal.SIGTERM):
-                    if callable(handler := signal.getsignal(number)):
-                        handlers.callback(signal.signal, number, handler)
-                        signal.signal(number, lambda number, frame: caught.append(number))
-            yield
-    finally:
-        if caught:
-            signal.raise_signal(caught[0])
 
 
 def fits_to_resume(resume: Any, checkpoint: Checkpoint | None, count: int | None = None) -> list[Fit | None]:

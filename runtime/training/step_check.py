@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
 import numpy as np
 import sympy as sp
@@ -21,6 +20,7 @@ from ..execution.executor import Executor, Options
 from ..execution.inputs import BoundTrials
 from ..execution.packing import Packing
 from ..execution.simulation import Simulation, simulate
+from ..fitting.derived import derived_model
 from ..model import Model
 
 TOLERATED = 0.05
@@ -99,12 +99,7 @@ class StepCheck:
         network = self._executor.network
         if all(variable.impulse == 0 for variable in network.variables):
             return self._executor, with_midpoints(trials, network.interpolated, network.cubic)
-        return self._twice_the_substeps, trials
-
-    @cached_property
-    def _twice_the_substeps(self) -> Executor:
-        model = self._model
-        return Model(model._record, model.solver, 2 * model.substeps, model.dtype)._executor
+        return derived_model(self._model, "finer", substeps=2 * self._model.substeps)[0]._executor, trials
 
     def _bind(self, trials: Trials) -> BoundTrials:
         return self._executor.bind(trials, scoring=False, packing=self._packing)

@@ -21,6 +21,7 @@ from ..data.trials import Trials
 from ..execution.executor import Options, checked_seed
 from ..execution.objective import fixed_parameters
 from ..model import Model, require_model
+from ..storage.signals import signals_deferred
 from . import checkpoints, diagnostics
 from .fit import Fit
 from .loop import TrainingLoop
@@ -268,7 +269,7 @@ def _train(
                     if check_step:
                         loop.check_steps()
                 finally:
-                    with checkpoints.signals_deferred():
+                    with signals_deferred():
                         fits += loop.fits("interrupted")
                         if saver:
                             saver.write(fits[at:], at)

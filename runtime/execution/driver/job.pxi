@@ -214,7 +214,7 @@ cdef struct Results:  # where the results go
     const double* end_adjoints  # given for each trial's last sample, one for each unit of the state
     int64_t end_adjoints_at  # the values that they belong to
 
-cdef struct Progress:  # the driver's own. Only `epoch`, which seeds the noise, may be given
+cdef struct Position:  # the driver's own. Only `epoch`, which seeds the noise, may be given
     int64_t group  # the first of the members that share the lanes
     int64_t group_size
     int64_t epoch
@@ -238,7 +238,7 @@ cdef struct Job:
     Plan plan
     Training training
     Results results
-    Progress now
+    Position now
 
 cdef struct Copy:  # moves one array between a caller's buffer and the memory that the jobs use
     int64_t buffer
