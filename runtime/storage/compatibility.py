@@ -54,7 +54,6 @@ _MOVED = {
     "dynamold.dsl.library.error_measures": "dynamold.dsl.errors",
 }
 
-_TRIALS = "times samples count data clamp start lengths labels end step_distance"
 _NETWORK = "name discrete parts equations terms error goal integrate"
 _EQUATIONS = "dynamics start noise"
 _PARTS = {
@@ -80,11 +79,6 @@ def home(module: str, qualname: str) -> str:
     name, layer = qualname.partition(".")[0], path.partition(".")[0]
     homes = [old for old, names in _MODULES.items() if name in names.split()]
     return f"{package}.{min(homes, key=lambda old: not old.startswith(layer), default=layer)}"
-
-
-def trials_record(record: dict[str, Any]) -> dict[str, Any]:
-    """Drop the fields that were added after version 0.1 and that this record does not use."""
-    return _trimmed(record, _TRIALS)
 
 
 def network_record(record: dict[str, Any]) -> dict[str, Any]:

@@ -90,7 +90,7 @@ class Fingerprints:
         if isinstance(value, set | frozenset):
             return ["set", *sorted(map(self._digest, value))]
         if isinstance(value, Trials):
-            return ["trials", compatibility.trials_record(value._record())]
+            return ["trials", value._record()]
         if isinstance(value, Declaration):
             return ["network", compatibility.network_record(to_record(value))]
         if isinstance(value, Model):

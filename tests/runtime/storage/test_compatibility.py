@@ -77,14 +77,15 @@ def test_a_class_that_moves_keeps_its_fingerprint(monkeypatch):
 @pytest.mark.parametrize(
     ("value", "counts"), [(None, False), ({}, False), ([], False), ({"h": None}, False), (0, True), ({"s": [0]}, True)]
 )
-def test_a_later_field_counts_only_where_it_is_used(xor_model, xor_trials, monkeypatch, value, counts):
+def test_a_later_field_counts_only_where_it_is_used(xor_model, value, counts):
     for place in (lambda net: net, lambda net: net["parts"][1], lambda net: net["equations"]["h"]):
         model = copy.deepcopy(xor_model)
         place(model._record)["later"] = value
         assert (Fingerprints()(model) != Fingerprints()(xor_model)) == counts
-    before, record = Fingerprints()(xor_trials), xor_trials._record()
-    monkeypatch.setattr(dm.Trials, "_record", lambda self: {"later": value} | record)
-    assert (Fingerprints()(xor_trials) != before) == counts
+
+
+def test_trials_that_are_equilibrated_with_their_own_data_are_other_trials(xor_trials):
+    assert Fingerprints()(xor_trials.replace(equilibrate={})) != Fingerprints()(xor_trials)
 
 
 def test_a_later_field_that_is_unused_stops_no_reuse(script, old, xor_model, xor_trials):
