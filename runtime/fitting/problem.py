@@ -173,6 +173,12 @@ class Problem:
         least, most = self.step_to(point, np.array([self.lower, self.upper]))
         return np.maximum(least, -longest), np.minimum(most, longest)
 
+    def short_steps(self, point: np.ndarray, fraction: float) -> np.ndarray:
+        """Return a step of this fraction of each entry's size, toward the side that has more room."""
+        least, most = self.step_limits(point)
+        sizes = np.maximum(abs(point[self.places] / self.units(point)), 1)
+        return fraction * np.where(most >= -least, sizes, -sizes)
+
     def step(self, start: np.ndarray, end: np.ndarray) -> np.ndarray:
         return self.step_to(start, end[self.places].astype(float))
 
@@ -211,6 +217,10 @@ class Problem:
         if not (self.residuals and self.residuals.leaves_constants):
             return 0.0
         return self.model._executor.score(point, self.bound, self._options).loss - loss
+
+    def head_start(self, point: np.ndarray, loss: float) -> np.ndarray | None:
+        """Return a lower point, if the problem knows a better way to begin than with a step."""
+        return None
 
     def off_plateau(self, point: np.ndarray, loss: float) -> np.ndarray | None:
         """Return a lower point, if the problem knows of a plateau on which a search may have stopped."""

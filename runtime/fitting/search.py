@@ -55,6 +55,8 @@ def iterate(method: Method, problem: Problem, at: SearchState) -> Iteration[tupl
         raise problem.failure(at.point)
     if not len(problem.places):
         return slopes.loss, at._replace(slopes=slopes, converged=True)
+    if not len(at.memory) and (ahead := problem.head_start(at.point, slopes.loss)) is not None:
+        return slopes.loss, SearchState(ahead, at.memory)
     segments = problem.segments
     apart = segments is not None and not segments.joined(at.point)
     tolerance = max(method.tolerance, _UNJOINED_TOLERANCE * apart)

@@ -94,6 +94,19 @@ class Effects:
         np.add.at(summed, self.subjects, by_trial)
         return summed * slopes[:, :, None] * slopes[:, None] + np.eye(size)
 
+    def at_centres(self, packed: np.ndarray) -> np.ndarray:
+        centred = packed.copy()
+        centred[self.places] = self.scaling(packed).centre
+        return centred
+
+    def likelier(self, packed: np.ndarray, other: np.ndarray) -> np.ndarray:
+        """Give each subject the more probable of its effects in two vectors of one population."""
+        scaling, found = self.scaling(packed), packed.copy()
+        own, others = (self.joint(packed, scaling, scaling.z(each[self.places])).losses for each in (packed, other))
+        places = self.places[others < own]
+        found[places] = other[places]
+        return found
+
     def at_modes(self, packed: np.ndarray) -> np.ndarray:
         """Move each subject's effects to their mode, by BFGS from the expected information.
 

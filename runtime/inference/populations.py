@@ -7,6 +7,7 @@ subjects at once, and once along each of the population's values. Those differen
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,24 +15,28 @@ import numpy as np
 
 from ...dsl import values
 from ...dsl.description import Description
-from ...dsl.exceptions import DataError, DeclarationError
+from ...dsl.exceptions import DataError, DeclarationError, DivergenceError
 from ...dsl.measurements.continuous import LogNormal, Normal
 from ...dsl.measurements.priors import cuts, plain, random_effects, read_by
 from ...dsl.symbols import ParameterSymbol
 from ..execution.executor import Options
 from ..execution.inputs import BoundTrials
 from ..fitting.problem import Problem, Slopes
+from ..fitting.search import minimise
 from ..fitting.squares import NotSumOfSquares
 from ..model import Model
+from ..training.optimizers import LevenbergMarquardt
 from .effects import Effects, Joint, Scaling, inverted
 from .likelihoods import require_likelihood
+from .pooled import Pooled
 from .priors import priors_of
 
 MOST_VALUES = 200  # of the population
 _WIDTH = 1e-5  # of a difference, relative to the value
 _MOST_BEND, _MOST_NARROWINGS = 1e-7, 6  # a difference is too wide if it bends the loss by more than this fraction
 _JUMP = 1e-2  # of ½ log det within one difference, as when a subject's lag passes the time of a reading
-_MOST_DECADES, _NOTABLE = 100, 1e-3
+_MOST_FACTORS, _NOTABLE = 200, 1e-3
+_FAR, _MOST_POOLED = 1.0, 50  # a start is far if a pooled fit gains this much a sample, in this many iterations
 _VANISHED = 1e-5  # a spread is 0 if a thousandth of it raises the loss by less than this
 
 
@@ -97,18 +102,38 @@ class Population(Problem):
         with np.errstate(all="ignore"):
             return list(map(self._slopes, points))
 
+    def head_start(self, point: np.ndarray, loss: float) -> np.ndarray | None:
+        """From far away, the spreads would absorb the misfit and end on a ridge. So fit without the effects first."""
+        here, pooled = self.effects.at_centres(point), Pooled(self, self.effects)
+        with np.errstate(all="ignore"), contextlib.suppress(DivergenceError):
+            here = minimise(LevenbergMarquardt(tolerance=1e-4), pooled, here, _MOST_POOLED).point
+        lowest = self.sums_of_squares([here := self.begin(here)])[0]
+        if not lowest < loss - _FAR * self.bound.trials.lengths.sum():
+            return None
+        for way in (-1, 1):
+            here, lowest = self._scanned(here, lowest, way)
+        return here
+
     def off_plateau(self, point: np.ndarray, loss: float) -> np.ndarray | None:
-        """The loss is flat in the logarithm of a tiny spread, so raise each until the loss shows which way it goes."""
-        for step in np.log(10) * np.eye(len(self.places))[self.spreads]:
-            here, rise = point, 0.0
-            for _ in range(_MOST_DECADES):
+        """The loss is flat in the logarithm of a tiny spread. A subject may also have a better mode than its own."""
+        here, lowest = self._scanned(point, loss, 1)
+        if lowest == loss:
+            with np.errstate(all="ignore"):
+                here = self.effects.likelier(point, self.begin(self.effects.at_centres(point)))
+            lowest = self.sums_of_squares([here])[0]
+        return here if lowest <= loss - _NOTABLE else None
+
+    def _scanned(self, point: np.ndarray, loss: float, way: int) -> tuple[np.ndarray, float]:
+        """Multiply or divide each spread by three until the loss rises, and return the lowest point with its loss."""
+        for step in way * np.log(3) * np.eye(len(self.places))[self.spreads]:
+            here = point
+            for _ in range(_MOST_FACTORS):
                 before, here = here, self.moved(here, step)
-                rise = self.sums_of_squares([here])[0] - loss
-                if not abs(rise) < _NOTABLE or np.array_equal(here[self.places], before[self.places]):
+                if (reached := self.sums_of_squares([here])[0]) <= loss - _NOTABLE:
+                    point, loss = here, reached
+                elif way < 0 or not reached < loss + _NOTABLE or (here == before)[self.places].all():
                     break
-            if rise <= -_NOTABLE:
-                return here
-        return None
+        return point, loss
 
     def vanished(self, point: np.ndarray) -> np.ndarray:
         """For each entry of a step, whether it is a spread whose estimate is 0."""
@@ -123,7 +148,7 @@ class Population(Problem):
         with np.errstate(all="ignore"):
             (scaling, z), places = self._standardised(point), self.effects.places
             units, slopes = scaling.slopes(point[places]), np.zeros((*z.shape, len(self.places)))
-            for entry, step in enumerate(np.diag(100 * self._widths(point))):
+            for entry, step in enumerate(np.diag(self.short_steps(point, 100 * _WIDTH))):
                 high, low = self.moved(point, step), self.moved(point, -step)
                 slopes[..., entry] = (high[places] - low[places]) / (self.step(low, high)[entry] or np.inf)
             return z, inverted(self.effects.information(point, scaling)) * units[:, :, None] * units[:, None], slopes
@@ -141,12 +166,6 @@ class Population(Problem):
     def _loss(self, point: np.ndarray, terms: _Terms) -> float:
         return float(terms.joint.losses.sum() + terms.volumes.sum() + self.priors.evaluate(point)[0])
 
-    def _widths(self, point: np.ndarray) -> np.ndarray:
-        """Return a short step for each entry, toward the side that has more room."""
-        least, most = self.step_limits(point)
-        sizes = np.maximum(abs(point[self.places] / self.units(point)), 1)
-        return _WIDTH * np.where(most >= -least, sizes, -sizes)
-
     def _slopes(self, point: np.ndarray) -> Slopes:
         """The curvature is the scatter of the subjects' scores, which estimates the information."""
         (scaling, z), size, places = self._standardised(point), len(self.places), self.effects.places
@@ -156,7 +175,7 @@ class Population(Problem):
         pulls, by_data = self._pulls(point, scaling, z, here), here.joint.by_packed
         by_priors = self.priors.evaluate(point)[1]
         gradient, scores = (by_data[self.places] + by_priors[self.places]) * self.units(point), np.zeros((len(z), size))
-        for entry, step in enumerate(np.diag(self._widths(point))):
+        for entry, step in enumerate(np.diag(widths := self.short_steps(point, _WIDTH))):
             for _ in range(_MOST_NARROWINGS):
                 end = Problem.moved(self, point, step)
                 there, step = self._terms(end, self.effects.scaling(end), z), step / 10
@@ -173,7 +192,7 @@ class Population(Problem):
         scores -= scores.mean(axis=0)
         curvature = scores.T @ scores
         # Few subjects leave it singular. Toward a spread of 0 it also fades faster than the true curvature.
-        curvature += np.diag(curvature.diagonal() * min(size / len(z), 1) / 10 + abs(gradient))
+        curvature += np.diag(curvature.diagonal() * min(size / len(z), 1) / 10 + abs(gradient * _WIDTH / widths))
         return Slopes(loss, gradient, curvature + self._summed(point, self._of_priors(point)).curvature)
 
     def _pulls(self, point: np.ndarray, scaling: Scaling, z: np.ndarray, here: _Terms) -> np.ndarray:
