@@ -24,7 +24,7 @@ def iterate(problem: Problem, at: SearchState, tolerance: float) -> Iteration[Se
     enough = max(tolerance, np.finfo(at.point.dtype).eps) * problem.magnitude(loss)
     rejected, failed, growth = False, False, 2.0
     while damping < _MOST_DAMPING:
-        step = _bounded_step(at.slopes, damping * scales, *limits)
+        step = bounded_step(at.slopes, damping * scales, *limits)
         with np.errstate(all="ignore"):
             predicted = -(step * (gradient + curvature @ step / 2)).sum()
         if predicted >= -enough:
@@ -50,7 +50,7 @@ def iterate(problem: Problem, at: SearchState, tolerance: float) -> Iteration[Se
     return at._replace(converged=True)
 
 
-def _bounded_step(slopes: Slopes, damping: np.ndarray, least: np.ndarray, most: np.ndarray) -> np.ndarray:
+def bounded_step(slopes: Slopes, damping: np.ndarray, least: np.ndarray, most: np.ndarray) -> np.ndarray:
     """Solve for the step. An entry that would pass its limit is held there, and the others are solved for again."""
     step, free = np.zeros(len(damping)), can_descend(slopes.gradient, least, most) & (damping > 0)
     for _ in range(_MOST_PASSES):

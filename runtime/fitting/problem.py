@@ -226,6 +226,10 @@ class Problem:
         """Return a lower point, if the problem knows of a plateau on which a search may have stopped."""
         return None
 
+    def settled(self, point: np.ndarray, slopes: Slopes) -> tuple[np.ndarray, Slopes]:
+        """Return the result of a search that has ended here."""
+        return point, slopes
+
     def excess(self, point: np.ndarray) -> float:
         """Return what the joints between segments add to the loss even when their gaps are closed."""
         return self.segments.excess(point) if self.segments else 0.0

@@ -73,6 +73,8 @@ def iterate(method: Method, problem: Problem, at: SearchState) -> Iteration[tupl
             return slopes.loss, SearchState(beyond, np.zeros(0))
         if not segments and (lower := (yield from way_down(problem, after.point, after.slopes, tolerance))):
             return slopes.loss, SearchState(lower[0], after.memory, lower[1])
+        point, last = problem.settled(after.point, after.slopes)
+        after = after._replace(point=point, slopes=last)
     if segments and after.converged and not segments.joined(after.point):
         return slopes.loss, SearchState(segments.tightened(after.point), after.memory)
     return slopes.loss, after._replace(converged=after.converged and not apart)

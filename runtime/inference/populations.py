@@ -21,6 +21,7 @@ from ...dsl.measurements.priors import cuts, plain, random_effects, read_by
 from ...dsl.symbols import ParameterSymbol
 from ..execution.executor import Options
 from ..execution.inputs import BoundTrials
+from ..fitting.levenberg_marquardt import bounded_step
 from ..fitting.problem import Problem, Slopes
 from ..fitting.search import minimise
 from ..fitting.squares import NotSumOfSquares
@@ -35,6 +36,8 @@ MOST_VALUES = 200  # of the population
 _WIDTH = 1e-5  # of a difference, relative to the value
 _MOST_BEND, _MOST_NARROWINGS = 1e-7, 6  # a difference is too wide if it bends the loss by more than this fraction
 _JUMP = 1e-2  # of ½ log det within one difference, as when a subject's lag passes the time of a reading
+_STUCK, _ASTRIDE = 1e-3, 1e-2  # the gain that marks a mode on a kink, and the standard deviations to either side
+_MOST_SETTLING, _MOST_RISE = 12, 0.5  # steps, and the jumps that they may climb, over the root of the subjects
 _MOST_FACTORS, _NOTABLE = 200, 1e-3
 _FAR, _MOST_POOLED = 1.0, 50  # a start is far if a pooled fit gains this much a sample, in this many iterations
 _VANISHED = 1e-5  # a spread is 0 if a thousandth of it raises the loss by less than this
@@ -43,7 +46,7 @@ _VANISHED = 1e-5  # a spread is 0 if a thousandth of it raises the loss by less 
 class _Terms(NamedTuple):
     joint: Joint
     volumes: np.ndarray  # ½ log det of each subject's information
-    precisions: np.ndarray  # its diagonal
+    information: np.ndarray
 
 
 def integrated(network: Description, fixed: Sequence[str]) -> list[str]:
@@ -123,6 +126,24 @@ class Population(Problem):
             lowest = self.sums_of_squares([here])[0]
         return here if lowest <= loss - _NOTABLE else None
 
+    def settled(self, point: np.ndarray, slopes: Slopes) -> tuple[np.ndarray, Slopes]:
+        """A search also stops against a jump of ½ log det, so go on by the gradient alone, which leaves jumps out."""
+
+        def scoring(point: np.ndarray, slopes: Slopes) -> tuple[np.ndarray, float]:
+            step = bounded_step(slopes, 1e-9 * slopes.curvature.diagonal(), *self.step_limits(point))
+            return step, -step @ slopes.gradient
+
+        (step, gain), highest = scoring(point, slopes), slopes.loss + _MOST_RISE * np.sqrt(len(self.effects.places))
+        for _ in range(_MOST_SETTLING):
+            if not gain > _NOTABLE:
+                break
+            (there,) = self.slopes([end := self.moved(point, step)])
+            if there.finite and there.loss < highest and (onward := scoring(end, there))[1] < gain:
+                point, slopes, (step, gain) = end, there, onward
+            else:
+                step = step / 2
+        return point, slopes
+
     def _scanned(self, point: np.ndarray, loss: float, way: int) -> tuple[np.ndarray, float]:
         """Multiply or divide each spread by three until the loss rises, and return the lowest point with its loss."""
         for step in way * np.log(3) * np.eye(len(self.places))[self.spreads]:
@@ -159,23 +180,47 @@ class Population(Problem):
     def _terms(self, point: np.ndarray, scaling: Scaling, z: np.ndarray) -> _Terms:
         joint = self.effects.joint(point, scaling, z)
         if not np.isfinite(joint.losses).all():
-            return _Terms(joint, joint.losses, np.ones(z.shape))
+            return _Terms(joint, joint.losses, np.zeros(0))
         information = self.effects.information(joint.packed, scaling)
-        return _Terms(joint, np.linalg.slogdet(information)[1] / 2, information.diagonal(axis1=1, axis2=2))
+        return _Terms(joint, np.linalg.slogdet(information)[1] / 2, information)
 
     def _loss(self, point: np.ndarray, terms: _Terms) -> float:
         return float(terms.joint.losses.sum() + terms.volumes.sum() + self.priors.evaluate(point)[0])
 
     def _slopes(self, point: np.ndarray) -> Slopes:
         """The curvature is the scatter of the subjects' scores, which estimates the information."""
-        (scaling, z), size, places = self._standardised(point), len(self.places), self.effects.places
+        (scaling, z), size = self._standardised(point), len(self.places)
         here = self._terms(point, scaling, z)
         if not np.isfinite(loss := self._loss(point, here)) or not size:
             return Slopes(loss, np.zeros(size), np.eye(size))
+        downhill = (inverted(here.information) @ -here.joint.gradients[..., None])[..., 0]
+        gains = -(downhill * here.joint.gradients).sum(axis=1, keepdims=True)
+        if (across := np.where(gains > _STUCK, _ASTRIDE * downhill / np.sqrt(gains), 0)).any():
+            # A mode on a kink moves with it. Its slope mixes those of the two sides, so that the pulls on z cancel.
+            sides = [(own, self._terms(point, scaling, own)) for own in (z - across, z + across)]
+            (gradient, scores), (_, beyond) = (self._scores(point, scaling, *side) for side in sides)
+            near, far = ((terms.joint.gradients * across).sum(axis=1) for _, terms in sides)
+            change = np.where(near * far < 0, near / (near - far), 0.5)[:, None] * (beyond - scores)
+            gradient, scores = gradient + change.sum(axis=0), scores + change
+        else:
+            gradient, scores = self._scores(point, scaling, z, here)
+        scores -= scores.mean(axis=0)
+        curvature = scores.T @ scores
+        # Few subjects leave it singular. Toward a spread of 0 it also fades faster than the true curvature.
+        curvature += np.diag(
+            curvature.diagonal() * min(size / len(z), 1) / 10 + abs(gradient / self.short_steps(point, 1))
+        )
+        return Slopes(loss, gradient, curvature + self._summed(point, self._of_priors(point)).curvature)
+
+    def _scores(
+        self, point: np.ndarray, scaling: Scaling, z: np.ndarray, here: _Terms
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the gradient, and less accurately each subject's part of it."""
+        size, places = len(self.places), self.effects.places
         pulls, by_data = self._pulls(point, scaling, z, here), here.joint.by_packed
         by_priors = self.priors.evaluate(point)[1]
         gradient, scores = (by_data[self.places] + by_priors[self.places]) * self.units(point), np.zeros((len(z), size))
-        for entry, step in enumerate(np.diag(widths := self.short_steps(point, _WIDTH))):
+        for entry, step in enumerate(np.diag(self.short_steps(point, _WIDTH))):
             for _ in range(_MOST_NARROWINGS):
                 end = Problem.moved(self, point, step)
                 there, step = self._terms(end, self.effects.scaling(end), z), step / 10
@@ -189,16 +234,12 @@ class Population(Problem):
             of_volumes = _without_jumps(there.volumes - here.volumes) - _without_jumps((pulls * shifts).sum(axis=1))
             gradient[entry] += (of_volumes.sum() + (by_data[places] * moves[places]).sum()) / span
             scores[:, entry] = (of_volumes + rises) / span
-        scores -= scores.mean(axis=0)
-        curvature = scores.T @ scores
-        # Few subjects leave it singular. Toward a spread of 0 it also fades faster than the true curvature.
-        curvature += np.diag(curvature.diagonal() * min(size / len(z), 1) / 10 + abs(gradient * _WIDTH / widths))
-        return Slopes(loss, gradient, curvature + self._summed(point, self._of_priors(point)).curvature)
+        return gradient, scores
 
     def _pulls(self, point: np.ndarray, scaling: Scaling, z: np.ndarray, here: _Terms) -> np.ndarray:
         """Return H⁻¹ ∇(½ log det), for each subject's true Hessian H. A change g of its gradient moves z by −H⁻¹ g."""
         widths, hessians, slopes = (
-            _WIDTH / np.sqrt(here.precisions),
+            _WIDTH / np.sqrt(here.information.diagonal(axis1=1, axis2=2)),
             np.zeros((*z.shape, z.shape[1])),
             np.zeros(z.shape),
         )

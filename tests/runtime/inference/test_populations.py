@@ -90,6 +90,40 @@ def test_a_spread_that_starts_near_zero_does_not_stay_there(model, fit):
     )
 
 
+@pytest.mark.parametrize("unit", [1e-5, 1e4, 1e7])
+def test_data_of_any_size_are_fitted_from_the_same_guesses(model, fit, unit):
+    scaled = dm.train(model, as_trials(unit * study()))
+    assert scaled.status == "converged" and scaled.epochs < 40
+    assert_allclose(
+        [scaled.params[name] / unit for name in ("mean", "between")],
+        [fit.params[name] for name in ("mean", "between")],
+        1e-4,
+    )
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("centred", [False, True])
+def test_correlated_effects_do_not_end_on_a_ridge_from_far_away(centred):
+    net, times = dm.Network("lines"), np.arange(8.0)
+    means, own = [net.parameter(name, 1.0) for name in ("level", "slope")], []
+    for at, mean in enumerate(means):
+        prior = dm.Normal(int(centred) * mean, net.parameter(f"spread{at}", 1.0, scale="log"))
+        own.append(net.parameter(f"own{at}", 0.0, by="trial", prior=prior) - int(centred) * mean)
+    line = means[0] + own[0] + (means[1] + net.parameter("tilt", 0.0) * own[0] + own[1]) * dm.t
+    net.observe("y", dm.Normal(line, net.parameter("noise", 1.0, scale="log")))
+    model, rng = net.compile(), np.random.default_rng(1)
+    first, second = rng.normal(size=(2, 20, 1))
+    seen = rng.normal(25 + 2.5 * first + (1 + 0.3 * first + 0.6 * second) * times, 2.5)
+    # In a balanced design, the estimates follow from the subjects' own regressions.
+    design = np.stack([times**0, times], 1)
+    lines, squares, *_ = np.linalg.lstsq(design, seen.T)
+    between = np.cov(lines, ddof=0) - squares.mean() / 6 * np.linalg.inv(design.T @ design)
+    for unit in (1e-4, 1, 1e4, 1e6):
+        fit = dm.train(model, dm.Trials(times=times, data={"y": unit * seen[..., None]}))
+        found = fit.params["tilt"], fit.params["spread0"] / unit
+        assert_allclose(found, [between[0, 1] / between[0, 0], between[0, 0] ** 0.5], 1e-3)
+
+
 def test_a_saved_fit_resumes_to_the_same_bits(model, fit, tmp_path):
     dm.train(model, fit.trials, epochs=3).save(tmp_path / "fit")
     resumed = dm.train(model, fit.trials, epochs=1000, resume=tmp_path / "fit")
@@ -194,7 +228,7 @@ def test_the_intervals_of_the_typical_values_cover_the_truth(decay):
 
 
 @pytest.mark.soak
-@pytest.mark.filterwarnings("ignore:The search stopped 0.. standard errors short")
+@pytest.mark.filterwarnings("error::dynamold.DynamoldWarning")
 def test_a_lag_for_each_subject_has_errors_although_the_information_jumps():
     net, truth = dm.Network("lags"), {"lag": 0.7, "spread": 0.3, "noise": 0.03}
     lag, spread, noise = (net.parameter(name, x, scale="log") for name, x in truth.items())
@@ -208,6 +242,8 @@ def test_a_lag_for_each_subject_has_errors_although_the_information_jumps():
         assert_allclose([fit.params[name] for name in truth], list(truth.values()), rtol=0.3)
         errors = dm.analysis.uncertainty(fit).errors
         assert errors["lag"] / fit.params["lag"] == pytest.approx(fit.params["spread"] / 40**0.5, rel=0.25)
+        again = dm.train(model, fit.trials, params=fit.params | {"lag": 0.5, "spread": 0.6})
+        assert all(abs(again.params[name] - fit.params[name]) < 0.25 * errors[name] for name in truth)
 
 
 def crossed():
