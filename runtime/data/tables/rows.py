@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from array import array
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, dropwhile, islice, zip_longest
 from typing import Any, NamedTuple
@@ -118,8 +119,13 @@ def header_of_positions(source: str, head: Sequence[Row], request: Request) -> R
         return headings[-1]
 
     # No row is clearly the header, so refuse the table unless the first sample is unambiguous.
+    # Where most labels repeat, a first row with a label of its own may be a setting, such as "Rig,4".
+    labels = Counter(tidy(row.cells[0]) for row in head if 0 in words(row))
+    labels_repeat = 0 not in request.grouping and 2 * sum(n for n in labels.values() if n > 1) > len(head)
+
     def could_be_title(row: Row) -> bool:
-        return opens_like_title(row) and (len(row.cells) < len(below(row).cells) or not values(below(row)))
+        unlike = len(row.cells) < len(below(row).cells) or not values(below(row))
+        return opens_like_title(row) and (unlike or (row is first and labels_repeat))
 
     def is_lone_date(row: Row) -> bool:
         alone = filled_width(row.cells) == 1 and is_value(row.cells[0])

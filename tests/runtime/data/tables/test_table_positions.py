@@ -67,6 +67,8 @@ def test_a_short_row_lacks_its_last_cells(values, separator):
         ("2,5\n3,25\n", [0], "one column or two.*decimal="),
         ("Rig;4\na;5;6\n", [1], "row 1 could be a header or a sample"),
         ("Rig;4\na;5;6\n", [2], "row 1 could be a header or a sample"),
+        ("Rig,4\nleft,0.5\nleft,0.7\n", [1], "row 1 could be a header or a sample"),
+        ("Rig,4\nGain,2\nleft,5\nright,7\nleft,6\nright,8\n", [1], "row 1 could be a header or a sample"),
         ("x,x\n1,2\n", ["x"], "position from 0, which is 0 or 1"),
     ],
 )
@@ -107,6 +109,9 @@ def test_positions_need_no_header(saved, top, separator, mark):
         ("2,5\n3,25\n", [0], {"decimal": "."}, [[2], [3]]),
         ("a  2,5\nb  3,25\n", [1], {}, [[2.5], [3.25]]),
         ("Rig;4\n;x\n5;6\n", [0], {}, [[5]]),
+        ("ann,4\nbo,5\ncy,7\n", [1], {}, [[4], [5], [7]]),
+        ("left,4\nright,5\nleft,7\n", [1], {}, [[4], [5], [7]]),
+        ("sham,4\nleft,5\nleft,7\n", [1], {"header": False}, [[4], [5], [7]]),
         ("7,\n8,9\n", [1], {}, [[NAN], [9]]),
         ("7,lost\n8,9\n", [1], {"missing": "lost"}, [[NAN], [9]]),
         ("7,8\n2,3.5,4\n", [0], {}, [[7], [2]]),
