@@ -19,7 +19,7 @@ from .measurements.priors import random_effects, read_by
 from .parameters import Parameter, default_init
 from .symbols import DataSymbol, ParameterSymbol, Quantity, Total
 
-_HINT = "If this is unexpected, check the equations for ==, np.sum or np.mean, which do not act on a quantity's values."
+_HINT = "If this is unexpected, check the equations for == or !=, which do not compare a quantity's values."
 
 
 def warn_of_unused(network: Description) -> None:

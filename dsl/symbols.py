@@ -35,7 +35,19 @@ class _NoArray:
         self._refuse("an index, a loop or Python's sum")
 
     def __array_function__(self, function: Any, *_: Any) -> NoReturn:
-        self._refuse(f"np.{function.__name__}")
+        _NoArray._refuse(self, f"np.{function.__name__}")
+
+
+def _array_function(self: sp.Expr, function: Any, types: Any, args: Any, options: Any) -> Any:
+    """Refuse NumPy's functions on a formula of our symbols. Any other formula is treated as if this did not exist."""
+    if not self.is_Matrix and self.has(_Signal, ParameterSymbol):
+        _NoArray.__array_function__(self, function)  # type: ignore[arg-type]
+    others = [kind for kind in types if not issubclass(kind, sp.Expr)]
+    return np.empty(0).__array_function__(function, others, args, options)
+
+
+# A sum or a product has SymPy's own class, and NumPy asks only the class.
+sp.Expr.__array_function__ = _array_function
 
 
 class _NoTruth:

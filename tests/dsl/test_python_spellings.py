@@ -41,6 +41,9 @@ def n():
         (lambda n: dm.sum(n.h.out).subs([(t, t - 1)]), "leaves h.a unchanged"),
         (lambda n: np.sum(n.u.pre.a), "np.sum"),
         (lambda n: np.mean(dm.named("q", n.h.a**2)), "np.mean"),
+        (lambda n: np.sum(n.h.a**2 + 1), "np.sum.*dm.sum"),
+        (lambda n: np.max(sp.exp(n.y.net)), "np.max"),
+        (lambda n: np.dot(2 * n.h.a, 3 * n.u.w), "np.dot"),
     ],
 )
 def test_refused(n, spelling, message):
@@ -75,6 +78,8 @@ def test_warned_of_at_the_users_line(n, spelling, message):
 
 def test_honest_spellings_keep_their_meaning(n):
     a, k = n.h.a, n.net.parameter("k", 1.0)
+    assert np.sum(free := sp.Symbol("x") + 1) == free and np.sum([a, 2 * k]) == a + 2 * k
+    assert np.where([True, False], free, 0).tolist() == [free, 0]
     assert sp.diff(sp.sin(k * t), t) == k * sp.cos(k * t)
     assert sp.integrate(k * t, (t, 0, 2)) == 2 * k
     assert sp.exp(-k * t).subs(t, t - 5) == sp.exp(-k * (t - 5))
@@ -87,8 +92,8 @@ def test_honest_spellings_keep_their_meaning(n):
     assert dm.errors.position(n.h, k * sp.sin(t)) == dm.sum((a - k * sp.sin(t)) ** 2) / 2
 
 
-def softmax_by_numpy(n):
-    n.net.error = dm.errors.position(n.h, n.y.data("target") * sp.exp(n.y.net) / np.sum(sp.exp(n.y.net)))
+def softmax_without_its_sum(n):
+    n.net.error = dm.errors.position(n.h, n.y.data("target") * sp.exp(n.y.net) / sp.exp(n.y.net))
 
 
 def branch_by_equality(n):
@@ -110,7 +115,7 @@ def term_without_its_source(n):
 @pytest.mark.parametrize(
     ("slip", "message"),
     [
-        (softmax_by_numpy, r"parameters reach nothing.*\['v'\]"),
+        (softmax_without_its_sum, r"parameters reach nothing.*\['v'\]"),
         (branch_by_equality, r"inputs or data reach nothing.*\['gate'\]"),
         (only_in_a_discarded_name, r"\['tau'\]"),
         (factors_of_an_unread_layer, r"\['z.bias', 'thin.left', 'thin.right'\]"),
