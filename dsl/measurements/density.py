@@ -31,6 +31,7 @@ class Distribution:
     _positive: ClassVar[bool] = False
     _limited: ClassVar[bool] = False  # its arguments are its limits
     _kinked: ClassVar[bool] = False
+    _whole: ClassVar[bool] = False  # its values are whole numbers
 
     def _check(self, field: str, **allowed: float) -> float | None:
         """Check one argument, and return it if it is a number."""

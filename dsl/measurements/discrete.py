@@ -33,6 +33,7 @@ class Poisson(Distribution):
     """
 
     mean: Any
+    _whole = True
 
     def __post_init__(self) -> None:
         self._check("mean", least=0, below=1e18)
@@ -66,6 +67,7 @@ class NegativeBinomial(Distribution):
 
     mean: Any
     dispersion: Any
+    _whole = True
 
     def __post_init__(self) -> None:
         self._check("mean", least=0, below=1e18)
@@ -109,6 +111,7 @@ class Categorical(Distribution):
 
     logits: Any
     _classes: Any = dataclasses.field(default=None, repr=False)  # only the network knows the size of an expression
+    _whole = True
 
     def __post_init__(self) -> None:
         if isinstance(self.logits, list | tuple | np.ndarray):
@@ -154,6 +157,8 @@ class Categorical(Distribution):
 @dataclass(frozen=True, kw_only=True)
 class OneHot(Categorical):
     """The same choice, with data that give a weight to each category, as `dm.errors.cross_entropy` takes them."""
+
+    _whole = False
 
     def _formula(self, observed: sp.Expr) -> sp.Expr:
         return -observed * self._log_probabilities()

@@ -167,6 +167,9 @@ def _readings(
                 surprises, *arguments = predictor.chosen(name, where[name])
                 drawn[name][index], logs[name][index] = predictor.draw(name, arguments, rng), -surprises
         groups |= {"posterior_predictive": drawn, "log_likelihood": logs}
+    for name in (name for name, own in model._description.observations.items() if own._whole):
+        for group in groups.keys() - {"log_likelihood"}:  # ArviZ draws histograms of integers, and smooths floats
+            groups[group][name] = groups[group][name].astype(np.int64)
 
     def labelled(name: str, array: np.ndarray) -> Any:
         (trial, at, unit), axes = where[name].nonzero(), (*_AXES[: array.ndim - 1], f"{name}_reading")

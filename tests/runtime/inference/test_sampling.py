@@ -41,7 +41,8 @@ def test_the_posterior_and_the_predictions_are_those_of_the_conjugate_prior(mode
     assert_allclose(result.log_likelihood["n"], stats.poisson.logpmf([1, 4, 2], rates[..., None]))
     left_out = [stats.nbinom.logpmf(n, 10 - n, 4 / 5) for n in (1, 4, 2)]
     assert arviz.loo(result).elpd_loo == pytest.approx(sum(left_out), abs=0.1)
-    assert arviz.plot_ppc(result, num_pp_samples=5).lines
+    assert result.observed_data["n"].dtype == predicted.dtype == np.int64
+    assert arviz.plot_ppc(result, num_pp_samples=5, random_seed=0).lines
 
 
 @pytest.mark.parametrize(
