@@ -38,8 +38,9 @@ generated: $(VENV)/has-base
 reproduce: $(VENV)/has-base
 	$(BIN)/python experiments/reproduce.py
 
+# PETAB names a folder of PEtab problems to time beside AMICI.
 bench: $(VENV)/has-bench
-	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/run.py $(PETAB)
 
 # Every test, with its longer and further cases.
 soak: $(VENV)/has-dev

@@ -1,4 +1,7 @@
-"""Runs the benchmarks on an empty build cache, and rewrites docs/benchmarks.md. Keep the machine idle meanwhile."""
+"""Runs the benchmarks on an empty build cache, and rewrites docs/benchmarks.md. Keep the machine idle meanwhile.
+
+Usage: run.py [FOLDER], where FOLDER has the PEtab problems to time.
+"""
 
 import importlib.metadata
 import json
@@ -17,13 +20,14 @@ from dynamold.runtime.build import toolchain
 
 HERE = Path(__file__).parent
 DOCS = HERE.parent / "docs"
+PEERS = ("JAX", "Diffrax", "torch", "CasADi", "lmfit", "NumPyro", "AMICI", "Brian2", "Jaxley")
 COLOURS = {"dynamold": "#0072B2", "JAX": "#D55E00", "PyTorch": "#009E73"}
 
 
-def measure(script):
+def measure(script, *arguments):
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"DYNAMOLD_CACHE": cache}
-        return json.loads(subprocess.check_output([sys.executable, HERE / script], env=environment))
+        return json.loads(subprocess.check_output([sys.executable, HERE / script, *arguments], env=environment))
 
 
 def machine():
@@ -36,7 +40,7 @@ def machine():
         "cpu": facts.get("model name", platform.processor()) + family,
         "bits": 8 * compiler.vector_bytes,
         "compiler": version if "Clang" in version else f"GCC {version}",
-        "versions": {name: importlib.metadata.version(name) for name in ("jax", "diffrax", "torch", "casadi", "lmfit")},
+        "versions": [f"{name} {importlib.metadata.version(name)}" for name in PEERS],
     }
 
 
@@ -60,9 +64,10 @@ def judge(row):
     row.update(rival=rival, lead=seconds[rival] / seconds["dynamold"], builds_slower=build["dynamold"] > build[rival])
 
 
-def main():
+def main(problems=None):
     scaling, training, solving, calling = map(measure, ("scaling.py", "race.py", "solver_race.py", "call_race.py"))
     tables = {"calling": calling, "fitting": measure("fit_race.py"), "sampling": measure("sampling_race.py")}
+    tables |= {"spiking": measure("spike_race.py"), "systems": problems and measure("petab_race.py", problems)}
     for row in training["rows"] + training["sizes"] + solving["rows"]:
         judge(row)
     plot(training["sizes"], DOCS / "images" / "benchmark.png")
@@ -78,4 +83,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])
