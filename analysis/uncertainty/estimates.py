@@ -213,22 +213,32 @@ class Uncertainty:
         table = pd.DataFrame({"estimate": self._at.values, "error": self._at.errors}, list(self._at.entries))
         if level is not None:
             table[["lower", "upper"]] = [self.interval(name, level) for name in self._at.entries]
-        return table.assign(
-            remark=np.select([~self._at.inside, self._at.unidentified], ["on a bound", "not identified"], "")
-        )
+        return table.assign(remark=self._remarks())
+
+    def _remarks(self) -> np.ndarray:
+        return np.select([~self._at.inside, self._at.unidentified], ["on a bound", "not identified"], "")
+
+    def _rows(self) -> list[str]:
+        """The table as text. Through pandas, that would take longer than a small fit."""
+        names, numbers = ["", *self._at.entries], {"estimate": self._at.values, "error": self._at.errors}
+        columns = [np.strings.ljust(names, max(map(len, names)))]
+        for title, own in numbers.items():
+            cells = [f" {title}", *(f"{x:.5g}".replace("nan", "NaN") for x in own)]
+            columns.append(np.strings.rjust(cells, max(map(len, cells))))
+        remarks = [f" {remark}" for remark in ("", *self._remarks())]
+        return [" ".join(row).rstrip() for row in zip(*columns, remarks, strict=True)]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Uncertainty, (self._at.fit, self._at.likelihood, self._at.trials, self._at.threads)
 
     def __repr__(self) -> str:
-        table = self.to_frame().rename(columns={"remark": ""}).to_string(float_format="{:.5g}".format)
         priors = " and the priors" * bool(self._at.problem.priors.terms)
         basis = (
             f"the {'marginal ' * bool(self.shrinkage)}likelihood{priors}"
             if math.isinf(self.degrees_of_freedom)
             else f"least squares, with {self.degrees_of_freedom} degrees of freedom"
         )
-        lines = [f"Standard errors from {basis}", *map(str.rstrip, table.splitlines() * bool(self._at.entries))]
+        lines = [f"Standard errors from {basis}", *self._rows() * bool(self._at.entries)]
         if shown := [
             f"{name}{list(index) or ''} {x:z.0%}"
             for name, own in self.shrinkage.items()
