@@ -89,7 +89,7 @@ def load(toolchain: Toolchain, *compilations: Compilation) -> list[ctypes.CDLL]:
 
 def remembered(inputs: object, generate: Callable[[], _Made]) -> _Made:
     """Return what the generator made of these inputs, and run it only if the cache lacks that."""
-    entry = folder() / "generated" / _digest(pickle.dumps((inputs, _generator())))
+    entry = folder() / "generated" / _tree_digest((inputs, _generator()), {})
     with contextlib.suppress(OSError):
         for path in filter(_is_intact, entry.glob("*.pickle")):
             return pickle.loads(path.read_bytes())  # the cache holds libraries too, so this trusts it no further
@@ -111,6 +111,21 @@ def _generator() -> tuple[str, ...]:
 
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
+
+
+def _tree_digest(tree: Any, known: dict[int, str]) -> str:
+    """A digest of plain data and arrays. Unlike a pickle, it does not depend on which equal objects are shared."""
+    if id(tree) not in known:
+        if isinstance(tree, np.ndarray):
+            content = repr((tree.dtype.str, tree.shape)).encode() + tree.tobytes()
+        elif isinstance(tree, dict):
+            content = repr({name: _tree_digest(part, known) for name, part in tree.items()}).encode()
+        elif isinstance(tree, list | tuple):
+            content = repr([_tree_digest(part, known) for part in tree]).encode()
+        else:
+            content = pickle.dumps(tree)
+        known[id(tree)] = _digest(content)
+    return known[id(tree)]
 
 
 @functools.cache

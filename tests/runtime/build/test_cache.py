@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 import os
 import shutil
 import subprocess
@@ -118,6 +119,8 @@ def test_a_network_is_generated_once_for_all_tolerances_and_again_if_its_entry_i
     monkeypatch.setattr(executor, "generate", lambda *how: calls.append(how) or generate(*how))
     source = xor_network().compile().source
     assert (xor_network().compile(rtol=1e-9).source, len(calls)) == (source, 1)
+    as_loaded = json.loads(json.dumps(xor_network().compile()._record))  # equal, but it shares no objects
+    assert (dm.Model(as_loaded, "auto", 1, "float64").source, len(calls)) == (source, 1)
     (entry,) = folder.glob("generated/*/*")
     entry.write_bytes(entry.read_bytes()[:-1])
     assert (xor_network().compile().source, xor_network().compile().source, len(calls)) == (source, source, 2)
