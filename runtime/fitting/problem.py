@@ -28,6 +28,7 @@ from .residuals import Products, Residuals
 from .shooting import Segments
 
 _MOST_DENSE = 200  # with more free values than this, and rows by subject or segment, JᵀJ is stored as sparse
+_MOST_RESET, _LOST = 30, 1e-6  # a value is lost if doubling it would bend the loss by less than this fraction
 _LONGEST_LOG_STEP = math.log(10)
 _SEARCHES_NEED_IT = (
     "LBFGS, Levenberg-Marquardt and standard errors all need that. Change the network, or train with dm.Adam."
@@ -225,6 +226,19 @@ class Problem:
     def off_plateau(self, point: np.ndarray, loss: float) -> np.ndarray | None:
         """Return a lower point, if the problem knows of a plateau on which a search may have stopped."""
         return None
+
+    def with_lost_values_reset(self, point: np.ndarray, slopes: Slopes) -> np.ndarray | None:
+        """Return the point with each value that no longer affects the loss at its `init`, if that changes any."""
+        if self.segments or not self.residuals or len(self.places) > _MOST_RESET:
+            return None
+        packing, guesses, back = self.bound.packing, point.copy(), point.copy()
+        for name in packing.trainable:
+            if isinstance(init := packing.parameters[name].init, np.ndarray):
+                guesses[packing.places[name]] = init
+        bends = slopes.curvature.diagonal() * self.short_steps(point, 1) ** 2
+        lost = self.places[bends < _LOST * self.magnitude(slopes.loss)]
+        back[lost] = guesses[lost]
+        return None if np.array_equal(back, point) else back
 
     def settled(self, point: np.ndarray, slopes: Slopes) -> tuple[np.ndarray, Slopes]:
         """Return the result of a search that has ended here."""

@@ -6,6 +6,7 @@ in the `SearchState`, so a run can stop between any two iterations and resume wi
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -19,6 +20,7 @@ from .valleys import way_down
 _Result = TypeVar("_Result")
 Iteration = Generator[tuple[Callable[[Sequence[np.ndarray]], list[Any]], np.ndarray], Any, _Result]
 _UNJOINED_TOLERANCE = 1e-5  # the tolerance until the shooting segments have joined
+_MOST_RETRIED, _NOTABLE = 30, 1e-3  # iterations from a second start, and the fraction of the loss that it must gain
 _AT_EDGE = 1e-5  # a search is at the edge of the solvable region if a step this short leaves it
 
 
@@ -48,7 +50,9 @@ def chatters(failure: DivergenceError) -> bool:
     return "back and forth" in str(failure)
 
 
-def iterate(method: Method, problem: Problem, at: SearchState) -> Iteration[tuple[float, SearchState]]:
+def iterate(
+    method: Method, problem: Problem, at: SearchState, retries: bool = True
+) -> Iteration[tuple[float, SearchState]]:
     """Take one iteration, and return the loss before it and the state after it."""
     slopes = at.slopes or (yield problem.slopes, at.point)
     if not slopes.finite:
@@ -73,11 +77,31 @@ def iterate(method: Method, problem: Problem, at: SearchState) -> Iteration[tupl
             return slopes.loss, SearchState(beyond, np.zeros(0))
         if not segments and (lower := (yield from way_down(problem, after.point, after.slopes, tolerance))):
             return slopes.loss, SearchState(lower[0], after.memory, lower[1])
+        if retries and (revived := (yield from _revived(method, problem, after.point, after.slopes))):
+            return slopes.loss, revived
         point, last = problem.settled(after.point, after.slopes)
         after = after._replace(point=point, slopes=last)
     if segments and after.converged and not segments.joined(after.point):
         return slopes.loss, SearchState(segments.tightened(after.point), after.memory)
     return slopes.loss, after._replace(converged=after.converged and not apart)
+
+
+def _revived(method: Method, problem: Problem, point: np.ndarray, slopes: Slopes) -> Iteration[SearchState | None]:
+    """Search again with the values that have lost their effect put back, and return the end if it is notably lower.
+
+    While an amplitude is still far off, a step can send a rate to where its exponential is flat.
+    """
+    if (back := problem.with_lost_values_reset(point, slopes)) is None:
+        return None
+    at, enough = SearchState(back, np.zeros(0)), slopes.loss - _NOTABLE * abs(problem.magnitude(slopes.loss))
+    with contextlib.suppress(DivergenceError):
+        for _ in range(_MOST_RETRIED):
+            _, at = yield from iterate(method, problem, at, retries=False)
+            if at.slopes and at.slopes.loss < enough:
+                return at._replace(converged=False)
+            if at.converged:
+                break
+    return None
 
 
 def _noting_failures(iteration: Iteration[_Result], failed: list[np.ndarray]) -> Iteration[_Result]:
@@ -126,7 +150,7 @@ def minimise(method: Method, problem: Problem, point: np.ndarray, iterations: in
     """Iterate from one start until it converges or `iterations` are done, and return its state."""
     at = SearchState(point, np.zeros(0))
     for _ in range(iterations):
-        ((_, result),) = run_batched({0: iterate(method, problem, at)})
+        ((_, result),) = run_batched({0: iterate(method, problem, at, retries=False)})
         if isinstance(result, DivergenceError):
             raise result
         if (at := result[1]).converged:

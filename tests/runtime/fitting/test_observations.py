@@ -251,3 +251,14 @@ def test_by_default_each_reading_counts_once(method):
         assert_allclose(converged(model, trials, optimizer).params["level"], readings.mean(), atol=1e-6)
     assert_allclose(dm.train(model, trials, dm.SGD(1e-300), 1, batch=7, method=method).losses[0], loss)
     assert_allclose(model.vjp({"level": 1.0}, trials, {"y": np.ones_like(seen)}).params["level"], len(readings))
+
+
+@pytest.mark.parametrize("truth", [(600, 0.25, -0.5), (2130, 0.4, 0.3)])
+def test_a_rate_that_ran_onto_a_plateau_while_the_amplitude_was_far_off_comes_back(truth):
+    net, ages = dm.Network("growth"), np.arange(1, 15.0)
+    size, rate, birth = (net.parameter(name, 1.0) for name in ("size", "rate", "birth"))
+    net.observe("y", size * (1 - sp.exp(-rate * (dm.t - birth))))
+    seen = truth[0] * (1 - np.exp(-truth[1] * (ages - truth[2])))
+    fit = dm.train(net.compile(), dm.Trials(times=ages, data={"y": seen}))
+    assert fit.status == "converged"
+    assert_allclose([fit.params[name] for name in ("size", "rate", "birth")], truth, 1e-6)
