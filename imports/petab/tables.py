@@ -87,7 +87,8 @@ def check_columns(rows: list[Row], known: Collection[str]) -> None:
     for row in {row.place.file: row for row in rows}.values():
         others = {_loose(column): column for column in row.columns if column not in known}
         for meant in (column for column in known if column not in row.columns):
-            for close in difflib.get_close_matches(_loose(meant), others, 1, 0.92):
+            cut_short = [other for other in others if len(other) > 10 and _loose(meant).startswith(other)]
+            for close in difflib.get_close_matches(_loose(meant), others, 1, 0.92) or cut_short:
                 raise Place(row.place.file).error(
                     f"It has a column {others[close]!r}, but PEtab spells it {meant!r}. Rename it."
                 )
