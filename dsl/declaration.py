@@ -67,6 +67,7 @@ class Declaration(Part):
         self._goal: sp.Basic | None = None
         self._integrate: str | None = None
         self._observing = True  # in a derived network, the observations only declare their data and parameters
+        self._flat_in_logs = False  # whether no prior on a log scale means flat in the logarithm, as in PEtab 1
         self._events_in_order = True  # in fits of formats 1 and 2, simultaneous resets all read the state before them
 
     @property

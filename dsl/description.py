@@ -38,7 +38,7 @@ class Description:
         self.variables: list[Variable] = network._variables()
         self.noisy = [variable.name for variable in self.variables if variable.noise != 0]
         self.events: Mapping[str, Event] = dict(network._events)
-        self.events_in_order = network._events_in_order
+        self.events_in_order, self.flat_in_logs = network._events_in_order, network._flat_in_logs
         inputs = {name: group._interpolate for name, group in self.groups.items() if isinstance(group, Inputs)}
         self.interpolated = [name for name, how in inputs.items() if how]
         self.cubic = [name for name, how in inputs.items() if how == "cubic"]

@@ -118,6 +118,7 @@ def to_record(network: Declaration) -> Record:
     } | _used(
         events_in_order=(network._events_in_order and _resets_interact(network)) or None,
         unobserved=not network._observing or None,
+        flat_in_logs=network._flat_in_logs or None,
     )
 
 
@@ -133,6 +134,7 @@ def from_record(record: Record, kind: type[_Declaration]) -> _Declaration:
     network.error = read(record["error"])
     network.goal = read(record["goal"])
     network.integrate, network._observing = record["integrate"], not record.get("unobserved")
+    network._flat_in_logs = record.get("flat_in_logs") is True
     network._events_in_order = record.get("events_in_order") is True or not _resets_interact(network)
     return network
 

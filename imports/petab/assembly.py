@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...dsl import values
 from ...dsl.callers import warn
 from ...runtime.model import Network
 from ..sbml.extraction import read_model
@@ -22,6 +23,7 @@ from .observations import Observations
 from .parameters import Parameter, read_parameters
 from .problem import PetabProblem
 from .samples import Samples
+from .tables import ID, Row
 
 
 def assemble(path: Path, priors: bool) -> PetabProblem:
@@ -29,9 +31,12 @@ def assemble(path: Path, priors: bool) -> PetabProblem:
     parameters = read_parameters(files.tables["parameter"], files.version, priors)
     model = read_model(files.model)
     names, network = Names(model, files.tables["mapping"]), Network(model.name)
+    network._flat_in_logs = files.version == 1
     given = _declare_parameters(parameters, names, network)
     experiments, trials = read_experiments(files, names, given)
     observables, measurements = read_measurements(files, names)
+
+    _warn_of_unused(parameters, names, files.tables)
 
     changing = changing_constants(names, experiments, given, files.version)
     conditions: Conditions
@@ -78,6 +83,18 @@ def _declare_parameters(parameters: dict[str, Parameter], names: Names, network:
         with row.place.blamed():
             given[key] = network.parameter(name, **settings)
     return given
+
+
+def _warn_of_unused(parameters: dict[str, Parameter], names: Names, tables: dict[str, list[Row]]) -> None:
+    """A misspelt id leaves the model's own value in use. `compile` notices that only of an estimated parameter."""
+    cells = {cell for kind, rows in tables.items() if kind != "parameter" for row in rows for cell in row.cells}
+    used = {*names.own, *ID.findall(" ".join(cells))}
+    for name, (row, _, settings) in parameters.items():
+        if name not in used and not settings["trainable"]:
+            warn(
+                f"{row.place.file}, line {row.place.line}: {name!r} is neither in the model nor in another table, so "
+                f"its value has no effect.{values.suggestion(name, names.own)}"
+            )
 
 
 def _declare_outputs(names: Names, quantities: Quantities) -> None:

@@ -24,13 +24,15 @@ _STOP = 4  # its index in a Posterior
 class Coordinates:
     """What density.pyx needs to map the real line to each value's range, and the inverse of that map."""
 
-    def __init__(self, objective: Objective) -> None:
+    def __init__(self, objective: Objective, flat_in_logs: bool) -> None:
         packing, places, logarithms = objective._packing, objective._places, objective._logarithms
         lower, self.upper = packing.ranges[:, places].astype(float)
         self.lower, self.sizes = np.where(logarithms, np.maximum(lower, 0), lower), packing.declared_sizes()[places]
         if (pinned := self.lower >= self.upper).any():
             raise DataError(f"The bounds of {objective.names[pinned.argmax()]!r} are equal. Hold it with fixed=.")
-        self.entries = np.stack([self.lower, self.upper, self.sizes, logarithms], axis=1)
+        with_priors = [name for name in packing.trainable if packing.parameters[name].prior]
+        flat = logarithms & flat_in_logs & packing.moving(with_priors)[places]
+        self.entries = np.stack([self.lower, self.upper, self.sizes, logarithms, flat], axis=1)
 
     def near(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Return a random point near these values. One that is on a bound first moves a little way inside."""
@@ -42,12 +44,14 @@ class Coordinates:
         return z + rng.uniform(-_JITTER, _JITTER, len(z))
 
 
-def run_chains(objective: Objective, start: Callable[[int], np.ndarray], cores: int, **settings: Any) -> Any:
+def run_chains(
+    objective: Objective, coordinates: Coordinates, start: Callable[[int], np.ndarray], cores: int, **settings: Any
+) -> Any:
     """`start` gives the values near which a chain begins, from a seed. `settings` are those of `nutpie.sample`."""
     import nutpie
     from nutpie.compile_pymc import CompiledPyMCModel  # its class for any model that is a pair of C functions
 
-    coordinates, size, library = Coordinates(objective), len(objective.x0), _library()
+    size, library = len(objective.x0), _library()
     calls, vectors = [objective.c_entry() for _ in range(cores)], np.zeros((cores, size))
     slots = np.array([[0, call.context, x.ctypes.data] for call, x in zip(calls, vectors, strict=True)], np.uintp)
     posterior = np.array([calls[0].function, coordinates.entries.ctypes.data, slots.ctypes.data, cores, 0], np.uintp)

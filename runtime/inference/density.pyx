@@ -20,6 +20,7 @@ cdef struct Entry:
     double upper
     double size
     double logarithmic  # whether the objective takes the value's logarithm
+    double flat_in_log  # whether the density gains the factor 1 / value
 
 cdef struct Slot:  # an objective's call, which one thread uses at a time
     int64_t busy
@@ -86,6 +87,9 @@ cdef public int64_t log_density(
     for n in range(size):
         own = bounded(entries + n, z[n])
         gradient[n] = own.log_jacobian_slope - gradient[n] * (own.slope / (own.value if entries[n].logarithmic else 1))
+        if entries[n].flat_in_log:
+            gradient[n] -= own.slope / own.value
+            density[0] -= log(own.value)
         density[0] += own.log_jacobian + 0 * gradient[n]
     return 0 if isfinite(density[0]) else REJECTED
 

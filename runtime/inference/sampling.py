@@ -20,7 +20,7 @@ from ..execution.simulation import diagnose
 from ..fitting.problem import require_true_gradient
 from ..model import Model, require_model
 from ..training.progress import shows_progress
-from .chains import VALUES, run_chains
+from .chains import VALUES, Coordinates, run_chains
 from .likelihoods import require_likelihood
 from .predictions import Predictor, readings
 from .priors import priors_of
@@ -111,7 +111,8 @@ def sample(
         own = packed if params is not None else objective._packing.pack(model.init(seed, trials))
         return own[places].astype(float)
 
-    result = run_chains(objective, start, cores, progress_bar=shows_progress(progress), **settings)
+    coordinates = Coordinates(objective, executor.network.flat_in_logs)
+    result = run_chains(objective, coordinates, start, cores, progress_bar=shows_progress(progress), **settings)
     points = np.tile(packed, (chains, draws, 1))
     points[..., places] = result.posterior[VALUES].values
     attributes, result.posterior = result.posterior.attrs, _posterior(objective, points)

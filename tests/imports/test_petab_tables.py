@@ -1,4 +1,4 @@
-"""How a PEtab problem's files are read, and how faults in them are reported. Nothing here builds a kernel."""
+"""How a PEtab problem's files are read, and how faults in them are reported."""
 
 import time
 
@@ -7,7 +7,8 @@ import pytest
 import sympy as sp
 from petab.v1.math import sympify_petab
 from petab_text import PLAIN, write
-from sbml_text import rule, sbml, variable
+from sbml_text import parameter, rule, sbml, variable
+from scipy import stats
 
 import dynamold as dm
 from dynamold.dsl.records import to_record
@@ -127,6 +128,22 @@ def test_a_prior_that_is_flat_on_the_scale_only_narrows_the_bounds(read):
     assert (found.prior, found.bounds, found.init) == (None, (1, 100), dm.LogUniform(1, 100))
 
 
+@pytest.mark.parametrize(
+    ("cells", "logs"),
+    [
+        ("log10|", True),
+        *(pytest.param(own, False, marks=pytest.mark.soak) for own in ("lin|", "log10|uniform|0.01;100")),
+    ],
+)
+def test_draws_are_flat_on_the_parameters_scale_unless_a_prior_says_otherwise(read, cells, logs):
+    pytest.importorskip("nutpie")
+    tables = {"observable": "observableId|observableFormula|noiseFormula\nseen|k * back|1e6"}
+    problem = read(parameter=f"{PRIORS[1]}\nback|0.01|100|1|{cells}", model=sbml(parameter("k", 1)), **tables)
+    drawn = dm.sample(problem.network.compile(), problem.trials, predictive=False).posterior["back"].values
+    exact = stats.loguniform(0.01, 100) if logs else stats.uniform(0.01, 99.99)
+    assert stats.kstest(drawn[:, ::10].ravel(), exact.cdf).pvalue > 0.001
+
+
 def test_beside_a_prior_version_2_gives_the_other_parameters_uniform_ones(read):
     rows = "back|0|9|true|lin|normal|1;2\nfirst|0|2|true|lin| |\nheld|1|1|true|lin|normal|1;2"
     found = read(2, parameter=f"{PRIORS[2]}\n{rows}").network._parameters
@@ -162,6 +179,11 @@ def test_numbers_in_conditions_and_overrides_are_data_so_the_network_does_not_gr
     np.testing.assert_array_equal(many.trials.data["k"][:, 0, 0], [*range(0, 200, 2), *range(1, 200, 2)])
     np.testing.assert_array_equal(many.trials.times, [0, 1, 2])
     np.testing.assert_array_equal(many.trials.lengths[[0, -1]], [2, 3])
+
+
+def test_a_fixed_value_that_nothing_reads_is_pointed_out(read):
+    with pytest.warns(dm.DynamoldWarning, match="line 2: 'bakc' is neither in the model.*Did you mean 'back'"):
+        read(parameter=f"{PARAMETERS}\nbakc|lin|0|1|0.9|0")
 
 
 def test_long_ids_and_ids_that_the_model_has_too_work(read):
@@ -209,6 +231,7 @@ def test_a_table_may_be_saved_in_other_ways(read, saved):
         (1, {"observable": f"{OBSERVABLES}|noiseDistribution\nseen|A|1|cauchy"}, "Use 'normal', 'laplace'"),
         (1, {"observable": f"{OBSERVABLES}|NoiseDistribution\nseen|A|1|laplace"}, "spells it 'noiseDistribution'"),
         (1, {"observable": f"{OBSERVABLES}|observableTransfromation\nseen|A|1|log"}, "'observableTransformation'"),
+        (1, {"observable": f"{OBSERVABLES}|observableTransform\nseen|A|1|log"}, "'observableTransformation'"),
         (1, {"observable": "observableId|noiseFormula\nseen|1"}, "no column 'observableFormula'"),
         (1, {"measurement": MEASUREMENTS}, "measurement table has no rows"),
         (1, {"measurement": "a|b\n1|2"}, "measurements.tsv: It has no column 'observableId'"),
