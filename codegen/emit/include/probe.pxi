@@ -6,7 +6,8 @@ ctypedef Parameters Probe
 
 cdef inline real scattered(long n) noexcept nogil:
     """Quasi-random numbers of either sign and of size 0.5 to 1.5, so that the probe's components do not cancel."""
-    return <real>((0.5 + n * 0.6180339887498949 % 1) * (1 if n * 0.7548776662466927 % 1 < 0.5 else -1))
+    cdef double size = n * 0.6180339887498949, sign = n * 0.7548776662466927  # whose fractions count: fmod is slow
+    return <real>((0.5 + (size - <int64_t>size)) * (1 if sign - <int64_t>sign < 0.5 else -1))
 
 
 cdef inline long first_unit(Work* w, long variable) noexcept nogil:
