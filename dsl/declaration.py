@@ -24,7 +24,7 @@ from .measurements.outputs import Output
 from .measurements.priors import check_prior
 from .parameters import Parameter
 from .symbols import DataSymbol, ParameterSymbol, identity, logistic
-from .weights.options import own_weights, shared_weights
+from .weights.options import like_weights, own_weights, shared_weights
 from .weights.structure import Structure
 
 INTEGRALS = ("mean", "time", "length", "frozen-length", "samples", "final", "sum")
@@ -418,7 +418,7 @@ class Declaration(Part):
             weights: Another connection `c`, or `c.T`, whose weights and mask this connection shares. It cannot be
                 combined with any of the options above.
             delay: A conduction delay, by which `c.pre` lags the source, or after which an event's spikes arrive. It
-                is a number, an expression of scalar parameters, or an array in the shape of the weights.
+                is a number, an expression of scalar parameters, or a dense or sparse array in the shape of the weights.
             prior: A distribution for each independent weight, whose arguments may read scalar parameters.
 
         Returns:
@@ -477,7 +477,8 @@ class Declaration(Part):
         what = f"delay= of {name!r}"
         if delay is None:
             return None
-        if isinstance(delay, sp.Basic | Group) or not (lags := values.real_array(delay, what)).ndim:
+        single = isinstance(delay, sp.Basic | Group)
+        if single or not (lags := values.real_array(like_weights(structure, delay, what), what)).ndim:
             lag = self._checked(delay, what, None)
             constant = all(isinstance(symbol, ParameterSymbol) for symbol in lag.free_symbols)
             if isinstance(ends[1], Event) and (lag.is_negative or not constant):

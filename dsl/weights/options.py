@@ -88,10 +88,22 @@ def _from_sparse_init(name: str, shape: tuple[int, ...], init: Any, mask: Any, r
         )
     if mask is not None and not _is_sparse(mask):
         return mask, init.toarray()
-    matrix = init.tocsr(copy=True)
-    mask = matrix != 0 if mask is None else mask
-    entries = _sparse_mask(name, shape, mask)
-    return mask, np.asarray(matrix[entries]).ravel() if len(entries[0]) else np.zeros(0)
+    mask = init.tocsr(copy=True) != 0 if mask is None else mask
+    return mask, _at_entries(init, _sparse_mask(name, shape, mask))
+
+
+def _at_entries(matrix: Any, entries: tuple[np.ndarray, ...]) -> np.ndarray:
+    matrix = matrix.tocsr(copy=True) if _is_sparse(matrix) else matrix
+    return np.asarray(matrix[entries]).ravel() if len(entries[0]) else np.zeros(0)
+
+
+def like_weights(structure: Structure, value: Any, what: str) -> Any:
+    """Convert a whole matrix, sparse or dense, to the structure's `value_shape`. Anything else is left as it is."""
+    if _is_sparse(value) and (value.shape != structure.shape or value.ndim != 2):
+        raise DeclarationError(f"{what} is sparse, with shape {value.shape}. Use an array of shape {structure.shape}.")
+    if structure.entries is not None and getattr(value, "shape", None) == structure.shape:
+        return _at_entries(value, structure.entries)
+    return value.toarray() if _is_sparse(value) else value
 
 
 def _dense_mask(name: str, shape: tuple[int, ...], mask: Any) -> np.ndarray:
