@@ -953,6 +953,7 @@ cdef enum:
     ROUTE_LAGS = 0
     FLIGHT_ROOM = 0
     TIMERS = 0
+    COMPUTED_PERIODS = 0
     CONTROLLED = 1
     REPEATING = 0
     IN_PLACE = 0

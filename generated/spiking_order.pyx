@@ -465,6 +465,7 @@ cdef enum:
     ROUTE_LAGS = 0
     FLIGHT_ROOM = 0
     TIMERS = 0
+    COMPUTED_PERIODS = 0
     CONTROLLED = 0
     REPEATING = 1
     IN_PLACE = 1

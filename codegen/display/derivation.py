@@ -180,6 +180,9 @@ class Derivatives:
         for start in system.starts.values():
             if left[start].right == 0:
                 del left[start]
+        for route in system.routes.values():
+            if route.each:  # its delays are a table, and the lag that they share is 0
+                del left[route.lag]
         parts = {
             "Dynamics": system.velocities.values(),
             "Start": system.starts.values(),

@@ -112,6 +112,13 @@ def remarks(
             "after the spikes arrive. fired is the value of spike that the targets receive. With error control, "
             "spike equals firing, and the gradient includes the shift in the time of firing."
         )
+    if system.timers:
+        found.append("A state whose name ends in __refractory is what is left of each unit's refractory period.")
+    for arrived, route in system.routes.items():
+        wait = "each connection's own delay" if route.each else names.of[route.lag]
+        found.append(f"{names.of[arrived]} is the firing of {route.event!r} after {wait}.")
+    if system.routes:
+        found.append("reached is the activation after delayed spikes arrive.")
     if any(event._queue for event in network.events.values()):
         found.append(
             "A trigger waits in a slot of its event's queue. age is 0 in a free slot, and otherwise counts the "

@@ -25,7 +25,7 @@ from .singularities import MAGNIFIED, add_magnified
 from .step import NEXT, combination, stages, update
 from .tableaux import Solver
 from .taps import tap_tables
-from .timers import ticks
+from .timers import ticks, timer_tables
 
 MARGINS, MODES, PULLS, HOLDS = "MARGINS", "MODES", "PULLS", "HOLDS"
 FIRING, ARMED, FIRED, NEXT_FIRED, DENSE, ESTIMATE = "FIRING", "ARMED", "FIRED", "NEXT_FIRED", "DENSE", "ESTIMATE"
@@ -84,7 +84,7 @@ def add_operation_vectors(system: System, solver: Solver) -> None:
     system.concatenate(PRESENT, "present", Role.VALUE, present)
     system.concatenate(LAGS, "lag", Role.VALUE, [*(delay.lag for delay in system.delays), *system.spike_lags])
     vector(SHARES, "share", Role.SUPPLIED, system.spike_lags)
-    system.tables |= tap_tables(system) | (flight_tables(system) if system.routes else {})
+    system.tables |= tap_tables(system) | timer_tables(system) | (flight_tables(system) if system.routes else {})
     state = [Axis("A", arrays[ACTIVATIONS].size)]
     powers = range(1, len(solver.dense) + 1)
     system.concatenate(
@@ -218,6 +218,7 @@ def operation_facts(system: System, solver: Solver) -> dict[str, int]:
         "ROUTE_LAGS": arrays[LAGS].size - len(system.routes),
         "FLIGHT_ROOM": (int(tables["route_senders"][-1]) // 16 + 1) * 16 if system.routes else 0,
         "TIMERS": len(system.timers) * (not solver.controlled),
+        "COMPUTED_PERIODS": int("event_timers" in tables),
         "CONTROLLED": int(solver.controlled),
         "REPEATING": int(all(event.repeats for event in system.events.values()) and not solver.controlled),
         "IN_PLACE": int(_is_in_place(system, solver)),

@@ -1,4 +1,4 @@
-"""Counts refractory periods in whole steps, for the solvers with fixed steps.
+"""The timers of refractory periods, which the solvers with fixed steps count in whole steps.
 
 As in Brian2, a period begins with the step in which the unit fired, and a step that does not fit into what is left of
 it is free. A timer stands still within a step, so that all the stages agree on whether the unit is held.
@@ -6,6 +6,7 @@ it is free. A timer stands still within a step, so that all the stages agree on 
 
 from __future__ import annotations
 
+import numpy as np
 import sympy as sp
 
 from ...dsl.expressions import nodes
@@ -39,3 +40,14 @@ def ticks(system: System) -> list[Term]:
         Term(Ref(result, left.loops), -Choose(left.ref > _TWO_STEPS, Ref(STEP), left.ref), left.loops)
         for result, left in timers.items()
     ]
+
+
+def timer_tables(system: System) -> dict[str, np.ndarray]:
+    """The place of each event unit's timer in the state, or −1. Only a period that is computed needs it."""
+    firsts = dict(zip(system.velocities, system.tables["firsts"], strict=False))
+    places = {name: np.full(system.arrays[event.holds].size, -1) for name, event in system.events.items()}
+    computed = False
+    for timer, name in system.timers.items():
+        places[name] = firsts[timer] + np.arange(len(places[name]))
+        computed |= any(term.reads for term in system.definitions[system.events[name].resets[timer]])
+    return {"event_timers": np.concatenate(list(places.values()))} if computed else {}

@@ -20,26 +20,28 @@ cdef inline int64_t flight_slot(Work* w, int64_t place) noexcept nogil:
 
 cdef inline vec due_time(Work* w, const Flight* flight, long passed) noexcept nogil:
     cdef long at = w.p.sender_firsts[flight.sender] + passed
-    if at == w.p.sender_firsts[flight.sender + 1]:
+    if at >= w.p.sender_firsts[flight.sender + 1]:
         return wide(REAL_INFINITY)
     return flight.begun + <real>(<const double*>w.p.sender_delays)[at]
 
 
 cdef void send(Work* w, mask lanes) noexcept nogil:
-    """Start a flight on each route of each unit that fires."""
+    """Start a flight on each route on which a unit that fires has connections."""
     cdef const vec* sending = flat(w.v) + (ARMED if SURROGATES and w.context.probing else FIRING)
-    cdef long route, unit, first, count
-    cdef vec lag
+    cdef const vec* delays = flat(w.v + STAGES) + LAGS + ROUTE_LAGS
+    cdef long route, sender, unit = next_spike(sending, 0, EVENTS)
     for route in range(ROUTES):
-        first, count = w.p.route_units[route], w.p.route_senders[route + 1] - w.p.route_senders[route]
-        lag, unit = flat(w.v + STAGES)[LAGS + ROUTE_LAGS + route], next_spike(sending + first, 0, count)
-        fail(w, lanes & ~less_equal(0, lag), NEGATIVE_LAG)
-        while unit < count:
-            launch(w, lanes & less(0, sending[first + unit]), route, unit, w.stepper.c.reach + lag)
-            unit = next_spike(sending + first, unit + 1, count)
+        fail(w, lanes & ~less_equal(0, delays[route]), NEGATIVE_LAG)
+    while unit < EVENTS:
+        for route in range(ROUTES):
+            sender = w.p.route_senders[route] + unit - w.p.route_units[route]
+            if w.p.route_senders[route] <= sender < w.p.route_senders[route + 1]:
+                if w.p.sender_firsts[sender] < w.p.sender_firsts[sender + 1]:
+                    launch(w, lanes & less(0, sending[unit]), route, sender, unit, w.stepper.c.reach + delays[route])
+        unit = next_spike(sending, unit + 1, EVENTS)
 
 
-cdef void launch(Work* w, mask lanes, long route, long unit, vec begun) noexcept nogil:
+cdef void launch(Work* w, mask lanes, long route, long sender, long unit, vec begun) noexcept nogil:
     cdef Stepper* s = &w.stepper
     cdef int64_t slot = flight_slot(w, s.c.flying)
     cdef Flight* flight = s.flights + slot
@@ -47,8 +49,7 @@ cdef void launch(Work* w, mask lanes, long route, long unit, vec begun) noexcept
         fail(w, lanes, FORGOTTEN)
         return
     s.c.flying += 1
-    flight.route, flight.sender = route, w.p.route_senders[route] + unit
-    unit += w.p.route_units[route]
+    flight.route, flight.sender = route, sender
     flight.begun, flight.passed, flight.amount = begun, wide(0), flat(w.v)[FIRING + unit]
     flight.due = choose(lanes, due_time(w, flight, 0), REAL_INFINITY)
     s.c.next_due = at_most(s.c.next_due, flight.due)
@@ -86,6 +87,7 @@ cdef void list_arrivals(Work* w, int64_t slot, mask lanes, vec until) noexcept n
     cdef Arrival* arrival
     cdef mask sharing
     cdef vec due
+    cdef long n
     while any_lane(lanes):
         if w.now.arrival_count == flight_slots(w):
             fail(w, lanes, FORGOTTEN)
@@ -94,6 +96,8 @@ cdef void list_arrivals(Work* w, int64_t slot, mask lanes, vec until) noexcept n
         w.now.arrival_count += 1
         arrival.first = next_slot(flight.passed, &lanes, &sharing)
         arrival.end = arrival.first + 1
+        for n in range(1, 5):  # a few are counted without branches, which the CPU could not predict
+            arrival.end += not any_lane(sharing & less(until, due_time(w, flight, arrival.first + n)))
         due = due_time(w, flight, arrival.end)
         while not any_lane(sharing & less(until, due)):
             arrival.end += 1

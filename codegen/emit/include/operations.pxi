@@ -199,6 +199,8 @@ cdef void fail(Work* w, mask lanes, long cause) noexcept nogil:
     cdef Control* c = &w.stepper.c
     cdef long i
     lanes = lanes & equal(c.failure, 0)
+    if not any_lane(lanes):
+        return
     c.failure = choose(lanes, <real>cause, c.failure)
     c.failed_at = choose(lanes, c.reach, c.failed_at)
     c.failed_after = choose(lanes, w.now.clock.t, c.failed_after)
@@ -418,6 +420,8 @@ cdef inline void report(Work* w, const vec* firing) noexcept nogil:
 cdef void fire(Work* w, mask lanes) noexcept nogil:
     """Reset the units that `note_firing` has found, and send their spikes."""
     jump(w, RESET, lanes)
+    if COMPUTED_PERIODS:
+        check_periods(w, lanes)
     if ROUTES > 0:
         send(w, lanes)
     if not REPEATING or WRAPPING > 0:
@@ -425,6 +429,17 @@ cdef void fire(Work* w, mask lanes) noexcept nogil:
         rearm(w, lanes)
     if SPIKES:
         jump(w, SPIKE, lanes)
+
+
+cdef void check_periods(Work* w, mask lanes) noexcept nogil:
+    """Fail where the reset in frame 0 has begun a refractory period that is negative."""
+    cdef const vec* firing = flat(w.v) + FIRING
+    cdef const vec* state = flat(w.v) + (ACTIVATIONS if IN_PLACE else NEXT)
+    cdef long unit = next_spike(firing, 0, EVENTS)
+    while unit < EVENTS:
+        if w.p.event_timers[unit] >= 0:
+            fail(w, lanes & less(0, firing[unit]) & less(state[w.p.event_timers[unit]], 0), NEGATIVE_LAG)
+        unit = next_spike(firing, unit + 1, EVENTS)
 
 
 cdef void rearm(Work* w, mask lanes) noexcept nogil:

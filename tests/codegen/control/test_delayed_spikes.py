@@ -34,7 +34,7 @@ def network(surrogate=None):
     net.connect("direct", spike, v, init=dm.Normal(0, 0.1), delay=DIRECT)
     lag = net.parameter("lag", 0.413, trainable=timed)
     listed = net.connect("listed", spike, current, scipy.sparse.csr_array(WIRED), init=dm.Normal(0, 0.3), delay=lag)
-    back = net.connect("back", spike, current, weights=listed.T, delay=BACK[WIRED.T])
+    back = net.connect("back", spike, current, weights=listed.T, delay=scipy.sparse.csr_array(BACK))
     back.term = back.w * (1 + dm.t / 10)
     prompt = net.connect("prompt", spike, current, init=dm.Normal(0, 0.2))
     prompt.term = prompt.w * sp.cos(prompt.post.a)
@@ -180,7 +180,34 @@ def test_a_saved_fit_keeps_its_delays(tmp_path):
     fit = dm.train(located(), TRIALS, dm.Adam(1e-4), epochs=1, checkpoint=tmp_path / "fit.dynamold")
     saved = dm.load(tmp_path / "fit.dynamold")
     assert_same_bits(saved.model.simulate(saved.params, TRIALS).a, located().simulate(fit.params, TRIALS).a)
-    assert "spike__refractory" in str(network().derivatives())
+
+
+def test_the_printed_derivatives_say_when_each_spike_arrives():
+    text = " ".join(str(network().derivatives()).split())
+    assert "reset_spike__refractory[i] = rest[i]" in text
+    assert "delay_listed = lag" in text and "arrived_listed is the firing of 'spike' after delay_listed." in text
+    assert "delay_direct" not in text and "arrived_direct is the firing of 'spike' after each connection's own" in text
+
+
+@pytest.mark.parametrize("model", [located, stepped])
+def test_a_period_that_is_computed_to_be_negative_fails_when_its_unit_fires(model, tmp_path):
+    model, trials = model(), dm.Trials(dt=0.2, samples=16)
+    params = model.init(0)
+    first = model.simulate(params, trials).events["spike"].query("unit == 4")["time"].min()
+    params["rest"][4] = -0.1
+    with pytest.raises(dm.DivergenceError, match=f"t = {first:g}, .* refractory period"):
+        model.simulate(params, trials)
+    if model.solver == "euler":
+        assert run_in_c(model, params, trials, tmp_path)["status"][-1] == 7
+
+
+@pytest.mark.parametrize("mask", [WIRED, scipy.sparse.csr_array(WIRED)], ids=["dense", "sparse"])
+@pytest.mark.parametrize("delay", [BACK, scipy.sparse.coo_array(BACK)], ids=["dense", "sparse"])
+def test_delays_may_be_a_whole_matrix_with_any_mask(mask, delay):
+    net = dm.Network("matrices")
+    v = net.state("v", size=UNITS)
+    connection = net.connect("w", net.event("spike", v > 1), v, mask, delay=delay)
+    assert_array_equal(connection._structure.listed(connection._lag), BACK[WIRED])
 
 
 @pytest.mark.parametrize(
@@ -256,12 +283,15 @@ def test_fixed_steps_refuse_to_train_a_duration(trained):
     ("declare", "message"),
     [
         (lambda net, v: net.event("e", v > 1, refractory=-1), "negative"),
+        (lambda net, v: net.event("e", v > 1, refractory=np.nan), "real numbers"),
         (lambda net, v: net.event("e", v > 1, refractory="long"), "refractory="),
         (lambda net, v: net.event("e", v > 1, refractory=net.state("wide", size=3)), "refractory="),
         (lambda net, v: net.event("e", v > 1, refractory=1, delay=1), "does not go with"),
         (lambda net, v: net.connect("w", net.event("e", v > 1), v, delay=-1), "0 or more"),
         (lambda net, v: net.connect("w", net.event("e", v > 1), v, delay=v), "only parameters"),
         (lambda net, v: net.connect("w", net.event("e", v > 1), v, delay=[1, 2]), "shape"),
+        (lambda net, v: net.connect("w", net.event("e", v > 1), v, delay=[[np.nan]]), "finite"),
+        (lambda net, v: net.connect("w", net.event("e", v > 1), v, delay=scipy.sparse.eye_array(2)), "shape"),
     ],
 )
 def test_bad_durations_are_refused(declare, message):
