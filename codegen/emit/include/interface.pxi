@@ -80,6 +80,7 @@ ctypedef void (*Describe)(void* kernel, void* work) noexcept nogil
 cdef struct Kernel:
     int64_t history  # as in Context. The driver sets this member, and the kernel sets the rest.
     int64_t size  # bytes of memory that the kernel needs
+    int64_t skew  # how far past a cache line that memory begins, so that its frames begin on one
     int64_t lanes
     int64_t weight_lanes  # 1 if all lanes share the weights
     int64_t clock_fields

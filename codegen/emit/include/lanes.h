@@ -119,9 +119,6 @@ typedef natural bits __attribute__((vector_size(VECTOR_BYTES)));
 #define fused_vec fused_strip
 #endif
 
-/* What follows a member of this type starts on a cache line. */
-typedef struct { char bytes[64]; } __attribute__((aligned(64))) cache_line;
-
 /* A parameter's value. */
 #if LAYOUT == ACROSS_SEEDS || LAYOUT == ACROSS_HALF
 typedef vec weight;

@@ -7,7 +7,6 @@ cdef extern from "lanes.h" nogil:
     ctypedef double vec
     ctypedef double weight
     ctypedef long mask
-    ctypedef char cache_line
     enum: LANES, WEIGHT_LANES
     vec wide(vec)
     vec choose(mask, vec, vec)

@@ -6,7 +6,7 @@ cdef struct Work:  # one thread's memory
     Parameters p
     ParameterTangents p_dot
     Gradient g
-    cache_line aligning
+    int64_t aligning  # so that `skew` is a whole number of words
     Values v[FRAMES]
     Values derivatives[STAGES]
     Values tangents[TANGENT_FRAMES]
@@ -160,6 +160,9 @@ cdef void interleave_lanes(
 
 cdef inline void describe_values(Kernel* kernel, Work* w) noexcept nogil:
     kernel.size, kernel.lanes, kernel.weight_lanes = sizeof(Work), LANES, WEIGHT_LANES
+    # An alignment attribute would not do. Where GCC vectorises an outer loop, it takes any address within a struct to be
+    # aligned as the struct is, and the store faults.
+    kernel.skew = (64 - <size_t>&(<Work*>NULL).v[0] % 64) % 64
     if w != NULL:
         kernel.now, kernel.values, kernel.derivatives = <char**>&w.now, <char*>w.v, <char*>w.derivatives
         kernel.parameters, kernel.parameter_tangents, kernel.gradient = <char*>&w.p, <char*>&w.p_dot, <char*>&w.g

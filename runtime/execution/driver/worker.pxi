@@ -144,7 +144,7 @@ cdef int64_t lay_out(Job* job, Worker* w, int64_t history, char* memory, int64_t
         taped, saved = 1, job.packing.direction_count * sensitivity_size(job, w)
     elif wants_gradient(job):
         taped, saved = job.plan.segment, (job.bound.samples // job.plan.segment + 1) * checkpoint_size(job, w)
-    w.work = <Context*>reserve(memory, &size, w.kernel.size)
+    w.work = <Context*>(<char*>reserve(memory, &size, w.kernel.skew + w.kernel.size) + w.kernel.skew)
     w.cursors = <Cursor*>reserve(memory, &size, (job.bound.stream_count + 1) * sizeof(Cursor))
     w.gathered = <char**>reserve(memory, &size, job.bound.stream_count * sizeof(char*))
     w.spare_clock = <char*>reserve(memory, &size, CLOCK_FIELDS * w.vector)
