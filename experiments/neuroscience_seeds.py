@@ -53,8 +53,13 @@ def ring_attractor(task: ModuleType, fit: dm.Fit) -> dict[str, float]:
     }
 
 
+def yin_yang(task: ModuleType, fit: dm.Fit) -> dict[str, float]:
+    return {"correct, %": 100 * task.accuracy(fit)}
+
+
 def main(arguments: list[str] | None = None) -> None:
-    studies = {study.__name__: study for study in (context_decision, latent_spikes, plastic_memory, ring_attractor)}
+    known = (context_decision, latent_spikes, plastic_memory, ring_attractor, yin_yang)
+    studies = {study.__name__: study for study in known}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seeds", type=int, default=8, help="how many; default: 8")
     parser.add_argument("--only", choices=studies, help="one example")

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 import scipy.special
-from project import ROOT
+from project import ROOT, example_path
 
 
 def test_the_cued_evidence_is_added_up_along_a_line_attractor(trained):
@@ -99,6 +99,25 @@ def test_spiking_units_tell_the_order_of_two_tones(trained):
     run, onsets = example.simulate(new), new.data["tones"].argmax(axis=1)
     assert np.mean((run.final["answer"][:, 0] > 0) == (onsets[:, 0] < onsets[:, 1])) > 0.95
     assert run.events["spike"]["trial"].nunique() == 200
+
+
+def test_the_yin_yang_points_fill_the_symbol():
+    xy, classes = runpy.run_path(str(example_path("yin_yang")))["points"](0, 2000)
+    yin, yang, dots = (xy[classes == own] - 0.5 for own in range(3))
+    assert len(yin) == len(yang) == len(dots) == 2000
+    assert np.hypot(abs(dots[:, 0]) - 0.25, dots[:, 1]).max() < 0.1
+    # A half disc, plus one small half disc and less the other, less a dot: its moments over its area.
+    centroid = np.array([-np.pi / 64 + np.pi / 400, 1 / 12 - 1 / 48]) / (np.pi / 8 - np.pi / 100)
+    np.testing.assert_allclose([yin.mean(axis=0), yang.mean(axis=0)], [centroid, -centroid], atol=0.015)
+
+
+@pytest.mark.soak
+def test_the_first_output_to_fire_classifies_the_yin_yang_points(trained):
+    example = trained("yin_yang")
+    xy, classes = example.points(3, 500)
+    spikes = example.simulate(example.encoded(xy, classes)).events["output_spike"]
+    first = spikes.sort_values("time").groupby("trial")["unit"].first().reindex(range(len(xy)))
+    assert np.mean(first == classes) > 0.97
 
 
 def test_delayed_oscillators_take_on_the_correlations(trained):
