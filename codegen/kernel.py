@@ -41,10 +41,10 @@ from .solvers.modes import hold_modes
 from .solvers.operations import INTO_STEP, PRESENT, ROUNDS, add_operation_vectors, needs_operations, operation_facts
 from .solvers.small_lu import written_out
 from .solvers.sparse_lu import factors
+from .solvers.spike_timing import stop_timers
 from .solvers.step import NEXT, add_state_vectors
 from .solvers.tableaux import Solver
 from .solvers.time_switches import move_switches_inside
-from .solvers.timers import stop_timers
 
 # What each variant of a kernel differentiates:
 #   adjoint  the loss, by the adjoint method

@@ -17,15 +17,14 @@ from ..ir.functions import Times
 from ..ir.program import Evaluation, Program, Statement, Term, whole
 from ..ir.system import ACTIVATIONS, ELAPSED, NEXT_SHIFT, SHIFT, STEP, TIME, VELOCITIES, System
 from .bumps import POSITIONS, add_positions
-from .flights import flight_tables
 from .in_place import gate_resets, share_if_safe
 from .landmarks import find_landmarks
 from .schedule import FAULTS, RANKS, add_schedule
 from .singularities import MAGNIFIED, add_magnified
+from .spike_timing import flight_tables, ticks, timer_tables
 from .step import NEXT, combination, stages, update
 from .tableaux import Solver
 from .taps import tap_tables
-from .timers import ticks, timer_tables
 
 MARGINS, MODES, PULLS, HOLDS = "MARGINS", "MODES", "PULLS", "HOLDS"
 FIRING, ARMED, FIRED, NEXT_FIRED, DENSE, ESTIMATE = "FIRING", "ARMED", "FIRED", "NEXT_FIRED", "DENSE", "ESTIMATE"

@@ -1,7 +1,7 @@
 # Delayed spikes. A route is a connection that delays its spikes, and a sender is one source unit of one route.
 #
 # A spike waits in a ring as a flight, which serves all the lanes in which its unit fired in one operation. A sender's
-# delays are in rising order (see codegen/solvers/flights.py), so each lane need only count those that have passed.
+# delays are in rising order (see solvers/spike_timing.py), so each lane need only count those that have passed.
 # A run that overfills the ring fails as FORGOTTEN, and the driver then repeats it with a larger one.
 #
 # Each slot of the ring has one derivative. With error control it is the shift in the time of the spike, which the

@@ -1,10 +1,13 @@
-"""The timers of refractory periods, which the solvers with fixed steps count in whole steps.
+"""What follows a spike: the timers of refractory periods, and the tables with which flights.pxi delays it.
 
-As in Brian2, a period begins with the step in which the unit fired, and a step that does not fit into what is left of
-it is free. A timer stands still within a step, so that all the stages agree on whether the unit is held.
+Fixed steps count a period in whole steps. As in Brian2, it begins with the step in which the unit fired, and a step
+that does not fit into what is left of it is free. A timer stands still within a step, so that all the stages agree on
+whether the unit is held.
 """
 
 from __future__ import annotations
+
+import itertools
 
 import numpy as np
 import sympy as sp
@@ -51,3 +54,20 @@ def timer_tables(system: System) -> dict[str, np.ndarray]:
         places[name] = firsts[timer] + np.arange(len(places[name]))
         computed |= any(term.reads for term in system.definitions[system.events[name].resets[timer]])
     return {"event_timers": np.concatenate(list(places.values()))} if computed else {}
+
+
+def flight_tables(system: System) -> dict[str, np.ndarray]:
+    """Each route's first sender and its event's first unit, and each sender's delays beyond the route's lag."""
+    sizes = {name: system.arrays[event.holds].size for name, event in system.events.items()}
+    units = dict(zip(sizes, itertools.accumulate(sizes.values(), initial=0), strict=False))
+    counts, delays = [], []
+    for route in system.routes.values():
+        size = sizes[route.event]
+        counts.append(np.bincount(route.each.sources, minlength=size) if route.each else np.ones(size, int))
+        delays.append(route.each.delays if route.each else np.zeros(size))
+    return {
+        "route_units": np.array([units[route.event] for route in system.routes.values()]),
+        "route_senders": np.cumsum([0, *map(len, counts)]),
+        "sender_firsts": np.cumsum(np.concatenate([[0], *counts])),
+        "sender_delays": np.concatenate(delays).view(np.int32),  # a float64 takes two of a table's words
+    }
