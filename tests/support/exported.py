@@ -89,7 +89,8 @@ def run_in_c(model, params, trials, folder, compiler=COMPILERS[0]):
     return {"t": table[:, 0], "status": table[:, -1], **dict(zip(members, parts, strict=True))}
 
 
-def assert_matches(found, run, tolerance=1e-9):
+def assert_matches(found, run, tolerance=1e-9, located=False):
+    """A `located` event at the time of a sample follows that sample, and so belongs to the next call."""
     inputs = {name for name in run.a if f"a_{ascii_name(name)}" not in found}
     assert not inputs & run.d.keys()
     expected = {"t": run.t}
@@ -102,7 +103,7 @@ def assert_matches(found, run, tolerance=1e-9):
     for name, firings in run.events.items():
         counts = expected[f"fired_{name}"] = np.zeros_like(found[f"fired_{name}"])
         first = firings[firings.trial == 0]
-        np.add.at(counts, (np.searchsorted(run.t, first.time - 1e-9), first.unit), 1)
+        np.add.at(counts, (np.searchsorted(run.t, first.time + (1e-9 if located else -1e-9)), first.unit), 1)
     assert found.keys() - {"status"} == expected.keys()
     for member, values in expected.items():
         np.testing.assert_allclose(found[member], values, rtol=tolerance, atol=tolerance, err_msg=member)

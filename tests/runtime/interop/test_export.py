@@ -81,7 +81,7 @@ def test_every_example_matches_simulate(path, tmp_path):
     for name, variable in net.groups.items():
         if connection := getattr(variable, "_connection", None):  # C lists the states of the connections that exist
             found |= {key: connection._structure.unlisted(found[key]) for key in (f"a_{name}", f"d_{name}")}
-    assert_matches(found, model.simulate(params, trials, noise=False), 1e-6 if controlled else 1e-9)
+    assert_matches(found, model.simulate(params, trials, noise=False), 1e-6 if controlled else 1e-9, controlled)
 
 
 def test_a_sparse_mask_becomes_lists(tmp_path):
