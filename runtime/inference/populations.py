@@ -8,7 +8,7 @@ subjects at once, and once along each of the population's values. Those differen
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +19,8 @@ from ...dsl.exceptions import DataError, DeclarationError, DivergenceError
 from ...dsl.measurements.continuous import LogNormal, Normal
 from ...dsl.measurements.priors import cuts, plain, random_effects, read_by
 from ...dsl.symbols import ParameterSymbol
+from ..data.rows import TRIAL
+from ..data.trials import Trials
 from ..execution.executor import Options
 from ..execution.inputs import BoundTrials
 from ..fitting.levenberg_marquardt import bounded_step
@@ -60,6 +62,30 @@ def problem_for(model: Model, bound: BoundTrials, options: Options, *, fixed: Se
     if how["shooting"]:
         raise DataError(f"shooting= does not take random effects, such as {names[0]!r}. Drop it.")
     return Population(model, bound, options, fixed, names)
+
+
+def loss_of_new_subjects(
+    model: Model, bound: BoundTrials, options: Options, fixed: Sequence[str], trials: Trials
+) -> Callable[[np.ndarray], float] | None:
+    """If held-out trials have subjects that `bound` lacks, return their marginal loss by the packed parameters."""
+    executor, packing = model._executor, bound.packing
+    if not (names := integrated(executor.network, fixed)):
+        return None
+    by = str(packing.parameters[names[0]].by)
+    if any(own.by in (by, TRIAL) for name, own in packing.parameters.items() if name not in names):
+        return None  # nothing says what a new subject's value of such a parameter is
+    with contextlib.suppress(DataError):
+        if by != TRIAL and np.isin(executor.bind(trials, True, False, packing).rows[by], bound.rows[by]).all():
+            return None
+    first = {name: value for name, value in model.init(0, trials).items() if name in names}
+    held_out = executor.load(packing.unpack(np.ones(packing.size)) | first, trials, scoring=True)[1]
+    population = Population(model, held_out, options, fixed, names)
+    population.priors = priors_of(held_out.packing, ())
+
+    def loss(packed: np.ndarray) -> float:
+        return population.sums_of_squares([population.begin(held_out.packing.pack(packing.unpack(packed) | first))])[0]
+
+    return loss
 
 
 class Population(Problem):

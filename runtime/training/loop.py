@@ -21,6 +21,7 @@ from ..execution.equilibrium import at_equilibrium
 from ..execution.executor import Options
 from ..execution.inputs import BoundTrials
 from ..execution.packing import RowAxes
+from ..inference.populations import loss_of_new_subjects
 from ..inference.priors import with_priors
 from ..model import Model
 from .checkpoints import check_same_run
@@ -87,17 +88,8 @@ class TrainingLoop:
         _check_rows(self.packing.axes, first, self.fresh, new=starts is None and not any(earlier))
         require_search_for_effects(self.executor.network, settings, monitor)
         bound = self._bind(first)
-        self._validation: BoundTrials | None = None
-        if monitor.validation is not None:
-            if TRIAL in self.packing.axes:
-                raise DataError(
-                    "The held-out trials of validation= have no rows in the parameters with by='trial'. Evaluate "
-                    "them after training instead, once you have trained their own rows with only=."
-                )
-            try:
-                self._validation = self.executor.bind(monitor.validation, scoring=True, packing=self.packing)
-            except DataError as problem:
-                raise DataError(f"validation= does not fit the model. {problem}") from None
+        self._drawn = monitor.validation  # the held-out trials, if a report can run them
+        self._validation = self._held_out_loss(monitor.validation, bound) if monitor.validation is not None else None
         self.monitor = monitor = checked_monitor(self.executor.network, first, monitor)
         kind = Searches if isinstance(settings.optimizer, Search) else Ensemble
         criterion = {"enough": monitor.enough, "seeks_goal": monitor.seeking}
@@ -116,6 +108,21 @@ class TrainingLoop:
             self.members.pause(index)
             self._waiting.setdefault(fit.epochs if fit else 0, set()).add(index)
 
+    def _held_out_loss(self, trials: Trials, bound: BoundTrials) -> Callable[[int, np.ndarray], float]:
+        try:
+            if marginal := loss_of_new_subjects(self.model, bound, self.options, self.settings.fixed, trials):
+                self._drawn = None
+                return lambda _, state: marginal(state)
+            if TRIAL not in self.packing.axes:
+                held_out = self.executor.bind(trials, scoring=True, packing=self.packing)
+                return lambda index, state: self._score(index, held_out, state).loss
+        except DataError as problem:
+            raise DataError(f"validation= does not fit the model. {problem}") from None
+        raise DataError(
+            "The held-out trials of validation= have no rows in the parameters with by='trial'. Evaluate them after "
+            "training instead, once you have trained their own rows with only=."
+        )
+
     def _resume(self, index: int, earlier: Fit) -> None:
         progress, first, seed = earlier._progress, self._feed.first, self.seeds[index]
         check_same_run(earlier, self.model, self.source, first, self.settings, seed, self._validation is not None)
@@ -126,7 +133,7 @@ class TrainingLoop:
         for epoch, loss in earlier.validation.items():
             self._held_out[index].note(epoch, loss, best)
         if self._validation is not None and (noted := self._held_out[index].best):
-            now = self._score(index, self._validation, best).loss
+            now = self._validation(index, best)
             if not math.isclose(now, noted[0], rel_tol=1e-4):  # another CPU may round differently
                 warn(
                     f"The best weights had a held-out loss of {noted[0]:.6g}, and now have {now:.6g}. If the held-out "
@@ -223,7 +230,7 @@ class TrainingLoop:
             None if failure is None else str(failure),
             self._step_errors.get(index),
             _progress=Progress(self.settings, state, updates, first.count, best, search),
-            _held_out=self.monitor.validation,
+            _held_out=self._drawn,
         )
 
     def _bind(self, trials: Trials) -> BoundTrials:
@@ -235,7 +242,7 @@ class TrainingLoop:
     def _monitor_member(self, index: int, epoch: int, advanced: bool) -> None:
         monitor, held_out, state = self.monitor, self._held_out[index], self.members.packed(index)
         if self._validation is not None and epoch not in held_out.losses:
-            loss = self._score(index, self._validation, state).loss
+            loss = self._validation(index, state)
             held_out.note(epoch, loss if math.isfinite(loss) else math.inf, state)
         if monitor.callback and advanced:
             monitor.callback(self._latest(index))

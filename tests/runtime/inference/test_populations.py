@@ -145,6 +145,22 @@ def test_a_new_subject_is_fitted_with_the_population_held(model, fit):
     assert_allclose(dm.analysis.uncertainty(own).errors["level"], [precisions.sum() ** -0.5])
 
 
+def test_held_out_subjects_are_scored_by_their_marginal_likelihood(model, fit):
+    new, trials = study(seed=1)[:4], fit.trials
+    for training, held_out, seen in (trials, as_trials(new, list("abcd")), new), (trials[8:], trials[:8], study()[:4]):
+        own = dm.train(model, training, validation=held_out)
+        p = own.params
+        marginal = stats.multivariate_normal(
+            np.full(READINGS, p["mean"]), p["between"] ** 2 + p["within"] ** 2 * np.eye(READINGS)
+        )
+        assert own.validation[own.epochs] == pytest.approx(-marginal.logpdf(seen).sum())
+    again = dm.train(model, trials, validation=trials[::2])  # known subjects keep their modes
+    residuals = trials.data["y"][::2, :, 0] - again.params["level"][:, None]
+    assert again.validation[again.epochs] == pytest.approx(
+        -stats.norm.logpdf(residuals, 0, again.params["within"]).sum()
+    )
+
+
 def test_only_integrates_out_the_effects_that_it_names(model, fit):
     start = fit.params | {"mean": 0.0}
     assert dm.train(model, fit.trials, params=start, only=["mean", "level"]).losses[-1] == pytest.approx(fit.losses[-1])
