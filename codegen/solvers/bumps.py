@@ -24,9 +24,9 @@ _SIGMOIDS = (logistic, sp.tanh, sp.erf, Erfc, sp.atan)
 
 
 def add_positions(system: System) -> None:
-    moving = unforeseen(system)
+    moving, continuous = unforeseen(system), system.continuous
     found: dict[sp.Expr, Term] = {}
-    edges: dict[frozenset[str], dict[sp.Expr, Term]] = defaultdict(dict)  # two sigmoids of one value make a window
+    edges: dict[frozenset[str], dict[sp.Expr, list[Term]]] = defaultdict(lambda: defaultdict(list))
 
     def movers(expr: sp.Basic) -> frozenset[str]:
         return frozenset(ref.array for ref in refs(expr)) & moving
@@ -35,24 +35,32 @@ def add_positions(system: System) -> None:
         """`outer` is the nearest function around the node that can flatten it."""
         if isinstance(node, ReciprocalSum):
             for _, exponent in node.terms:
-                edges[movers(exponent)].setdefault(exponent, term)
+                edges[movers(exponent)][exponent].append(term)
         if isinstance(node, Formula):
             return visit(node.written(), term, outer)
         if isinstance(node, Ref) or not movers(node):
             return None
         if isinstance(node, _SIGMOIDS):
-            edges[movers(node)].setdefault(node.args[0], term)
+            edges[movers(node)][node.args[0]].append(term)
         if outer is not None and _is_even(node) and (position := _position(node, outer)) is not None:
             found.setdefault(position, term)
         for arg in node.args:
             visit(arg, term, node if _flattens(node) else outer)
         return None
 
-    for name in system.needed(system.continuous):
+    for name in system.needed(continuous):
         for term in system.definitions[name]:
             visit(term.expr, term, None)
     edges.pop(frozenset(), None)
-    found |= {argument: term for pair in edges.values() if len(pair) > 1 for argument, term in pair.items()}
+    for own in (own for own in edges.values() if len(own) > 1):
+        # Two sigmoids of one value make a window only where some formula reads both.
+        reached = {
+            argument: system.dependents(term.result.array for term in terms) & continuous
+            for argument, terms in own.items()
+        }
+        for argument, arrays in reached.items():
+            if any(other != argument and not arrays.isdisjoint(theirs) for other, theirs in reached.items()):
+                found.setdefault(argument, own[argument][0])
     parts = [add_argument(system, position, term) for position, term in found.items()]
     system.concatenate(POSITIONS, "positions", Role.VALUE, filter(None, parts))
 

@@ -69,10 +69,12 @@ class Toolchain:
 
     @property
     def vectorising_flags(self) -> tuple[str, ...]:
-        """What -O1 needs to vectorise loops. Straight code is left alone, since that takes long and gains little."""
+        """What the loops over units need. Straight code is left alone, since that takes long and gains little."""
         if "__clang__" in self.macros:
             return ("-fvectorize",)
-        return ("-ftree-loop-vectorize", "-funswitch-loops", "-fvect-cost-model=dynamic")
+        # By default GCC gives up at ten pairs of arrays that might overlap, which a neuron with four gates exceeds.
+        overlaps = "--param=vect-max-version-for-alias-checks=500"
+        return ("-ftree-loop-vectorize", "-funswitch-loops", "-fvect-cost-model=dynamic", overlaps)
 
     @contextlib.contextmanager
     def compiling(self, source: Path, library: Path, options: Sequence[str]) -> Iterator[Callable[[], str]]:

@@ -67,8 +67,8 @@ class Lender:
 
 def build(source: str, bits: int, layout: str, toolchain: Toolchain) -> Libraries:
     """Load a kernel with this precision and this layout of lanes, and compile it first unless it is cached."""
-    quick = ("-O1", "-fstrict-aliasing", *toolchain.vectorising_flags * (layout == "ACROSS_UNITS"))
-    level = quick if len(source) > _LONG_SOURCE else ("-O3",)
+    level = ["-O1", "-fstrict-aliasing"] if len(source) > _LONG_SOURCE else ["-O3"]
+    level += toolchain.vectorising_flags * (layout == "ACROSS_UNITS")
     options = (*level, f"-DREAL_BITS={bits}", f"-DLAYOUT={layout}")
     driver, kernel = cache.load(toolchain, _driver(), cache.Compilation(source, options, (INCLUDE,)))
     return Libraries(ctypes.cast(kernel.describe, ctypes.c_void_p).value or 0, *_entries(driver))

@@ -64,6 +64,15 @@ def test_a_narrow_bump_in_a_state_is_found(solver):
     assert_allclose(areas, [area / centre for centre, (_, area) in bumps.items()], rtol=1e-3)
 
 
+@pytest.mark.parametrize(("shared", "bumps"), [(True, 2), (False, 0)])
+def test_two_sigmoids_are_a_window_only_in_one_equation(shared, bumps):
+    """A neuron's gates are sigmoids of one voltage, and watching those would shorten its steps."""
+    net, x, y, z = scalar_network("x y z")
+    rise, fall = dm.named("rise", sp.tanh(x + 1)), dm.named("fall", sp.tanh(x - 1))
+    x.dynamics, y.dynamics, z.dynamics = -x, rise - fall if shared else rise, fall
+    assert f"BUMPS = {bumps}\n" in net.compile().source
+
+
 @pytest.mark.parametrize("solver", ["adaptive", "stiff"])
 def test_trained_centres_have_their_gradients(solver):
     net = dm.Network("pulses")
