@@ -99,7 +99,7 @@ def test_a_cycle_on_which_the_prey_all_but_dies_out(capacity, death):
         return [1 - prey / capacity - predator / (1 + prey), prey / (1 + prey) - death]
 
     (turns,) = integrate.solve_ivp(
-        rates, (0, 3000), [0, 0.1], "LSODA", events=lambda _, u: u[0], rtol=1e-10, atol=1e-10
+        rates, (0, 3000), [0, 0.1], "LSODA", events=lambda _, u: u[0], rtol=1e-10, atol=1e-10, max_step=1
     ).t_events
     cycle = dm.analysis.limit_cycle(net.compile(), {"capacity": capacity, "death": death})
     assert (cycle.period, cycle.kind) == (pytest.approx(turns[-1] - turns[-3], rel=1e-5), "stable")
