@@ -30,7 +30,7 @@ _FAILURES = {
     "switch, as with tanh(v / width) for sign(v) or with dm.logistic, or end the trial earlier.",
     Failure.CASCADE: "Events trigger each other without end {where}. Let each reset end its own condition, or send the "
     "spikes to a state that takes time to act.",
-    Failure.NEGATIVE_LAG: "A lag is negative {where}, or a delay or a refractory period. Give its parameter "
+    Failure.NEGATIVE_LAG: "A lag, an event's delay or a refractory period is negative {where}. Give its parameter "
     "bounds=(0, longest).",
     Failure.QUEUE_FULL: "More triggers of one event wait to take effect than its queue holds, {where}. Raise "
     "pending= of net.event or dm.read_sbml.",

@@ -133,11 +133,11 @@ def test_the_gradient_moves_triggers_delays_and_kept_values(model, method, memor
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"second": 2}, "1.9.*random order"), ({"wait": 3}, "3.15.*pending="), ({"lag": -1}, "0.747.*event's delay")],
+    [({"second": 2}, "t = 1.9.*random order"), ({"wait": 3}, "t = 3.15.*pending="), ({"lag": -1}, "delay.*t = 0.747")],
     ids=str,
 )
 def test_a_tie_that_matters_a_full_queue_and_a_negative_delay_end_the_run(model, change, message):
-    with pytest.raises(dm.DivergenceError, match=f"at t = {message}"):
+    with pytest.raises(dm.DivergenceError, match=message):
         simulate(model, **change)
 
 
