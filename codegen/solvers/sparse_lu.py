@@ -67,7 +67,10 @@ def factors(states: int, nodes: int, rows: np.ndarray, columns: np.ndarray, plac
 
 
 class _Graph:
-    """Gaussian elimination on a pattern, by Markowitz's rule: the next pivot is the one that can fill the least."""
+    """Gaussian elimination on a pattern, by Markowitz's rule: the next pivot is the one that can fill the least.
+
+    Of equal ones it is that which waits for the shortest chain of others, so that the CPU can overlap their rows.
+    """
 
     def __init__(self, nodes: int, rows: np.ndarray, columns: np.ndarray) -> None:
         self._in_row: list[set[int]] = [set() for _ in range(nodes)]
@@ -77,16 +80,17 @@ class _Graph:
                 self._in_row[row].add(column)
                 self._in_column[column].add(row)
         self._entries = sum(map(len, self._in_row))
+        self._depths = [0] * nodes
         self.order: list[int] = []
         self.rows, self.columns = [np.arange(nodes)], [np.arange(nodes)]  # of the factors' entries, in parts
 
     def eliminate(self, candidates: range | list[int], thrifty: bool) -> None:
         """Eliminate these nodes, or if `thrifty` only those that leave the graph about as sparse as it was."""
         left, rows, columns = set(candidates), [], []
-        heap = sorted((self._fill(node), node) for node in left)
+        heap = sorted(map(self._rank, left))
         while heap:
-            fill, pivot = heapq.heappop(heap)
-            if pivot not in left or fill != self._fill(pivot):
+            fill, depth, pivot = rank = heapq.heappop(heap)
+            if pivot not in left or rank != self._rank(pivot):
                 continue
             right, below = self._in_row[pivot], self._in_column[pivot]
             if thrifty and fill > 2 * (len(right) + len(below)):
@@ -103,13 +107,14 @@ class _Graph:
             _merge(self._in_column, right, below, pivot)
             require_room(self._entries // (3 if thrifty else 1))
             for node in (right | below) & left:
-                heapq.heappush(heap, (self._fill(node), node))
+                self._depths[node] = max(self._depths[node], depth + 1)
+                heapq.heappush(heap, self._rank(node))
         self.rows.append(np.array(rows, int))
         self.columns.append(np.array(columns, int))
         self._entries -= len(rows)
 
-    def _fill(self, node: int) -> int:
-        return len(self._in_row[node]) * len(self._in_column[node])
+    def _rank(self, node: int) -> tuple[int, int, int]:
+        return len(self._in_row[node]) * len(self._in_column[node]), self._depths[node], node
 
     def _fill_up(self, nodes: list[int]) -> None:
         require_room(self._entries - sum(len(self._in_row[node]) for node in nodes) + len(nodes) ** 2)

@@ -37,17 +37,18 @@ cdef inline void eliminate(Implicit* m, long column) noexcept nogil:
         m.scratch[m.lu_columns[n]] -= multiple * m.matrix[n]
 
 
-cdef inline vec row_times(Implicit* m, const vec* factors, long first, long end) noexcept nogil:
-    """Part of a row times the unknowns, in two sums so that one need not wait for the other."""
+cdef inline vec minus_row(Implicit* m, vec entry, const vec* factors, long first, long end) noexcept nogil:
+    """Subtract part of a row times the unknowns, in two sums so that one need not wait for the other."""
     cdef const vec* z = m.scratch
-    cdef vec one = wide(0), other = wide(0)
+    cdef vec other = wide(0)
     while first + 1 < end:
-        one += factors[first] * z[m.lu_columns[first]]
-        other += factors[first + 1] * z[m.lu_columns[first + 1]]
+        entry -= factors[first] * z[m.lu_columns[first]]
+        other -= factors[first + 1] * z[m.lu_columns[first + 1]]
         first += 2
+    entry += other
     if first < end:
-        other += factors[first] * z[m.lu_columns[first]]
-    return one + other
+        entry -= factors[first] * z[m.lu_columns[first]]
+    return entry
 
 
 cdef void substitute(Implicit* m, const vec* factors, vec* x) noexcept nogil:
@@ -56,9 +57,9 @@ cdef void substitute(Implicit* m, const vec* factors, vec* x) noexcept nogil:
     cdef long i
     for i in range(SOLVED_FOR):
         entry = x[m.lu_order[i]] if SOLVED_FOR == STATE or m.lu_order[i] < STATE else wide(0)
-        z[i] = entry - row_times(m, factors, m.lu_starts[i], m.lu_diagonals[i])
+        z[i] = minus_row(m, entry, factors, m.lu_starts[i], m.lu_diagonals[i])
     for i in range(SOLVED_FOR - 1, -1, -1):
-        z[i] = (z[i] - row_times(m, factors, m.lu_diagonals[i] + 1, m.lu_starts[i + 1])) * factors[m.lu_diagonals[i]]
+        z[i] = minus_row(m, z[i], factors, m.lu_diagonals[i] + 1, m.lu_starts[i + 1]) * factors[m.lu_diagonals[i]]
         if SOLVED_FOR == STATE or m.lu_order[i] < STATE:
             x[m.lu_order[i]] = z[i]
 

@@ -195,7 +195,7 @@ def test_a_period_that_is_computed_to_be_negative_fails_when_its_unit_fires(mode
     params = model.init(0)
     first = model.simulate(params, trials).events["spike"].query("unit == 4")["time"].min()
     params["rest"][4] = -0.1
-    with pytest.raises(dm.DivergenceError, match=f"t = {first:g}, .* refractory period"):
+    with pytest.raises(dm.DivergenceError, match=f"refractory period is negative .* t = {first:g}"):
         model.simulate(params, trials)
     if model.solver == "euler":
         assert run_in_c(model, params, trials, tmp_path)["status"][-1] == 7

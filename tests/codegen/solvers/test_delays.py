@@ -84,7 +84,7 @@ def test_memory_follows_the_lag_and_not_the_trial():
 
 
 def test_a_negative_lag_is_named():
-    with pytest.raises(dm.DivergenceError, match="A lag.* is negative in trial 0 at t = 0"):
+    with pytest.raises(dm.DivergenceError, match=r"A lag.* is negative in trial 0 at t = 0"):
         feedback("rk4").simulate({"k": 0.9, "lag": -0.5}, dm.Trials(dt=0.1, samples=5))
 
 
