@@ -86,14 +86,14 @@ def stiff_signalling():
         )
 
     truth = {"phosphorylation": 1.6e4, "epo_decay": 0.027, "import_homo": 7e4, "export_homo": 0.006}
-    truth |= {"import_hetero": 0.016, "export_hetero": 2e-5} | {f"std_{name}": 4.0 for name in names}
+    truth |= {"import_hetero": 0.016, "export_hetero": 2e-5} | {f"{name}.std": 4.0 for name in names}
     rng, times = np.random.default_rng(4), 240 * np.linspace(0, 1, 16) ** 2
     true_run = solve_ivp(lambda t, y: velocity(np, t, y, truth), times[[0, -1]], start, "LSODA", times, rtol=1e-6)
     measured = {name: rng.normal(values, 4.0) for name, values in percents(*true_run.y).items()}
 
     def loss(xp, paths, p):
         surprises = (
-            ((values - measured[name]) / p[f"std_{name}"]) ** 2 / 2 + xp.log(math.sqrt(math.tau) * p[f"std_{name}"])
+            ((values - measured[name]) / p[f"{name}.std"]) ** 2 / 2 + xp.log(math.sqrt(math.tau) * p[f"{name}.std"])
             for name, values in percents(*paths).items()
         )
         return xp.sum(sum(surprises))
