@@ -55,7 +55,7 @@ def by_amici(path, folder):
     def solved(method):
         solver.set_sensitivity_method(sundials.SensitivityMethod[method])
         solver.set_sensitivity_order(sundials.SensitivityOrder["none" if method == "none" else "first"])
-        runs = [simulate(problem, log_level=logging.CRITICAL) for _ in range(ROUNDS)]
+        runs = [simulate(problem) for _ in range(ROUNDS)]
         seconds = min(sum(condition.cpu_time_total for condition in run["rdatas"]) for run in runs) / 1e3
         return seconds if np.isfinite(runs[0]["llh"]) else np.inf, -runs[0]["llh"]
 
@@ -75,6 +75,7 @@ def race(path, folder):
 def main(problems):
     pin_to_one_core()
     warnings.simplefilter("ignore")
+    logging.disable(logging.ERROR)
     os.environ["PATH"] = str(Path(sys.executable).parent) + os.pathsep + os.environ["PATH"]  # for pip's SWIG and CMake
     with tempfile.TemporaryDirectory() as folder:
         rows = [race(path, folder) for path in sorted(Path(problems).glob("*/*.yaml"))]
