@@ -219,21 +219,26 @@ class _Product:
         inner, power = opened(factor.base), -factor.exponent
         if not (inner.is_Add and len(inner.args) == 2 and power.is_Integer and power > 0):
             return
-        for own, second in sorted((inner.args, inner.args[::-1]), key=lambda pair: pair[0].is_number):
+        orders = sorted((inner.args, inner.args[::-1]), key=lambda pair: pair[0].is_number)
+        # The numerator may hold only one power of a term, as in u / (1 + u)², the slope of a Hill function.
+        for (own, second), share in itertools.product(orders, dict.fromkeys((power, ONE))):
             if (found := _power_of_ratio(own, second)) is None:
                 continue
             x, k, n = found
             gentle = n.is_Integer and n <= 2
             wanted = [pair for pair in algebra.factors(own) if not pair[0].is_number or not pair[1].is_number]
-            held = [next((f for f in self._others(factor) if _holds(f, b, e * power)), None) for b, e in wanted]
+            held = [next((f for f in self._others(factor) if _holds(f, b, e * share)), None) for b, e in wanted]
             # Small integer powers are safe as written, unless they divide by something that can be 0.
             if None in held or (gentle and not _has_pole(inner)):
                 continue
             partners = [partner for partner in held if partner]
             for partner, (_, exponent) in zip(partners, wanted, strict=True):
-                partner.exponent -= exponent * power
+                partner.exponent -= exponent * share
             number = sp.Mul(*(b**e for b, e in algebra.factors(own) if (b, e) not in wanted))
-            self._replace(factor, partners, (Hill(*map(stable_form, (x, k, n))) / number) ** power)
+            self._replace(factor, partners, (Hill(*map(stable_form, (x, k, n))) / number) ** share)
+            if share < power:
+                self._add(factor, factor.base, share - power, done=False)
+                self._hill(self.factors[-1])
             return
 
     def _poles(self, factor: _Factor) -> None:

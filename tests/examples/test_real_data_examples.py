@@ -107,6 +107,7 @@ def test_the_network_predicts_a_record_that_it_never_saw(tanks_file, capsys):
 
 
 @pytest.mark.soak
+@pytest.mark.filterwarnings("ignore:. of 8 fits.* did not converge:dynamold.DynamoldWarning")  # only the best counts
 def test_the_grey_box_recovers_the_tanks(tanks_file, capsys):
     example = experiment["Example"]("tanks_grey_box")
     fit, _ = example.best(example.read(tanks_file), experiment["GREY_BOX_GRID"][0])
