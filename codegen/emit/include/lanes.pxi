@@ -83,6 +83,7 @@ cdef extern from "transpose.h" nogil:
 
 cdef extern from "support.h" nogil:
     vec divide(vec, vec)
+    vec fused(vec, vec, vec)
     vec square(vec)
     vec whole_power(vec, int)
     mask not_finite(vec)

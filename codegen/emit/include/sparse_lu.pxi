@@ -1,5 +1,6 @@
 # The LU factors of a large matrix, by loops over the tables that codegen/solvers/sparse_lu.py describes. A small
-# matrix has the same operations written out.
+# matrix has the same operations written out. Each row of U is stored divided by its pivot, so that a solve has no
+# product with a pivot to wait for.
 
 
 cdef void eliminate_all(Work* w, Implicit* m, vec limit) noexcept nogil:
@@ -25,16 +26,18 @@ cdef void eliminate_all(Work* w, Implicit* m, vec limit) noexcept nogil:
         for n in range(m.lu_starts[i], m.lu_diagonals[i]):
             eliminate(m, m.lu_columns[n])
         row[i] = divide(1, row[i])
-        for n in range(m.lu_starts[i], m.lu_starts[i + 1]):
+        for n in range(m.lu_starts[i], m.lu_diagonals[i] + 1):
             m.matrix[n] = row[m.lu_columns[n]]
+        for n in range(m.lu_diagonals[i] + 1, m.lu_starts[i + 1]):
+            m.matrix[n] = row[m.lu_columns[n]] * row[i]
 
 
 cdef inline void eliminate(Implicit* m, long column) noexcept nogil:
-    cdef vec multiple = m.scratch[column] * m.matrix[m.lu_diagonals[column]]
+    cdef vec multiple = m.scratch[column]
     cdef long n
-    m.scratch[column] = multiple
+    m.scratch[column] = multiple * m.matrix[m.lu_diagonals[column]]
     for n in range(m.lu_diagonals[column] + 1, m.lu_starts[column + 1]):
-        m.scratch[m.lu_columns[n]] -= multiple * m.matrix[n]
+        m.scratch[m.lu_columns[n]] = fused(-multiple, m.matrix[n], m.scratch[m.lu_columns[n]])
 
 
 cdef inline vec minus_row(Implicit* m, vec entry, const vec* factors, long first, long end) noexcept nogil:
@@ -42,12 +45,12 @@ cdef inline vec minus_row(Implicit* m, vec entry, const vec* factors, long first
     cdef const vec* z = m.scratch
     cdef vec other = wide(0)
     while first + 1 < end:
-        entry -= factors[first] * z[m.lu_columns[first]]
-        other -= factors[first + 1] * z[m.lu_columns[first + 1]]
+        entry = fused(-factors[first], z[m.lu_columns[first]], entry)
+        other = fused(-factors[first + 1], z[m.lu_columns[first + 1]], other)
         first += 2
     entry += other
     if first < end:
-        entry -= factors[first] * z[m.lu_columns[first]]
+        entry = fused(-factors[first], z[m.lu_columns[first]], entry)
     return entry
 
 
@@ -59,7 +62,7 @@ cdef void substitute(Implicit* m, const vec* factors, vec* x) noexcept nogil:
         entry = x[m.lu_order[i]] if SOLVED_FOR == STATE or m.lu_order[i] < STATE else wide(0)
         z[i] = minus_row(m, entry, factors, m.lu_starts[i], m.lu_diagonals[i])
     for i in range(SOLVED_FOR - 1, -1, -1):
-        z[i] = minus_row(m, z[i], factors, m.lu_diagonals[i] + 1, m.lu_starts[i + 1]) * factors[m.lu_diagonals[i]]
+        z[i] = minus_row(m, z[i] * factors[m.lu_diagonals[i]], factors, m.lu_diagonals[i] + 1, m.lu_starts[i + 1])
         if SOLVED_FOR == STATE or m.lu_order[i] < STATE:
             x[m.lu_order[i]] = z[i]
 
@@ -71,12 +74,13 @@ cdef void substitute_transposed(Implicit* m, const vec* factors, vec* x) noexcep
     for i in range(SOLVED_FOR):
         z[i] = x[m.lu_order[i]] if SOLVED_FOR == STATE or m.lu_order[i] < STATE else wide(0)
     for i in range(SOLVED_FOR):
-        z[i] = entry = z[i] * factors[m.lu_diagonals[i]]
+        entry = z[i]
+        z[i] = entry * factors[m.lu_diagonals[i]]
         for n in range(m.lu_diagonals[i] + 1, m.lu_starts[i + 1]):
-            z[m.lu_columns[n]] -= factors[n] * entry
+            z[m.lu_columns[n]] = fused(-factors[n], entry, z[m.lu_columns[n]])
     for i in range(SOLVED_FOR - 1, -1, -1):
         entry = z[i]
         for n in range(m.lu_starts[i], m.lu_diagonals[i]):
-            z[m.lu_columns[n]] -= factors[n] * entry
+            z[m.lu_columns[n]] = fused(-factors[n], entry, z[m.lu_columns[n]])
         if SOLVED_FOR == STATE or m.lu_order[i] < STATE:
             x[m.lu_order[i]] = entry
