@@ -124,13 +124,12 @@ cdef void set_direction(Job* job, Worker* w, int64_t index, double amount) noexc
     """Set the tangent of one trained value, in every slot that it fills."""
     cdef const Direction* direction = job.packing.directions + index
     cdef Kernel* kernel = &w.kernel
-    cdef int64_t n, lane, at
-    for lane in range(kernel.lanes if direction.row_slot >= 0 else 0):
-        store(job.net.is_double, kernel.parameter_tangents, direction.row_slot * kernel.lanes + lane, amount)
+    cdef int64_t n, at
+    if direction.row_slot >= 0:
+        fill(job.net.is_double, kernel.parameter_tangents, direction.row_slot * kernel.lanes, kernel.lanes, amount)
     for n in range(direction.first, direction.end):
         at = job.net.weights_at * kernel.lanes + job.packing.direction_slots[n] * kernel.weight_lanes
-        for lane in range(kernel.weight_lanes):
-            store(job.net.is_double, kernel.parameter_tangents, at + lane, amount)
+        fill(job.net.is_double, kernel.parameter_tangents, at, kernel.weight_lanes, amount)
     if amount:
         kernel.prepare_tangent(w.work)
 
