@@ -1,6 +1,6 @@
 # The LU factors of a large matrix, by loops over the tables that codegen/solvers/sparse_lu.py describes. A small
-# matrix has the same operations written out. Each row of U is stored divided by its pivot, so that a solve has no
-# product with a pivot to wait for.
+# matrix has its own code written out instead. Here each row of U is stored divided by its pivot, so that a solve has
+# no product with a pivot to wait for.
 
 
 cdef void eliminate_all(Work* w, Implicit* m, vec limit) noexcept nogil:
